@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.25)
+project(pinpool VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Shared memory pools that survive a crash")
+
+include(GNUInstallDirs)
+
+# A project that fetches pinpool gets neither its tests nor its install rules, unless it asks.
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests, examples and benchmarks" ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+endif()
+option(PINPOOL_CLI "Build the pinpool command" ${PROJECT_IS_TOP_LEVEL})
+option(PINPOOL_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(PINPOOL_WERROR "Treat warnings as errors" OFF)
+set(PINPOOL_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion
+                    $<$<BOOL:${PINPOOL_WERROR}>:-Werror>)
+if(PINPOOL_SANITIZE)
+  add_compile_options(-fsanitize=${PINPOOL_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${PINPOOL_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(tl-expected REQUIRED)
+find_library(PINPOOL_NUMA_LIBRARY numa REQUIRED)
+
+add_subdirectory(src)
+if(PINPOOL_CLI)
+  add_subdirectory(cli)
+endif()
+if(PINPOOL_INSTALL)
+  include(cmake/install.cmake)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "os/descriptor.hpp"
+
+namespace pinpool::cli {
+
+/// Where received bytes go. A regular file appears under its name only at commit(), whole, and
+/// until then an older one is untouched. Streams and devices are written as the bytes come.
+class Output {
+ public:
+  /// "-" is standard output.
+  explicit Output(const std::string& path);
+  Output(const Output&) = delete;
+  Output& operator=(const Output&) = delete;
+  ~Output();
+
+  void write(std::span<const std::byte> bytes);
+  void commit();
+
+ private:
+  std::string label_;
+  os::Descriptor file_;
+  std::filesystem::path target_;  ///< empty for a stream
+  std::filesystem::path draft_;
+  bool draft_has_name_ = false;
+};
+
+}  // namespace pinpool::cli

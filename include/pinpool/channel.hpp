@@ -1,0 +1,88 @@
+#pragma once
+
+#include <pinpool/export.h>
+#include <pinpool/block.hpp>
+#include <pinpool/result.hpp>
+#include <pinpool/units.hpp>
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
+
+namespace pinpool {
+
+namespace detail {
+class ChannelEnd;
+}
+
+inline constexpr std::size_t max_inline_bytes = 40;
+
+/// A block, a few inline bytes, or both.
+class Message {
+ public:
+  /// Empty if the message had none. The receiving member owns it.
+  [[nodiscard]] Block& block() noexcept { return block_; }
+  [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return {bytes_.data(), size_}; }
+
+ private:
+  friend struct detail::Access;
+
+  Block block_;
+  std::size_t size_ = 0;
+  std::array<std::byte, max_inline_bytes> bytes_{};
+};
+
+/// What a Sender and a Receiver have in common. Either keeps its pool open, and may be used by
+/// many threads at once. Its peers are the members that have the other side open.
+///
+/// A call that would have to wait fails with `peer_gone` once after a peer has died, and for as
+/// long as all peers have gone (before the first one comes, it waits).
+class PINPOOL_API Endpoint {
+ public:
+  Endpoint(Endpoint&& other) noexcept;
+  Endpoint& operator=(Endpoint&& other) noexcept;
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+
+  /// A descriptor that polls as readable when a call would not have to wait. Do not read or
+  /// close it. A child of fork must ask for its own.
+  Result<int> descriptor() noexcept;
+  /// How many live members have the other side open.
+  Result<std::size_t> peers() noexcept;
+  [[nodiscard]] std::size_t capacity() const noexcept;
+
+ protected:
+  explicit Endpoint(std::unique_ptr<detail::ChannelEnd> end) noexcept;
+  ~Endpoint();
+
+ private:
+  friend struct detail::Access;
+
+  std::unique_ptr<detail::ChannelEnd> end_;
+};
+
+class PINPOOL_API Sender : public Endpoint {
+ public:
+  /// Waits up to `timeout` for room. Takes the block only if it succeeds.
+  Result<> send(Block&& block, Timeout timeout = forever) noexcept;
+  Result<> send(Block&& block, std::span<const std::byte> bytes,
+                Timeout timeout = forever) noexcept;
+  Result<> send(std::span<const std::byte> bytes, Timeout timeout = forever) noexcept;
+
+ private:
+  friend struct detail::Access;
+  explicit Sender(std::unique_ptr<detail::ChannelEnd> end) noexcept;
+};
+
+class PINPOOL_API Receiver : public Endpoint {
+ public:
+  /// Takes the oldest message, waiting up to `timeout` for one.
+  Result<Message> receive(Timeout timeout = forever) noexcept;
+
+ private:
+  friend struct detail::Access;
+  explicit Receiver(std::unique_ptr<detail::ChannelEnd> end) noexcept;
+};
+
+}  // namespace pinpool

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <pinpool/export.h>
+#include <pinpool/result.hpp>
+#include <pinpool/units.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// An option that is left unset takes the value of the variable PINPOOL_<NAME>, or else its
+// default. `parse` reads "key=value" pairs separated by commas, in which a backslash escapes any
+// character. docs/options.md has the details.
+
+namespace pinpool {
+
+enum class PoolKind {
+  shared,           ///< "shared": other processes may join
+  process_private,  ///< "private": this process alone
+};
+
+enum class Allocator {
+  heap,   ///< size classes for small blocks, runs of pages for large ones
+  pages,  ///< runs of pages alone; threads keep nothing
+};
+
+enum class HugePages {
+  off,
+  preferred,  ///< ordinary pages if huge ones cannot be had; Pool::placement() tells which
+  required,
+};
+
+struct Numa {
+  enum class Policy { any, bind, interleave };
+
+  static constexpr Numa on_node(int node) { return {Policy::bind, node}; }
+  static constexpr Numa interleaved() { return {Policy::interleave, 0}; }
+  bool operator==(const Numa&) const = default;
+
+  Policy policy = Policy::any;
+  int node = 0;
+};
+
+// The empty initializers let callers omit designated fields without a compiler warning.
+// NOLINTBEGIN(readability-redundant-member-init)
+
+struct PINPOOL_API PoolOptions {
+  PoolKind kind = PoolKind::shared;
+  /// What others open the pool by. Without one, they join by descriptor or by fork.
+  std::optional<std::string> name{};
+  /// What can be allocated, all of it committed at once. Default: 64 MiB.
+  std::optional<std::size_t> size{};
+  /// How far the pool may grow. Default: size.
+  std::optional<std::size_t> max_size{};
+  std::optional<Allocator> allocator{};
+  std::optional<Numa> numa{};
+  std::optional<HugePages> huge_pages{};
+  /// Default: 2 MiB.
+  std::optional<std::size_t> huge_page_size{};
+  /// Every member locks the pool's pages in memory.
+  std::optional<bool> mlock{};
+  /// No block of at most this size crosses a multiple of it. Default: 1 GiB.
+  std::optional<std::size_t> piece_size{};
+  /// How long a call waits for a member that is stopped. Default: 5 s.
+  std::optional<Timeout> stall_timeout{};
+
+  static Result<PoolOptions> parse(std::string_view text) noexcept;
+  /// Sets one option from text, such as a flag's value, that has no escapes.
+  Result<> set(std::string_view key, std::string_view value) noexcept;
+  /// Fills unset options from their variables, as Pool::create does.
+  Result<> read_environment() noexcept;
+};
+
+struct PINPOOL_API OpenOptions {
+  /// How long to wait for the name to appear. Default: 0.
+  std::optional<Timeout> timeout{};
+  /// As in PoolOptions; it also limits the handshake.
+  std::optional<Timeout> stall_timeout{};
+
+  static Result<OpenOptions> parse(std::string_view text) noexcept;
+  Result<> set(std::string_view key, std::string_view value) noexcept;
+  Result<> read_environment() noexcept;
+};
+
+/// Of these only `spin` has a variable: the others are part of a program's logic.
+struct PINPOOL_API ChannelOptions {
+  /// How many messages may be queued. Default: what the channel has, or 256 for a new one.
+  std::optional<std::size_t> capacity{};
+  /// How long a call spins before it sleeps. Default: 50 µs.
+  std::optional<Timeout> spin{};
+  /// Refuses with `busy` if this side is open in another member, and refuses later ones.
+  std::optional<bool> exclusive{};
+  /// Once every peer has gone, waits for a new one instead of failing with `peer_gone`.
+  std::optional<bool> wait_for_peers{};
+  /// A signal that is handled during a sleep ends the call with `interrupted`.
+  std::optional<bool> interruptible{};
+
+  static Result<ChannelOptions> parse(std::string_view text) noexcept;
+  Result<> set(std::string_view key, std::string_view value) noexcept;
+  Result<> read_environment() noexcept;
+};
+
+// NOLINTEND(readability-redundant-member-init)
+
+}  // namespace pinpool

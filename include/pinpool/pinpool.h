@@ -1,0 +1,175 @@
+/* pinpool's C interface.
+ *
+ * Options are "key=value" pairs separated by commas; a backslash escapes any character. NULL or
+ * "" means the defaults. docs/options.md lists them.
+ * Every function is thread-safe, apart from closing an object that is still in use.
+ */
+#ifndef PINPOOL_PINPOOL_H
+#define PINPOOL_PINPOOL_H
+
+/* NOLINTBEGIN(modernize-*,readability-identifier-naming): this header is C. */
+#include <pinpool/export.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum pinpool_status {
+  PINPOOL_OK = 0,
+  PINPOOL_INVALID_ARGUMENT = 1,
+  PINPOOL_OUT_OF_MEMORY = 2,
+  PINPOOL_LIMIT_REACHED = 3,
+  PINPOOL_NOT_FOUND = 4,
+  PINPOOL_ALREADY_EXISTS = 5,
+  PINPOOL_PERMISSION_DENIED = 6,
+  PINPOOL_UNSUPPORTED = 7,
+  PINPOOL_PEER_GONE = 8,
+  PINPOOL_TIMED_OUT = 9,
+  PINPOOL_CORRUPT = 10,
+  PINPOOL_SYSTEM_ERROR = 11,
+  PINPOOL_BUSY = 12,
+  PINPOOL_INTERRUPTED = 13,
+  PINPOOL_STATUS_MAX = 0x7fffffff /* keeps room for later values */
+} pinpool_status;
+
+/* The calling thread's last failure: its status, the system's errno (or 0), and what was tried,
+ * why it failed and what would help. The text lasts until that thread's next failure. */
+PINPOOL_API pinpool_status pinpool_last_status(void);
+PINPOOL_API int pinpool_last_errno(void);
+PINPOOL_API const char* pinpool_last_error(void);
+
+/* The loaded library's version, as "MAJOR.MINOR.PATCH". */
+PINPOOL_API const char* pinpool_version(void);
+
+/* ---- Pools ---- */
+
+typedef struct pinpool_pool pinpool_pool;
+
+/* kind: "shared" or "private" ("window" and "cuda" give PINPOOL_UNSUPPORTED).
+ * Example options: "name=frames,size=256MiB". */
+PINPOOL_API pinpool_status pinpool_pool_create(const char* kind, const char* options,
+                                               pinpool_pool** pool);
+/* Joins the shared pool of that name. Option: timeout (how long to wait for the name to appear;
+ * the handshake has a limit of its own). With the default, 0, an absent name gives
+ * PINPOOL_NOT_FOUND, and a pool that dies during the join gives that or PINPOOL_PEER_GONE. */
+PINPOOL_API pinpool_status pinpool_pool_open(const char* name, const char* options,
+                                             pinpool_pool** pool);
+/* Joins the shared pool that the options name, as it is, or else creates it. */
+PINPOOL_API pinpool_status pinpool_pool_open_or_create(const char* options, pinpool_pool** pool);
+/* A new close-on-exec descriptor to join by, which the caller closes. */
+PINPOOL_API pinpool_status pinpool_pool_export_descriptor(pinpool_pool* pool, int* descriptor);
+/* The descriptor stays the caller's, and stays usable. */
+PINPOOL_API pinpool_status pinpool_pool_open_descriptor(int descriptor, const char* options,
+                                                        pinpool_pool** pool);
+/* Leaves the pool, once its senders, receivers and pins are closed too. Blocks stay valid for the
+ * members that remain. */
+PINPOOL_API void pinpool_pool_close(pinpool_pool* pool);
+/* Verifies the bookkeeping. Exact while no member is at work; never a false PINPOOL_CORRUPT. */
+PINPOOL_API pinpool_status pinpool_pool_check(pinpool_pool* pool);
+PINPOOL_API void* pinpool_pool_base(const pinpool_pool* pool);
+/* What can be allocated without growing. */
+PINPOOL_API size_t pinpool_pool_size(const pinpool_pool* pool);
+/* In bytes. name: "size", "max_size", "in_use", "high_water", "committed", "bookkeeping",
+ * "page_size" or "piece_size". */
+PINPOOL_API pinpool_status pinpool_pool_counter(pinpool_pool* pool, const char* name,
+                                                uint64_t* value);
+/* Asks the kernel where the pages are. *nodes is the array's length, and becomes the number of
+ * entries that there are, which may be more. locked_bytes may be NULL. */
+PINPOOL_API pinpool_status pinpool_pool_placement(pinpool_pool* pool, uint64_t* bytes_on_node,
+                                                  size_t* nodes, uint64_t* locked_bytes);
+/* Returns free pages that are not pinned to the system. bytes may be NULL. */
+PINPOOL_API pinpool_status pinpool_pool_trim(pinpool_pool* pool, uint64_t* bytes);
+
+/* Commits a range and keeps every member's trim off it. Take one before a device pins it. */
+typedef struct pinpool_pin pinpool_pin;
+PINPOOL_API pinpool_status pinpool_pool_pin(pinpool_pool* pool, const void* address, size_t length,
+                                            pinpool_pin** pin);
+PINPOOL_API void pinpool_pin_close(pinpool_pin* pin);
+
+/* ---- Blocks ---- */
+
+/* NULL on failure. alignment: a power of two, or 0 for malloc's. Size 0 gives a unique block. */
+PINPOOL_API void* pinpool_alloc(pinpool_pool* pool, size_t size, size_t alignment);
+/* Keeps malloc's alignment only. On failure returns NULL and leaves the block as it was. */
+PINPOOL_API void* pinpool_realloc(pinpool_pool* pool, void* block, size_t size);
+/* Any member may free any block. NULL is accepted. What is not a live block is refused, though a
+ * second free cannot be told from a first once the address has been handed out again. Freeing or
+ * reallocating a block that is queued gives PINPOOL_BUSY. */
+PINPOOL_API pinpool_status pinpool_free(pinpool_pool* pool, void* block);
+/* How many bytes the block has room for: at least what was asked. */
+PINPOOL_API pinpool_status pinpool_block_size(pinpool_pool* pool, const void* block, size_t* size);
+
+/* An offset means the same block in every member. Outside the pool: UINT64_MAX, or NULL. */
+PINPOOL_API uint64_t pinpool_offset(const pinpool_pool* pool, const void* address);
+PINPOOL_API void* pinpool_address(const pinpool_pool* pool, uint64_t offset);
+
+/* ---- Members ---- */
+
+enum { PINPOOL_MEMBER_ALIVE = 0, PINPOOL_MEMBER_LEFT = 1, PINPOOL_MEMBER_DIED = 2 };
+
+typedef struct pinpool_member {
+  uint64_t id; /* never 0, and never used again in the pool */
+  int32_t state;
+  int32_t pid; /* as the member saw it; for people, since PIDs are reused */
+} pinpool_member;
+
+PINPOOL_API pinpool_status pinpool_pool_member_id(pinpool_pool* pool, uint64_t* id);
+/* The live members, and those that have gone but may still own blocks. *count is the array's
+ * length, and becomes the number of members, which may be more. */
+PINPOOL_API pinpool_status pinpool_pool_members(pinpool_pool* pool, pinpool_member* members,
+                                                size_t* count);
+
+#define PINPOOL_ALL_DEAD UINT64_MAX
+/* Frees the blocks of one member that died or left (PINPOOL_BUSY if it is alive), or with
+ * PINPOOL_ALL_DEAD of every member that died. blocks and bytes may be NULL. */
+PINPOOL_API pinpool_status pinpool_pool_reclaim(pinpool_pool* pool, uint64_t member,
+                                                uint64_t* blocks, uint64_t* bytes);
+
+/* ---- Channels ---- */
+
+/* Whichever side comes first creates the channel. A call that would have to wait fails with
+ * PINPOOL_PEER_GONE once after a member on the other side has died, and for as long as all of
+ * them have gone (before the first one comes, it waits). */
+typedef struct pinpool_sender pinpool_sender;
+typedef struct pinpool_receiver pinpool_receiver;
+
+#define PINPOOL_MAX_INLINE_BYTES 40
+/* Timeouts are in nanoseconds; any negative one means this. */
+#define PINPOOL_FOREVER (-1)
+
+typedef struct pinpool_message {
+  void* block;       /* NULL, or a block that the receiving member now owns */
+  size_t block_size; /* as the sender gave it */
+  size_t size;       /* of the inline bytes */
+  unsigned char bytes[PINPOOL_MAX_INLINE_BYTES];
+} pinpool_message;
+
+PINPOOL_API pinpool_status pinpool_sender_open(pinpool_pool* pool, const char* channel,
+                                               const char* options, pinpool_sender** sender);
+PINPOOL_API void pinpool_sender_close(pinpool_sender* sender);
+/* Sends a block (or NULL) of which block_size bytes matter, and size inline bytes. The channel
+ * takes the block only on success. */
+PINPOOL_API pinpool_status pinpool_send(pinpool_sender* sender, void* block, size_t block_size,
+                                        const void* bytes, size_t size, int64_t timeout_ns);
+
+PINPOOL_API pinpool_status pinpool_receiver_open(pinpool_pool* pool, const char* channel,
+                                                 const char* options, pinpool_receiver** receiver);
+PINPOOL_API void pinpool_receiver_close(pinpool_receiver* receiver);
+PINPOOL_API pinpool_status pinpool_receive(pinpool_receiver* receiver, pinpool_message* message,
+                                           int64_t timeout_ns);
+
+/* Polls as readable when a call would not have to wait. Do not read or close it. */
+PINPOOL_API pinpool_status pinpool_sender_descriptor(pinpool_sender* sender, int* descriptor);
+PINPOOL_API pinpool_status pinpool_receiver_descriptor(pinpool_receiver* receiver, int* descriptor);
+/* How many live members have the other side open. */
+PINPOOL_API pinpool_status pinpool_sender_peers(pinpool_sender* sender, size_t* peers);
+PINPOOL_API pinpool_status pinpool_receiver_peers(pinpool_receiver* receiver, size_t* peers);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,readability-identifier-naming) */
+#endif

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <pinpool/export.h>
+#include <pinpool/block.hpp>
+#include <pinpool/channel.hpp>
+#include <pinpool/options.hpp>
+#include <pinpool/pool.hpp>
+#include <pinpool/result.hpp>
+#include <pinpool/units.hpp>
+
+namespace pinpool {
+
+/// The loaded library's version, as "MAJOR.MINOR.PATCH".
+PINPOOL_API const char* version() noexcept;
+
+}  // namespace pinpool

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <pinpool/export.h>
+#include <pinpool/block.hpp>
+#include <pinpool/channel.hpp>
+#include <pinpool/options.hpp>
+#include <pinpool/result.hpp>
+#include <pinpool/units.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <memory_resource>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pinpool {
+
+namespace detail {
+class PoolState;
+class PinState;
+}  // namespace detail
+
+/// All in bytes.
+struct PoolStats {
+  std::size_t size = 0;         ///< what can be allocated without growing
+  std::size_t max_size = 0;     ///< how far size may grow
+  std::size_t in_use = 0;       ///< pages under blocks and slabs, and those that threads keep
+  std::size_t high_water = 0;   ///< the most that in_use has been
+  std::size_t committed = 0;    ///< size, less what is trimmed
+  std::size_t bookkeeping = 0;  ///< memory on top of committed
+  std::size_t page_size = 0;
+  std::size_t piece_size = 0;
+};
+
+/// Where the pages really are, as the kernel tells it.
+struct Placement {
+  std::size_t page_size = 0;
+  std::vector<std::size_t> bytes_on_node;  ///< indexed by NUMA node
+  std::size_t locked_bytes = 0;            ///< how much of the pool this member has locked
+  std::string fallback;                    ///< why preferred huge pages are not in use, or empty
+};
+
+enum class MemberState { alive = 0, left = 1, died = 2 };
+
+struct Member {
+  MemberId id{};
+  MemberState state = MemberState::alive;
+  int pid = 0;  ///< as the member saw it; for people, since PIDs are reused
+};
+
+struct Reclaimed {
+  std::size_t blocks = 0;
+  std::size_t bytes = 0;
+};
+
+/// While this lives, no member's trim takes the pages of its range. It keeps the pool open.
+class PINPOOL_API Pin {
+ public:
+  Pin(Pin&& other) noexcept;
+  Pin& operator=(Pin&& other) noexcept;
+  Pin(const Pin&) = delete;
+  Pin& operator=(const Pin&) = delete;
+  ~Pin();
+
+ private:
+  friend class Pool;
+  explicit Pin(std::unique_ptr<detail::PinState> state) noexcept;
+
+  std::unique_ptr<detail::PinState> state_;
+};
+
+/// One membership of a pool; destroying it leaves the pool. All calls are thread-safe.
+/// In a child of fork, a shared pool joins as a new member on first use; other kinds refuse.
+class PINPOOL_API Pool {
+ public:
+  static Result<Pool> create(const PoolOptions& options) noexcept;
+  static Result<Pool> open(std::string_view name, const OpenOptions& options = {}) noexcept;
+  /// Joins the pool of that name as it is, or else creates it. Racing callers get the same pool.
+  static Result<Pool> open_or_create(const PoolOptions& options) noexcept;
+  /// Joins by what export_descriptor() gave. The descriptor stays the caller's, and stays usable.
+  static Result<Pool> open_descriptor(int descriptor, const OpenOptions& options = {}) noexcept;
+
+  Pool(Pool&& other) noexcept;
+  Pool& operator=(Pool&& other) noexcept;
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool();
+
+  /// A new close-on-exec descriptor, which the caller closes. It keeps the pool's memory alive.
+  Result<int> export_descriptor() noexcept;
+
+  // Blocks
+
+  /// `alignment` is a power of two, or 0 for malloc's. Size 0 gives a unique block.
+  Result<Block> allocate(std::size_t size, std::size_t alignment = 0) noexcept;
+  /// Keeps malloc's alignment only, and makes this member the owner. Null allocates. On failure
+  /// the block is as it was.
+  Result<void*> reallocate(void* block, std::size_t size) noexcept;
+  /// Any member may free any block. Null is accepted; what is not a live block is refused.
+  Result<> free(void* block) noexcept;
+  /// How many bytes the block has room for: at least what was asked.
+  Result<std::size_t> block_size(const void* block) noexcept;
+  /// For std::pmr containers; lasts as long as the pool is open. Failure throws std::bad_alloc.
+  [[nodiscard]] std::pmr::memory_resource* memory_resource() noexcept;
+
+  // Addresses
+
+  /// Never moves, also when the pool grows.
+  [[nodiscard]] std::byte* base() const noexcept;
+  [[nodiscard]] std::size_t size() const noexcept;
+  /// Empty outside the pool.
+  [[nodiscard]] std::optional<Offset> offset(const void* address) const noexcept;
+  /// Null outside the pool.
+  [[nodiscard]] void* address(Offset offset) const noexcept;
+
+  // Channels. Whichever side comes first creates the channel.
+
+  Result<Sender> sender(std::string_view channel, const ChannelOptions& options = {}) noexcept;
+  Result<Receiver> receiver(std::string_view channel, const ChannelOptions& options = {}) noexcept;
+
+  // Members
+
+  Result<MemberId> member_id() noexcept;
+  /// The live members, and those that have gone but may still own blocks.
+  Result<std::vector<Member>> members() noexcept;
+  /// Frees the blocks of every member that died. Those of members that left stay.
+  Result<Reclaimed> reclaim() noexcept;
+  /// Frees the blocks of one member that died or left; `busy` if it is alive.
+  Result<Reclaimed> reclaim(MemberId member) noexcept;
+
+  // Memory
+
+  /// Commits the range and keeps its pages in place. Take one before a device pins pool memory.
+  Result<Pin> pin(std::span<const std::byte> range) noexcept;
+  /// Returns free pages that are not pinned to the system, and tells how many bytes.
+  Result<std::size_t> trim() noexcept;
+  Result<PoolStats> stats() noexcept;
+  /// Asks the kernel about every page, so it takes time in proportion to the pool.
+  Result<Placement> placement() noexcept;
+  /// Verifies the bookkeeping. Exact while no member is at work; never a false `corrupt`.
+  Result<> check() noexcept;
+
+ private:
+  friend struct detail::Access;
+  explicit Pool(std::shared_ptr<detail::PoolState> state) noexcept;
+
+  std::shared_ptr<detail::PoolState> state_;
+};
+
+}  // namespace pinpool

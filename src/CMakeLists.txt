@@ -1,0 +1,34 @@
+# A folder includes only folders that come before it here; tools/lint checks that.
+set(layers os core process heap pool c_api)
+list(TRANSFORM layers APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+
+# For the library, and for the tests and the command, which also use its inner headers.
+add_library(pinpool_internals INTERFACE)
+target_include_directories(pinpool_internals INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(pinpool_internals INTERFACE fmt::fmt-header-only tl::expected)
+
+add_library(pinpool_objects OBJECT ${sources})
+target_link_libraries(pinpool_objects PRIVATE pinpool_internals)
+target_compile_definitions(pinpool_objects PRIVATE PINPOOL_VERSION="${PROJECT_VERSION}")
+target_compile_options(pinpool_objects PRIVATE -fno-semantic-interposition)
+set_target_properties(pinpool_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(pinpool SHARED $<TARGET_OBJECTS:pinpool_objects>)
+add_library(pinpool_static STATIC $<TARGET_OBJECTS:pinpool_objects>)
+foreach(library pinpool pinpool_static)
+  add_library(pinpool::${library} ALIAS ${library})
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${library} INTERFACE cxx_std_20)
+  target_link_libraries(${library} INTERFACE tl::expected PRIVATE numa Threads::Threads)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME pinpool)
+endforeach()
+
+# nodelete: the service thread and the fork handlers outlast a dlclose.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(pinpool PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete
+                                    LINKER:-Bsymbolic-functions)
+set_target_properties(pinpool PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})

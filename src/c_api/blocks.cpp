@@ -1,0 +1,65 @@
+#include "c_api/common.hpp"
+
+using namespace pinpool;
+using namespace pinpool::c_api;
+
+namespace {
+
+void* block_or_null(const Result<void*>& block) noexcept {
+  return status_of(block) == PINPOOL_OK ? *block : nullptr;
+}
+
+void* refuse_null_pool() noexcept {
+  report_null("pool");
+  return nullptr;
+}
+
+// Out of line, so that the fast paths need no stack frame.
+
+[[gnu::noinline]] void* allocate_slowly(pinpool_pool* pool, size_t size,
+                                        size_t alignment) noexcept {
+  if (pool == nullptr) return refuse_null_pool();
+  return block_or_null(pool->state.allocate_block(size, alignment));
+}
+
+[[gnu::noinline]] pinpool_status free_slowly(pinpool_pool* pool, void* block) noexcept {
+  if (block == nullptr) return PINPOOL_OK;
+  PINPOOL_REQUIRE(pool);
+  return status_of(pool->state.free_block(block));
+}
+
+}  // namespace
+
+void* pinpool_alloc(pinpool_pool* pool, size_t size, size_t alignment) {
+  if (pool != nullptr) [[likely]] {
+    if (void* block = heap::allocate_cached(pool->slot, size, alignment)) return block;
+  }
+  return allocate_slowly(pool, size, alignment);
+}
+
+pinpool_status pinpool_free(pinpool_pool* pool, void* block) {
+  if (pool != nullptr && heap::free_cached(pool->slot, block)) [[likely]] {
+    return PINPOOL_OK;
+  }
+  return free_slowly(pool, block);
+}
+
+void* pinpool_realloc(pinpool_pool* pool, void* block, size_t size) {
+  if (pool == nullptr) return refuse_null_pool();
+  return block_or_null(pool->handle.reallocate(block, size));
+}
+
+pinpool_status pinpool_block_size(pinpool_pool* pool, const void* block, size_t* size) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(size);
+  return deliver(pool->handle.block_size(block), [&](size_t room) { *size = room; });
+}
+
+uint64_t pinpool_offset(const pinpool_pool* pool, const void* address) {
+  if (pool == nullptr) return UINT64_MAX;
+  return static_cast<uint64_t>(pool->handle.offset(address).value_or(Offset{UINT64_MAX}));
+}
+
+void* pinpool_address(const pinpool_pool* pool, uint64_t offset) {
+  return pool != nullptr ? pool->handle.address(Offset{offset}) : nullptr;
+}

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <pinpool/pinpool.h>
+#include <pinpool/pinpool.hpp>
+
+#include "core/error.hpp"
+#include "pool/access.hpp"
+
+// NOLINTNEXTLINE(readability-identifier-naming): the C interface names it.
+struct pinpool_pool {
+  explicit pinpool_pool(pinpool::Pool opened) noexcept
+      : handle(std::move(opened)),
+        state(*pinpool::detail::Access::state(handle)),
+        slot(state.slot()) {}
+
+  pinpool::Pool handle;
+  pinpool::detail::PoolState& state;
+  std::size_t slot;  ///< a copy, which saves the fast paths a load
+};
+
+namespace pinpool::c_api {
+
+/// Keeps the error as the calling thread's last.
+[[gnu::cold]] pinpool_status report(const Error& error) noexcept;
+[[gnu::cold]] pinpool_status report_null(const char* parameter) noexcept;
+
+template <class T>
+pinpool_status status_of(const Result<T>& result) noexcept {
+  return result ? PINPOOL_OK : report(result.error());
+}
+
+/// Passes a value on to `store`, or reports the error.
+template <class T, class Store>
+pinpool_status deliver(Result<T> result, const Store& store) noexcept {
+  if (!result) return report(result.error());
+  store(*result);
+  return PINPOOL_OK;
+}
+
+/// Puts a C++ handle in a new C one, or reports the error.
+template <class Handle, class T>
+pinpool_status deliver_handle(Result<T> result, Handle** handle) noexcept {
+  return status_of(core::guarded([&]() -> Result<> {
+    *handle = nullptr;
+    PINPOOL_TRY(result);
+    *handle = new Handle{std::move(*result)};
+    return {};
+  }));
+}
+
+/// Calls `open` with the options that the text gives.
+template <class Options, class Open>
+auto with_options(const char* text, const Open& open) noexcept
+    -> decltype(open(std::declval<Options&>())) {
+  auto options = Options::parse(text != nullptr ? text : "");
+  PINPOOL_TRY(options);
+  return open(*options);
+}
+
+}  // namespace pinpool::c_api
+
+/// Refuses a null parameter by its name.
+#define PINPOOL_REQUIRE(parameter)                                                \
+  do {                                                                            \
+    if ((parameter) == nullptr) return ::pinpool::c_api::report_null(#parameter); \
+  } while (false)

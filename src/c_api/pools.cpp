@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <array>
+
+#include "c_api/common.hpp"
+#include "core/option_values.hpp"
+
+using namespace pinpool;
+using namespace pinpool::c_api;
+
+// NOLINTNEXTLINE(readability-identifier-naming): the C interface names it.
+struct pinpool_pin {
+  Pin handle;
+};
+
+namespace {
+
+Result<PoolKind> parse_kind(std::string_view text) {
+  const std::string kind = core::folded(text);
+  if (kind == "shared") return PoolKind::shared;
+  if (kind == "private") return PoolKind::process_private;
+  if (kind == "window" || kind == "cuda") {
+    return core::fail(Status::unsupported, "this version of pinpool has no {} pools", kind);
+  }
+  return core::fail(Status::invalid_argument, "unknown pool kind {}; use shared or private",
+                    core::quoted(text));
+}
+
+Result<std::size_t> read_counter(Pool& pool, std::string_view name) {
+  using Counter = std::pair<std::string_view, std::size_t PoolStats::*>;
+  static constexpr std::array<Counter, 8> counters{{{"size", &PoolStats::size},
+                                                    {"max_size", &PoolStats::max_size},
+                                                    {"in_use", &PoolStats::in_use},
+                                                    {"high_water", &PoolStats::high_water},
+                                                    {"committed", &PoolStats::committed},
+                                                    {"bookkeeping", &PoolStats::bookkeeping},
+                                                    {"page_size", &PoolStats::page_size},
+                                                    {"piece_size", &PoolStats::piece_size}}};
+  const auto* counter = std::ranges::find(counters, name, &Counter::first);
+  if (counter == counters.end()) {
+    return core::fail(Status::not_found, "a pool has no counter {}", core::quoted(name));
+  }
+  auto stats = pool.stats();
+  PINPOOL_TRY(stats);
+  return *stats.*counter->second;
+}
+
+void store_if_wanted(uint64_t* place, uint64_t value) noexcept {
+  if (place != nullptr) *place = value;
+}
+
+}  // namespace
+
+pinpool_status pinpool_pool_create(const char* kind, const char* options, pinpool_pool** pool) {
+  PINPOOL_REQUIRE(kind);
+  PINPOOL_REQUIRE(pool);
+  const auto create = [&]() -> Result<Pool> {
+    auto parsed_kind = parse_kind(kind);
+    PINPOOL_TRY(parsed_kind);
+    return with_options<PoolOptions>(options, [&](PoolOptions& parsed) {
+      parsed.kind = *parsed_kind;
+      return Pool::create(parsed);
+    });
+  };
+  return deliver_handle(core::guarded(create), pool);
+}
+
+pinpool_status pinpool_pool_open(const char* name, const char* options, pinpool_pool** pool) {
+  PINPOOL_REQUIRE(name);
+  PINPOOL_REQUIRE(pool);
+  return deliver_handle(with_options<OpenOptions>(options, std::bind_front(Pool::open, name)),
+                        pool);
+}
+
+pinpool_status pinpool_pool_open_or_create(const char* options, pinpool_pool** pool) {
+  PINPOOL_REQUIRE(pool);
+  return deliver_handle(with_options<PoolOptions>(options, Pool::open_or_create), pool);
+}
+
+pinpool_status pinpool_pool_open_descriptor(int descriptor, const char* options,
+                                            pinpool_pool** pool) {
+  PINPOOL_REQUIRE(pool);
+  return deliver_handle(
+      with_options<OpenOptions>(options, std::bind_front(Pool::open_descriptor, descriptor)), pool);
+}
+
+pinpool_status pinpool_pool_export_descriptor(pinpool_pool* pool, int* descriptor) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(descriptor);
+  return deliver(pool->handle.export_descriptor(), [&](int number) { *descriptor = number; });
+}
+
+void pinpool_pool_close(pinpool_pool* pool) { delete pool; }
+
+pinpool_status pinpool_pool_check(pinpool_pool* pool) {
+  PINPOOL_REQUIRE(pool);
+  return status_of(pool->handle.check());
+}
+
+void* pinpool_pool_base(const pinpool_pool* pool) {
+  return pool != nullptr ? pool->handle.base() : nullptr;
+}
+
+size_t pinpool_pool_size(const pinpool_pool* pool) {
+  return pool != nullptr ? pool->handle.size() : 0;
+}
+
+pinpool_status pinpool_pool_counter(pinpool_pool* pool, const char* name, uint64_t* value) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(name);
+  PINPOOL_REQUIRE(value);
+  return deliver(core::guarded([&] { return read_counter(pool->handle, name); }),
+                 [&](std::size_t count) { *value = count; });
+}
+
+pinpool_status pinpool_pool_placement(pinpool_pool* pool, uint64_t* bytes_on_node, size_t* nodes,
+                                      uint64_t* locked_bytes) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(nodes);
+  if (*nodes != 0) PINPOOL_REQUIRE(bytes_on_node);
+  return deliver(pool->handle.placement(), [&](const Placement& placement) {
+    const auto& all = placement.bytes_on_node;
+    for (size_t node = 0; node < *nodes; ++node) {
+      bytes_on_node[node] = node < all.size() ? all[node] : 0;
+    }
+    *nodes = all.size();
+    store_if_wanted(locked_bytes, placement.locked_bytes);
+  });
+}
+
+pinpool_status pinpool_pool_trim(pinpool_pool* pool, uint64_t* bytes) {
+  PINPOOL_REQUIRE(pool);
+  return deliver(pool->handle.trim(), std::bind_front(store_if_wanted, bytes));
+}
+
+pinpool_status pinpool_pool_pin(pinpool_pool* pool, const void* address, size_t length,
+                                pinpool_pin** pin) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(pin);
+  return deliver_handle(pool->handle.pin({static_cast<const std::byte*>(address), length}), pin);
+}
+
+void pinpool_pin_close(pinpool_pin* pin) { delete pin; }
+
+pinpool_status pinpool_pool_member_id(pinpool_pool* pool, uint64_t* id) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(id);
+  return deliver(pool->handle.member_id(),
+                 [&](MemberId member) { *id = static_cast<uint64_t>(member); });
+}
+
+pinpool_status pinpool_pool_members(pinpool_pool* pool, pinpool_member* members, size_t* count) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(count);
+  if (*count != 0) PINPOOL_REQUIRE(members);
+  return deliver(pool->handle.members(), [&](const std::vector<Member>& all) {
+    for (size_t index = 0; index < std::min(*count, all.size()); ++index) {
+      members[index] = {.id = static_cast<uint64_t>(all[index].id),
+                        .state = static_cast<int32_t>(all[index].state),
+                        .pid = all[index].pid};
+    }
+    *count = all.size();
+  });
+}
+
+pinpool_status pinpool_pool_reclaim(pinpool_pool* pool, uint64_t member, uint64_t* blocks,
+                                    uint64_t* bytes) {
+  PINPOOL_REQUIRE(pool);
+  Pool& handle = pool->handle;
+  return deliver(member == PINPOOL_ALL_DEAD ? handle.reclaim() : handle.reclaim(MemberId{member}),
+                 [&](const Reclaimed& freed) {
+                   store_if_wanted(blocks, freed.blocks);
+                   store_if_wanted(bytes, freed.bytes);
+                 });
+}

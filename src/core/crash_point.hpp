@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+// The places inside multi-step changes at which tests kill or stop a member. They are in every
+// build, so that the tested code is the shipped code; the hook is not exported.
+
+// clang-format off
+#define PINPOOL_CRASH_POINTS(X) \
+  X(lock_taken)                 \
+  X(journal_logged)             \
+  X(journal_stored)             \
+  X(journal_witnessed)          \
+  X(journal_committed)          \
+  X(journal_undoing)            \
+  X(block_freed)                \
+  X(slab_hinted)                \
+  X(slab_adopted)               \
+  X(slab_disowned)              \
+  X(slab_seized)                \
+  X(slab_harvested)             \
+  X(set_level_marked)           \
+  X(set_entry_taken)            \
+  X(set_summary_cleared)        \
+  X(growth_committed)           \
+  X(trim_marked)                \
+  X(recommitted)                \
+  X(sweep_block_changed)        \
+  X(sweep_region_done)          \
+  X(member_claimed)             \
+  X(member_leaving)             \
+  X(channel_prepared)           \
+  X(send_logged)                \
+  X(send_queued)                \
+  X(send_published)             \
+  X(receive_logged)             \
+  X(receive_marked)             \
+  X(receive_advanced)           \
+  X(receive_owned)
+// clang-format on
+
+namespace pinpool::core {
+
+#define PINPOOL_ENUMERATOR(name) name,
+enum class CrashPoint { PINPOOL_CRASH_POINTS(PINPOOL_ENUMERATOR) };
+#undef PINPOOL_ENUMERATOR
+
+#define PINPOOL_NAME(name) #name,
+inline constexpr std::array crash_point_names{PINPOOL_CRASH_POINTS(PINPOOL_NAME)};
+#undef PINPOOL_NAME
+
+/// Set by a test while its process has no other thread in the library.
+inline void (*crash_hook)(CrashPoint) = nullptr;
+
+inline void crash_point(CrashPoint point) noexcept {
+  if (crash_hook != nullptr) [[unlikely]] {
+    crash_hook(point);
+  }
+}
+
+}  // namespace pinpool::core

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <new>
+#include <string>
+
+#include "core/text.hpp"
+
+/// Returns from the calling function if the Result holds an error.
+#define PINPOOL_TRY(result)                                      \
+  do {                                                           \
+    if (auto&& tried = (result); !tried) [[unlikely]] {          \
+      return ::pinpool::core::Failure(std::move(tried.error())); \
+    }                                                            \
+  } while (false)
+
+namespace pinpool::core {
+
+using Failure = tl::unexpected<Error>;
+
+template <class... Args>
+[[gnu::cold, gnu::noinline]] Failure fail(Status status, fmt::format_string<const Args&...> pattern,
+                                          const Args&... arguments) {
+  return Failure(Error(status, core::format(pattern, arguments...)));
+}
+
+inline Failure fail_literal(Status status, const char* message) noexcept {
+  return Failure(Error::from_literal(status, message));
+}
+
+/// "<attempt>: <what errno means>", with the status that fits and the limit to raise, if any.
+Failure fail_system(int system_errno, std::string_view attempt);
+
+/// Turns what the standard library throws into an error. Every public call runs inside one.
+template <class Body>
+auto guarded(const Body& body) noexcept -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    return fail_literal(Status::out_of_memory, "the process's own heap is exhausted");
+  } catch (const std::exception&) {
+    return fail_literal(Status::system_error, "a call to the C++ standard library failed");
+  }
+}
+
+}  // namespace pinpool::core

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/error.hpp"
+
+namespace pinpool::core {
+
+/// Fills the fields of one options struct from option strings, single values and variables.
+class OptionParser {
+ public:
+  enum class Variable { read, none };
+
+  /// `key` is in lower case, and outlives the parser, as does `field`.
+  template <class T>
+  OptionParser& add(std::string_view key, std::optional<T>& field,
+                    Result<T> (*parse_value)(std::string_view),
+                    Variable variable = Variable::read) {
+    options_.push_back({.key = key,
+                        .wants_variable = variable == Variable::read && !field,
+                        .assign = [&field, parse_value](std::string_view text) -> Result<> {
+                          auto value = parse_value(text);
+                          PINPOOL_TRY(value);
+                          field = std::move(*value);
+                          return {};
+                        }});
+    return *this;
+  }
+  /// A key that is known, and always refused with `reason`.
+  OptionParser& add_unsupported(std::string_view key, const char* reason);
+
+  /// Case does not matter in a key, and '-' stands for '_'.
+  Result<> set(std::string_view key, std::string_view value) const;
+  /// "key=value" pairs separated by commas; a backslash escapes any character. The last wins.
+  Result<> parse(std::string_view text) const;
+  /// Reads PINPOOL_<KEY> for each field that was unset when it was added.
+  Result<> read_environment() const;
+
+ private:
+  struct Option {
+    std::string_view key;
+    bool wants_variable;
+    std::function<Result<>(std::string_view)> assign;
+  };
+
+  static Result<> assign(const Option& option, std::string_view source, std::string_view value);
+
+  std::vector<Option> options_;
+};
+
+}  // namespace pinpool::core

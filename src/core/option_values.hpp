@@ -1,0 +1,28 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+#include <pinpool/units.hpp>
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+// Values as people type them: in any case, with stray spaces. An error says what was expected.
+
+namespace pinpool::core {
+
+inline constexpr std::string_view spaces = " \t\r\n";
+
+std::string_view trimmed(std::string_view text);
+/// Trimmed and in lower case.
+std::string folded(std::string_view text);
+
+/// "4096", "64M", "64MiB", "1.5 GiB", "64mb". K, M, G and T are always powers of 1024.
+Result<std::size_t> parse_size(std::string_view text);
+Result<std::size_t> parse_count(std::string_view text);
+/// "250ms", "1.5 s", "2 min", "forever". A bare number is seconds.
+Result<Timeout> parse_duration(std::string_view text);
+/// "on", "true", "yes", "1" and their opposites.
+Result<bool> parse_switch(std::string_view text);
+
+}  // namespace pinpool::core

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <pinpool/units.hpp>
+
+#include <atomic>
+#include <cstdint>
+
+namespace pinpool::heap {
+
+/// The index of a member's record. A record outlives its member while it owns blocks.
+using Owner = std::uint16_t;
+inline constexpr unsigned owner_count = 2048;
+inline constexpr Owner pool_owner = 0;
+
+/// A member id is a generation above the index of the record.
+constexpr MemberId make_member_id(std::uint64_t generation, Owner owner) noexcept {
+  return MemberId{generation * owner_count + owner};
+}
+constexpr Owner owner_of(MemberId member) noexcept {
+  return static_cast<Owner>(static_cast<std::uint64_t>(member) % owner_count);
+}
+inline constexpr MemberId no_member{};
+
+/// The one word that says whose a block is. Everything else about blocks is a hint or a cache, and
+/// can be rebuilt from these words.
+enum class BlockState : std::uint16_t { free = 0 };
+using StateWord = std::atomic<BlockState>;
+
+enum class StateKind : std::uint8_t {
+  free,
+  owned,      ///< by an owner record
+  cached,     ///< a freed run that a thread of that owner keeps for reuse
+  queued,     ///< in that channel
+  receiving,  ///< on its way out of that channel
+};
+
+inline constexpr unsigned state_index_bits = 11;
+static_assert(owner_count == 1U << state_index_bits);
+
+constexpr BlockState make_state(StateKind kind, unsigned index) noexcept {
+  return static_cast<BlockState>(static_cast<unsigned>(kind) << state_index_bits | index);
+}
+constexpr BlockState owned_by(Owner owner) noexcept { return make_state(StateKind::owned, owner); }
+constexpr StateKind kind_of(BlockState state) noexcept {
+  return static_cast<StateKind>(static_cast<unsigned>(state) >> state_index_bits);
+}
+/// The owner or the channel.
+constexpr std::uint16_t index_of(BlockState state) noexcept {
+  return static_cast<std::uint16_t>(static_cast<unsigned>(state) % owner_count);
+}
+constexpr bool is_live(BlockState state) noexcept {
+  return state != BlockState::free && kind_of(state) != StateKind::cached;
+}
+
+}  // namespace pinpool::heap

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include "heap/free_runs.hpp"
+#include "heap/page_sets.hpp"
+#include "heap/slab.hpp"
+#include "heap/surroundings.hpp"
+
+namespace pinpool::heap {
+
+/// One member's view of what all members share: runs under the lock, and slabs without it.
+///
+/// A free block of a slab is always on its keeper's stack or noted in freed_groups, and a slab that
+/// nobody keeps and that has one is in its class's page set. A thread breaks this only for a few
+/// instructions, in a region that it has visited, where the sweep mends it if the thread dies.
+class CentralHeap {
+ public:
+  CentralHeap(const Tables& tables, Members& members, Backing& backing) noexcept
+      : tables_(tables), members_(members), backing_(backing), runs_(tables_), sets_(tables_) {}
+  CentralHeap(const CentralHeap&) = delete;
+  CentralHeap& operator=(const CentralHeap&) = delete;
+  ~CentralHeap() = default;
+
+  [[nodiscard]] const Tables& tables() const noexcept { return tables_; }
+  [[nodiscard]] Members& members() const noexcept { return members_; }
+  [[nodiscard]] Backing& backing() const noexcept { return backing_; }
+  [[nodiscard]] const FreeRuns& runs() const noexcept { return runs_; }
+  [[nodiscard]] const PageSets& sets() const noexcept { return sets_; }
+
+  /// Takes run_lock, undoes what a dead holder left, and releases what others could not.
+  Result<MemberLock::Guard> lock() { return lock(members_.stall_timeout()); }
+  Result<MemberLock::Guard> lock(Timeout patience);
+  /// Call before changing, keeping or owning anything that starts at `head`.
+  void visit(PageIndex head) const noexcept { tables_.visitors(head).set(members_.own_record()); }
+
+  // These two give no_page if there is no room. The pages may still be absent.
+  Result<PageIndex> allocate_run(RunRequest request);
+  /// If there is no room for `pages`, makes the shortest slab that holds a block.
+  Result<PageIndex> create_slab(unsigned size_class, PageIndex pages, Keeper keeper);
+  /// Changes a live run's length in place, if its neighbours and the piece rule allow.
+  Result<bool> resize_run(PageIndex head, PageIndex pages);
+
+  // None of the rest waits.
+
+  /// Some slab of the class that probably has a free block, or no_page.
+  PageIndex adopt_slab(unsigned size_class, Keeper keeper) noexcept;
+  /// False unless a slab of the class that nobody keeps starts at `head`, a visited page.
+  bool adopt_at(PageIndex head, unsigned size_class, Keeper keeper) noexcept;
+  /// If the keeper has free blocks of it on its stack, it calls rescan() first.
+  void disown(PageIndex head) noexcept;
+  void rescan(PageIndex head) const noexcept {
+    tables_.pages[head].freed_groups.fetch_or(all_groups);
+  }
+  /// Frees a block if its state is still `expected`.
+  bool free(const Place& place, BlockState expected) noexcept;
+
+  /// Under the lock: returns a freed run, or an empty slab that nobody keeps, to the free runs.
+  /// Safe on any page.
+  void release_if_unused(PageIndex head) noexcept;
+
+ private:
+  void release_unused() noexcept;
+  /// release_if_unused now if the lock is free, and else by its next holder.
+  void give_back(PageIndex head) noexcept;
+  void release_slab(const Slab& slab) noexcept;
+  /// Lets go of a slab, and tells whether it seems empty.
+  bool unkeep(const Slab& slab) noexcept;
+  void note_freed_block(const Slab& slab, unsigned index) noexcept;
+  Result<> commit_state_words(PageIndex head, PageIndex pages, std::size_t block_size);
+
+  Tables tables_;
+  Members& members_;
+  Backing& backing_;
+  FreeRuns runs_;
+  PageSets sets_;
+};
+
+}  // namespace pinpool::heap

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <functional>
+
+#include "core/error.hpp"
+#include "heap/central_heap.hpp"
+
+namespace pinpool::heap {
+
+/// Is told of each live block that no record owns. The states may be changing meanwhile.
+using StateCheck = std::function<Result<>(std::uint64_t offset, BlockState state)>;
+
+/// Verifies, under the lock, all that holds even while other members allocate and free.
+Result<> check(CentralHeap& central, const StateCheck& check_other);
+
+template <class... Args>
+core::Failure corrupt(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  return core::fail(Status::corrupt, "the pool's bookkeeping is corrupt: {}",
+                    core::format(pattern, arguments...));
+}
+
+}  // namespace pinpool::heap

@@ -1,0 +1,198 @@
+#include "heap/heap.hpp"
+
+#include <limits>
+
+#include "core/error.hpp"
+
+namespace pinpool::heap {
+
+using core::fail;
+using core::size_text;
+
+std::size_t Heap::base_alignment(const Geometry& geometry) noexcept {
+  return std::max(std::bit_floor(geometry.max_size), bytes_of(region_pages));
+}
+
+Result<> Heap::check_request(std::size_t size, std::size_t alignment) const {
+  const Geometry& geometry = tables().geometry;
+  if ((alignment & (alignment - 1)) != 0) {
+    return fail(Status::invalid_argument, "cannot allocate: alignment {} is not a power of two",
+                alignment);
+  }
+  if (alignment > base_alignment(geometry)) {
+    return fail(Status::invalid_argument,
+                "cannot allocate: alignment {} exceeds the {} that a pool with max_size {} offers",
+                size_text(alignment), size_text(base_alignment(geometry)),
+                size_text(geometry.max_size));
+  }
+  if (size > std::numeric_limits<std::ptrdiff_t>::max()) {
+    return fail(Status::invalid_argument,
+                "cannot allocate {} bytes: the size overflows; was it negative?", size);
+  }
+  if (size > geometry.max_size) {
+    return fail(Status::out_of_memory, "cannot allocate {}: the pool's max_size is {}",
+                size_text(size), size_text(geometry.max_size));
+  }
+  return {};
+}
+
+tl::unexpected<Error> Heap::exhausted(std::size_t size, RunRequest request) {
+  PageIndex longest = 0;
+  if (const auto guard = central_.lock()) longest = central_.runs().longest();
+  return fail(Status::out_of_memory,
+              "cannot allocate {}{}: the pool has {} (max_size {}), {} is in use and the longest "
+              "free run is {}; free blocks, reclaim those of dead members, or raise max_size",
+              size_text(size),
+              request.alignment > 1 ? " aligned to " + size_text(bytes_of(request.alignment)) : "",
+              size_text(this->size()), size_text(tables().geometry.max_size),
+              size_text(bytes_of(tables().header->in_use_pages)), size_text(bytes_of(longest)));
+}
+
+tl::unexpected<Error> Heap::refuse(const void* block, BlockState state, const char* action) const {
+  const std::uint64_t offset = offset_of(block);
+  if (offset >= size()) {
+    return fail(Status::invalid_argument, "cannot {} {}: it is outside this pool ({} at {})",
+                action, block, size_text(size()), static_cast<const void*>(base_));
+  }
+  if (is_live(state)) {
+    return fail(Status::busy, "cannot {} the block at offset {}: it is queued in a channel", action,
+                offset);
+  }
+  return fail(Status::invalid_argument,
+              "cannot {} offset {}: no live block starts there; it is already free, or the "
+              "address is not the one that was allocated",
+              action, offset);
+}
+
+Result<ThreadCache*> Heap::thread_cache() {
+  if (ThreadCache* cache = ThreadCache::in_slot(slot_.index())) return cache;
+  const Keeper keeper = make_keeper(central_.members().own_record(), ++last_thread_serial_);
+  PINPOOL_TRY(slot_.set(std::make_unique<ThreadCache>(central_, base_, keeper)));
+  return ThreadCache::in_slot(slot_.index());
+}
+
+Result<> Heap::gather() {
+  if (ThreadCache* cache = ThreadCache::in_slot(slot_.index())) cache->retire();
+  return recover_();
+}
+
+template <class Attempt>
+Result<PageIndex> Heap::find_room(RunRequest request, std::size_t size, const Attempt& attempt) {
+  for (bool gathered = false;; gathered = true) {
+    auto head = attempt();
+    if (!head || *head != no_page) [[likely]] {
+      return head;
+    }
+    if (!gathered) {
+      PINPOOL_TRY(gather());
+      continue;
+    }
+    auto grown = residency_.grow_for(request);
+    PINPOOL_TRY(grown);
+    if (!*grown) return exhausted(size, request);
+  }
+}
+
+Result<void*> Heap::allocate_small(unsigned size_class) {
+  auto attached = thread_cache();
+  PINPOOL_TRY(attached);
+  ThreadCache& cache = **attached;
+  const std::size_t size = class_sizes[size_class];
+  for (;;) {
+    if (void* block = cache.pop(size_class)) return block;
+    if (cache.harvest(size_class)) continue;
+    cache.make_room(size_class);
+    auto head = find_room({pages_for(size)}, size, [&]() -> Result<PageIndex> {
+      const PageIndex adopted = central_.adopt_slab(size_class, cache.keeper());
+      if (adopted != no_page) return adopted;
+      return central_.create_slab(size_class, cache.slab_pages(size_class), cache.keeper());
+    });
+    PINPOOL_TRY(head);
+    // An adopted slab too: its maker may have died before committing it.
+    auto present = core::guarded(
+        [&] { return residency_.make_present(*head, pages_of(tables().pages[*head].tag)); });
+    if (!present) central_.disown(*head);
+    PINPOOL_TRY(present);
+    cache.add_slab(size_class, *head);
+  }
+}
+
+Result<void*> Heap::allocate_run(RunRequest request, std::size_t size) {
+  auto head = find_room(request, size, [&] { return central_.allocate_run(request); });
+  PINPOOL_TRY(head);
+  auto present = core::guarded([&] { return residency_.make_present(*head, request.pages); });
+  if (!present) {
+    central_.free(locate(tables(), bytes_of(*head)), owned_by(central_.members().own_record()));
+  }
+  PINPOOL_TRY(present);
+  return base_ + bytes_of(*head);
+}
+
+Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
+  PINPOOL_TRY(check_request(size, alignment));
+  size = std::max(size, std::size_t{1});
+  if (uses_slabs() && alignment <= page_size && size <= max_cached_block) {
+    const unsigned size_class = class_for(core::round_up(size, std::max(alignment, min_alignment)));
+    if (size_class < slab_class_count) return allocate_small(size_class);
+    auto cache = thread_cache();
+    PINPOOL_TRY(cache);
+    if (void* block = (*cache)->pop(size_class)) return block;
+  }
+  return allocate_run({pages_for(size), std::max(page_at(alignment), PageIndex{1})}, size);
+}
+
+Result<> Heap::free(void* block) {
+  ThreadCache* cache = ThreadCache::in_slot(slot_.index());
+  for (;;) {
+    auto found = find_owned(block, "free");
+    PINPOOL_TRY(found);
+    const bool is_mine = found->state == owned_by(central_.members().own_record());
+    if (is_mine && cache != nullptr && cache->keep(found->place)) return {};
+    if (central_.free(found->place, found->state)) return {};
+  }
+}
+
+Result<std::size_t> Heap::block_size(const void* block) {
+  const Place place = locate(tables(), offset_of(block));
+  if (!place || !is_live(place.state->load())) return refuse(block, BlockState::free, "measure");
+  return place.size;
+}
+
+Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {
+  if (!place.is_run()) return size <= place.size && 2 * std::max(size, min_alignment) > place.size;
+  if (uses_slabs() && size <= max_slab_block) return false;
+  if (bytes_of(pages_for(size)) == place.size) return true;
+  return central_.resize_run(place.head, pages_for(size));
+}
+
+Result<void*> Heap::reallocate(void* block, std::size_t size) {
+  if (block == nullptr) return allocate(size, 0);
+  auto found = find_owned(block, "reallocate");
+  PINPOOL_TRY(found);
+  PINPOOL_TRY(check_request(size, 0));
+  const Place& place = found->place;
+  size = std::max(size, std::size_t{1});
+
+  auto in_place = resize_in_place(place, size);
+  PINPOOL_TRY(in_place);
+  if (!*in_place) {
+    auto moved = allocate(size, 0);
+    if (moved) {
+      central_.backing().copy(offset_of(*moved), place.offset(), std::min(size, place.size));
+      auto freed = free(block);
+      // Somebody freed or sent it meanwhile, so the copy may be of other bytes.
+      if (!freed) (void)free(*moved);
+      PINPOOL_TRY(freed);
+      return moved;
+    }
+    // With no room to move into, a block can still shrink where it is.
+    if (size > place.size) return moved;
+    if (place.is_run()) in_place = central_.resize_run(place.head, pages_for(size));
+    if (place.is_run() && !in_place.value_or(false)) return moved;
+  }
+  central_.visit(place.head);
+  place.state->compare_exchange_strong(found->state, owned_by(central_.members().own_record()));
+  return block;
+}
+
+}  // namespace pinpool::heap

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <functional>
+
+#include "heap/central_heap.hpp"
+#include "heap/residency.hpp"
+#include "heap/thread_cache.hpp"
+
+namespace pinpool::heap {
+
+/// Allocation as one member sees it, behind the fast paths in thread_cache.hpp: this checks the
+/// arguments, refills the caches, and finds room when there seems to be none.
+class Heap {
+ public:
+  /// `base` is only ever added to offsets. `recover` has the slabs of dead members given back.
+  Heap(const Tables& tables, std::byte* base, Members& members, Backing& backing,
+       std::function<Result<>()> recover)
+      : central_(tables, members, backing),
+        residency_(central_),
+        base_(base),
+        recover_(std::move(recover)) {}
+
+  /// Every member maps the heap at a multiple of this, so it is the largest alignment on offer.
+  static std::size_t base_alignment(const Geometry& geometry) noexcept;
+
+  Result<void*> allocate(std::size_t size, std::size_t alignment);
+  Result<void*> reallocate(void* block, std::size_t size);
+  Result<> free(void* block);
+  Result<std::size_t> block_size(const void* block);
+  /// Gives back what the calling thread keeps and what dead members kept.
+  Result<> gather();
+
+  struct Owned {
+    Place place;
+    BlockState state;
+  };
+  /// A live block that some record owns. `action` names the caller's purpose in the error.
+  Result<Owned> find_owned(const void* block, const char* action) const {
+    const Place place = locate(tables(), offset_of(block));
+    const BlockState state = place ? place.state->load() : BlockState::free;
+    if (kind_of(state) != StateKind::owned) [[unlikely]] {
+      return refuse(block, state, action);
+    }
+    return Owned{place, state};
+  }
+
+  [[nodiscard]] std::uint64_t offset_of(const void* address) const noexcept {
+    return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_);
+  }
+  [[nodiscard]] std::byte* base() const noexcept { return base_; }
+  [[nodiscard]] std::size_t size() const noexcept { return bytes_of(tables().size_pages()); }
+  [[nodiscard]] const Tables& tables() const noexcept { return central_.tables(); }
+  [[nodiscard]] CentralHeap& central() noexcept { return central_; }
+  [[nodiscard]] Residency& residency() noexcept { return residency_; }
+  /// Open it before the first allocation, and close it before leaving.
+  [[nodiscard]] process::ThreadSlot& slot() noexcept { return slot_; }
+
+ private:
+  Result<ThreadCache*> thread_cache();
+  Result<void*> allocate_small(unsigned size_class);
+  Result<void*> allocate_run(RunRequest request, std::size_t size);
+  template <class Attempt>
+  Result<PageIndex> find_room(RunRequest request, std::size_t size, const Attempt& attempt);
+  Result<bool> resize_in_place(const Place& place, std::size_t size);
+  [[nodiscard]] bool uses_slabs() const noexcept { return tables().geometry.use_slabs != 0; }
+  [[nodiscard]] Result<> check_request(std::size_t size, std::size_t alignment) const;
+  tl::unexpected<Error> exhausted(std::size_t size, RunRequest request);
+  [[gnu::cold]] tl::unexpected<Error> refuse(const void* block, BlockState state,
+                                             const char* action) const;
+
+  CentralHeap central_;
+  Residency residency_;
+  std::byte* base_;
+  std::function<Result<>()> recover_;
+  std::atomic<std::uint64_t> last_thread_serial_ = 0;
+  process::ThreadSlot slot_;
+};
+
+}  // namespace pinpool::heap

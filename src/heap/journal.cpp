@@ -1,0 +1,33 @@
+#include "heap/journal.hpp"
+
+namespace pinpool::heap {
+namespace {
+
+/// Restores the word, or for a witness tells whether it has been stored.
+template <class T>
+bool replay(std::byte* place, std::uint64_t value, bool is_witness) noexcept {
+  auto& word = *reinterpret_cast<std::atomic<T>*>(place);
+  if (is_witness) return word.load() == value;
+  word.store(static_cast<T>(value), std::memory_order_release);
+  return false;
+}
+
+}  // namespace
+
+void Journal::undo() noexcept {
+  for (std::size_t index = length_.load(); index-- > 0;) {
+    const std::int64_t place = entries_[index].place.load();
+    const std::int64_t flags = place & (place_unit - 1);
+    const std::int64_t size = flags & ~witness;
+    auto* replay_sized = replay<std::uint64_t>;
+    if (size == sizeof(std::uint32_t)) replay_sized = replay<std::uint32_t>;
+    if (size == sizeof(std::uint16_t)) replay_sized = replay<std::uint16_t>;
+
+    std::byte* word = reinterpret_cast<std::byte*>(this) + (place - flags) / place_unit;
+    if (replay_sized(word, entries_[index].value.load(), flags != size)) break;
+    core::crash_point(core::CrashPoint::journal_undoing);
+  }
+  commit();
+}
+
+}  // namespace pinpool::heap

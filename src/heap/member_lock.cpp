@@ -1,0 +1,59 @@
+#include "heap/member_lock.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "core/deadline.hpp"
+#include "core/error.hpp"
+#include "os/thread.hpp"
+
+namespace pinpool::heap {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned spins_before_sleep = 400;
+constexpr Timeout first_nap = 10us;
+constexpr Timeout longest_nap = 1ms;
+
+}  // namespace
+
+MemberLock::Guard MemberLock::take_from_dead(const Members& members) noexcept {
+  MemberId seen = holder_.load();
+  // Ids are never reused, so if the word still names the dead member, nobody has taken over.
+  if (seen == no_member || members.is_alive(seen) ||
+      !holder_.compare_exchange_strong(seen, members.self())) {
+    return {};
+  }
+  return {this, true};
+}
+
+// Waiters poll, as they must anyway to notice a death. That keeps unlocking a plain store.
+MemberLock::Guard MemberLock::wait(const Members& members, Timeout patience) noexcept {
+  core::Deadline deadline(patience);
+  std::uint64_t progress = progress_.load(std::memory_order_relaxed);
+  for (Timeout nap = first_nap;; nap = std::min(2 * nap, longest_nap)) {
+    for (unsigned spin = 0; spin < spins_before_sleep; ++spin) {
+      if (holder_.load(std::memory_order_relaxed) == no_member) {
+        if (Guard guard = try_lock(members.self())) return guard;
+      }
+      os::cpu_relax();
+    }
+    if (Guard guard = take_from_dead(members)) return guard;
+    if (const auto now = progress_.load(std::memory_order_relaxed); now != progress) {
+      progress = now;
+      deadline = core::Deadline(patience);
+    }
+    if (deadline.passed()) return {};
+    std::this_thread::sleep_for(nap);
+  }
+}
+
+tl::unexpected<Error> MemberLock::stalled(const char* what, Timeout patience) const {
+  return core::fail(Status::timed_out,
+                    "waited {} for member {}, which holds the lock on {}; it is alive but may be "
+                    "stopped: continue or kill it, or raise stall_timeout",
+                    core::duration_text(patience), static_cast<std::uint64_t>(holder()), what);
+}
+
+}  // namespace pinpool::heap

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "core/crash_point.hpp"
+#include "heap/surroundings.hpp"
+
+namespace pinpool::heap {
+
+/// A lock in shared memory that names the member that holds it, so that it can be taken from a
+/// dead one. A robust pthread mutex names a thread id, and those collide across PID namespaces.
+class MemberLock {
+ public:
+  /// Holds the lock, if it was had.
+  class Guard {
+   public:
+    Guard() noexcept = default;
+    Guard(Guard&& other) noexcept
+        : lock_(std::exchange(other.lock_, nullptr)), from_dead_(other.from_dead_) {}
+    Guard& operator=(Guard&&) = delete;
+    ~Guard() {
+      if (lock_ != nullptr) lock_->holder_.store(no_member, std::memory_order_release);
+    }
+
+    explicit operator bool() const noexcept { return lock_ != nullptr; }
+    /// The last holder died with it, so what it guards may be half changed. A taker that dies in
+    /// turn leaves the lock the same way.
+    [[nodiscard]] bool from_dead() const noexcept { return from_dead_; }
+
+   private:
+    friend class MemberLock;
+    Guard(MemberLock* lock, bool from_dead) noexcept : lock_(lock), from_dead_(from_dead) {
+      core::crash_point(core::CrashPoint::lock_taken);
+    }
+
+    MemberLock* lock_ = nullptr;
+    bool from_dead_ = false;
+  };
+
+  /// Neither waits nor asks whether the holder lives.
+  Guard try_lock(MemberId self) noexcept {
+    MemberId expected = no_member;
+    if (!holder_.compare_exchange_strong(expected, self)) return {};
+    return {this, false};
+  }
+
+  /// Gives up once live holders have shown no progress for `patience`.
+  Guard lock(const Members& members, Timeout patience) noexcept {
+    if (Guard guard = try_lock(members.self())) [[likely]] {
+      return guard;
+    }
+    return wait(members, patience);
+  }
+
+  /// Takes the lock only if its holder is dead.
+  Guard take_from_dead(const Members& members) noexcept;
+
+  /// For a holder whose work is long: keeps those who wait from timing out.
+  void show_progress() noexcept { progress_.fetch_add(1, std::memory_order_relaxed); }
+  [[nodiscard]] MemberId holder() const noexcept { return holder_.load(); }
+  /// The error for a lock() that gave up. `what` is what the lock guards.
+  [[nodiscard]] tl::unexpected<Error> stalled(const char* what, Timeout patience) const;
+
+ private:
+  Guard wait(const Members& members, Timeout patience) noexcept;
+
+  std::atomic<MemberId> holder_;
+  std::atomic<std::uint64_t> progress_;
+};
+
+}  // namespace pinpool::heap

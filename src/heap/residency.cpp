@@ -1,0 +1,204 @@
+#include "heap/residency.hpp"
+
+#include "core/error.hpp"
+
+namespace pinpool::heap {
+namespace {
+
+using core::CrashPoint;
+using core::divide_up;
+
+constexpr std::size_t bytes_per_step = 512 << 20;
+// A pool grows by a quarter, within these bounds, so that neither pauses nor their number is large.
+constexpr std::size_t least_growth = 2 << 20;
+constexpr std::size_t most_spare_growth = 64 << 20;
+
+}  // namespace
+
+Result<MemberLock::Guard> Residency::lock() {
+  const Members& members = central_.members();
+  MemberLock& commit_lock = tables_.header->commit_lock;
+  auto guard = commit_lock.lock(members, members.stall_timeout());
+  if (!guard) return commit_lock.stalled("the pool's growth", members.stall_timeout());
+  const std::size_t size = bytes_of(tables_.size_pages());
+  if (guard.from_dead() && size < tables_.geometry.max_size) {
+    // It may have committed for a growth that never came. If this fails, the pages merely stay.
+    (void)central_.backing().decommit(size, tables_.geometry.max_size - size);
+  }
+  return guard;
+}
+
+Result<> Residency::in_steps(std::uint64_t offset, std::size_t length,
+                             const RangeAction& action) const {
+  const std::size_t step = std::max(bytes_per_step, granule_);
+  for (std::size_t done = 0; done < length; done += step) {
+    PINPOOL_TRY(action(offset + done, std::min(step, length - done)));
+    tables_.header->commit_lock.show_progress();
+  }
+  return {};
+}
+
+Result<> Residency::commit(std::uint64_t offset, std::size_t length) const {
+  auto committed = in_steps(offset, length, std::bind_front(&Backing::commit, &central_.backing()));
+  if (!committed) (void)decommit(offset, length);
+  return committed;
+}
+
+Result<> Residency::decommit(std::uint64_t offset, std::size_t length) const {
+  return in_steps(offset, length, std::bind_front(&Backing::decommit, &central_.backing()));
+}
+
+Result<> Residency::for_each_stretch(bool absent, PageIndex first, PageIndex pages,
+                                     const RangeAction& action) const {
+  const std::uint64_t end = divide_up(bytes_of(first + pages), granule_);
+  std::uint64_t start = tables_.absent().find(absent, bytes_of(first) / granule_, end);
+  while (start < end) {
+    const std::uint64_t stop = tables_.absent().find(!absent, start, end);
+    if (stop > start) PINPOOL_TRY(action(start * granule_, (stop - start) * granule_));
+    start = tables_.absent().find(absent, stop, end);
+  }
+  return {};
+}
+
+Result<> Residency::extend(std::size_t size) {
+  const std::size_t before = bytes_of(tables_.size_pages());
+  const auto bookkeeping = tables_.growth(page_at(before), page_at(size));
+  std::size_t bookkeeping_bytes = 0;
+  for (const auto range : bookkeeping) bookkeeping_bytes += range.size();
+  PINPOOL_TRY(central_.backing().admit(size - before, bookkeeping_bytes));
+  for (const auto range : bookkeeping) PINPOOL_TRY(central_.backing().commit_bookkeeping(range));
+  PINPOOL_TRY(commit(before, size - before));
+  core::crash_point(CrashPoint::growth_committed);
+
+  auto guard = central_.lock();
+  if (!guard) (void)decommit(before, size - before);
+  PINPOOL_TRY(guard);
+  central_.runs().extend_to(page_at(size));
+  return {};
+}
+
+Result<> Residency::grow_to(std::size_t size) {
+  auto guard = lock();
+  PINPOOL_TRY(guard);
+  return extend(size);
+}
+
+Result<bool> Residency::grow_for(RunRequest request) {
+  const std::size_t max_size = tables_.geometry.max_size;
+  if (tables_.geometry.max_size == bytes_of(tables_.size_pages())) {
+    // Another thread may have made the last growth just now.
+    auto guard = central_.lock();
+    PINPOOL_TRY(guard);
+    return central_.runs().find(request).has_value();
+  }
+  auto guard = lock();
+  PINPOOL_TRY(guard);
+  std::size_t needed = 0;
+  {
+    auto runs_guard = central_.lock();
+    PINPOOL_TRY(runs_guard);
+    if (central_.runs().find(request)) return true;
+    needed = core::round_up(central_.runs().size_needed_for(request) * page_size, granule_);
+  }
+  if (needed > max_size) return false;
+
+  const std::size_t size = bytes_of(tables_.size_pages());
+  const std::size_t spare = std::clamp(size / 4, least_growth, most_spare_growth);
+  const std::size_t generous = std::min(core::round_up(size + spare, granule_), max_size);
+  if (generous <= needed || !extend(generous)) PINPOOL_TRY(extend(needed));
+  return true;
+}
+
+Result<> Residency::recommit(PageIndex first, PageIndex pages) {
+  return for_each_stretch(true, first, pages, [&](std::uint64_t offset, std::size_t length) {
+    auto committed = central_.backing().admit(length, 0);
+    if (committed) committed = commit(offset, length);
+    if (!committed) return committed;
+    core::crash_point(CrashPoint::recommitted);
+    for (std::uint64_t at = offset; at < offset + length; at += granule_) {
+      tables_.absent().clear(at / granule_);
+    }
+    return committed;
+  });
+}
+
+Result<> Residency::lock_and_recommit(PageIndex first, PageIndex pages) {
+  auto guard = lock();
+  PINPOOL_TRY(guard);
+  return recommit(first, pages);
+}
+
+bool Residency::is_pinned(std::uint64_t granule) const noexcept {
+  const PageIndex end = page_at((granule + 1) * granule_);
+  for (PageIndex page = page_at(granule * granule_); page < end; page += region_pages) {
+    if (tables_.pinners(page).any(0, owner_count)) return true;
+  }
+  return false;
+}
+
+std::size_t Residency::mark_absent(PageIndex run, PageIndex pages) noexcept {
+  const std::uint64_t per_region = divide_up(bytes_of(region_pages), granule_);
+  const std::uint64_t end = bytes_of(run + pages) / granule_;
+  std::size_t marked = 0;
+  for (std::uint64_t granule = divide_up(bytes_of(run), granule_); granule < end;) {
+    const std::uint64_t region_end = std::min(core::round_up(granule + 1, per_region), end);
+    if (is_pinned(granule)) granule = region_end;
+    for (; granule < region_end; ++granule) {
+      if (!tables_.absent().test(granule)) marked += granule_;
+      tables_.absent().set(granule);
+    }
+    tables_.header->run_lock.show_progress();
+  }
+  return marked;
+}
+
+Result<std::size_t> Residency::trim() {
+  auto guard = lock();
+  PINPOOL_TRY(guard);
+  std::size_t marked = 0;
+  {
+    auto runs_guard = central_.lock();
+    PINPOOL_TRY(runs_guard);
+    tables_.header->trimmed.store(true);
+    const FreeRuns& runs = central_.runs();
+    for (unsigned bin = runs.next_occupied(0); bin < bin_count; bin = runs.next_occupied(bin + 1)) {
+      for (PageIndex run = runs.first_in(bin); run != no_page; run = tables_.pages[run].next) {
+        marked += mark_absent(run, runs.length_at(run));
+      }
+    }
+  }
+  core::crash_point(CrashPoint::trim_marked);
+  // All that is marked, in case an earlier trimmer died at this point.
+  PINPOOL_TRY(
+      for_each_stretch(true, 0, tables_.size_pages(), std::bind_front(&Residency::decommit, this)));
+  return marked;
+}
+
+Result<> Residency::pin(PageIndex first, PageIndex pages) {
+  auto guard = lock();
+  PINPOOL_TRY(guard);
+  for (PageIndex page = core::round_down(first, region_pages); page < first + pages;
+       page += region_pages) {
+    tables_.pinners(page).set(central_.members().own_record());
+  }
+  return recommit(first, pages);
+}
+
+std::size_t Residency::committed_bytes() const {
+  std::size_t total = 0;
+  (void)for_each_stretch(false, 0, tables_.size_pages(), [&](std::uint64_t, std::size_t length) {
+    total += length;
+    return Result<>();
+  });
+  return total;
+}
+
+Result<> Residency::for_each_present(const RangeAction& action) {
+  auto guard = lock();
+  PINPOOL_TRY(guard);
+  return for_each_stretch(
+      false, 0, tables_.size_pages(),
+      [&](std::uint64_t offset, std::size_t length) { return in_steps(offset, length, action); });
+}
+
+}  // namespace pinpool::heap

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <functional>
+
+#include "heap/central_heap.hpp"
+
+namespace pinpool::heap {
+
+/// Which of the heap's pages have memory behind them: growth, trimming and pins.
+///
+/// A granule that is marked absent is used by nobody: it is marked while it is free, and whoever
+/// allocates it next commits it and clears the mark first. So the slow system calls need only
+/// commit_lock, and allocations from present pages go on meanwhile.
+class Residency {
+ public:
+  explicit Residency(CentralHeap& central) noexcept
+      : central_(central), tables_(central.tables()), granule_(tables_.geometry.granule) {}
+
+  /// For a new heap.
+  Result<> grow_to(std::size_t size);
+  /// Grows unless the request fits by now. False if it would not fit within max_size.
+  Result<bool> grow_for(RunRequest request);
+
+  /// Call on newly allocated pages before using them.
+  Result<> make_present(PageIndex first, PageIndex pages) {
+    if (!tables_.any_absent(first, pages)) [[likely]] {
+      return {};
+    }
+    return lock_and_recommit(first, pages);
+  }
+
+  Result<std::size_t> trim();
+  /// Commits the pages and marks their regions as pinned by this member, until unpin_region().
+  Result<> pin(PageIndex first, PageIndex pages);
+  void unpin_region(PageIndex page) const noexcept {
+    tables_.pinners(page).clear(central_.members().own_record());
+  }
+
+  [[nodiscard]] std::size_t committed_bytes() const;
+  using RangeAction = std::function<Result<>(std::uint64_t offset, std::size_t length)>;
+  /// No member trims while the action runs.
+  Result<> for_each_present(const RangeAction& action);
+
+ private:
+  Result<MemberLock::Guard> lock();
+  Result<> extend(std::size_t size);
+  Result<> lock_and_recommit(PageIndex first, PageIndex pages);
+  Result<> recommit(PageIndex first, PageIndex pages);
+  std::size_t mark_absent(PageIndex run, PageIndex pages) noexcept;
+  [[nodiscard]] bool is_pinned(std::uint64_t granule) const noexcept;
+  /// Over the stretches of the granules under the pages whose mark is `absent`.
+  Result<> for_each_stretch(bool absent, PageIndex first, PageIndex pages,
+                            const RangeAction& action) const;
+  /// Splits long work, and shows progress between the parts.
+  Result<> in_steps(std::uint64_t offset, std::size_t length, const RangeAction& action) const;
+  Result<> commit(std::uint64_t offset, std::size_t length) const;
+  Result<> decommit(std::uint64_t offset, std::size_t length) const;
+
+  CentralHeap& central_;
+  const Tables& tables_;
+  std::size_t granule_;
+};
+
+}  // namespace pinpool::heap

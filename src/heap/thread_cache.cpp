@@ -1,0 +1,202 @@
+#include "heap/thread_cache.hpp"
+
+namespace pinpool::heap {
+namespace {
+
+// In all a thread keeps a sixteenth of the heap: 3/64 in slabs, and 1/64 in its 12 classes of runs.
+constexpr std::size_t heap_per_run_class = std::size_t{64} * (class_count - slab_class_count);
+constexpr std::size_t heap_per_slab = 2048;
+/// With this many free blocks at hand, a thread has no use for another slab.
+constexpr std::ptrdiff_t well_stocked = 16;
+
+}  // namespace
+
+ThreadCache::ThreadCache(CentralHeap& central, std::byte* base, Keeper keeper) noexcept
+    : base_(reinterpret_cast<std::uintptr_t>(base)),
+      known_size_(bytes_of(central.tables().size_pages())),
+      pages_(central.tables().pages),
+      keeper_(keeper),
+      owned_(owned_by(owner_of(keeper))),
+      central_(central) {
+  for (unsigned size_class = 0; size_class < slab_class_count; ++size_class) {
+    const unsigned area = state_area_for(class_sizes[size_class]);
+    Bin& bin = bins_[size_class];
+    bin.states = central.tables().state_areas[area];
+    bin.states_shift = state_area_shifts[area];
+    bin.reciprocal = ~std::uint32_t{0} / class_sizes[size_class] + 1;
+  }
+  for (unsigned size_class = slab_class_count; size_class < class_count; ++size_class) {
+    Bin& bin = bins_[size_class];
+    bin.top = bin.bottom = cached_runs_[size_class - slab_class_count].data();
+  }
+}
+
+void* ThreadCache::address_at(std::uint64_t offset) const noexcept {
+  return reinterpret_cast<void*>(base_ + offset);  // NOLINT(performance-no-int-to-ptr)
+}
+
+std::uint64_t ThreadCache::offset_of(const Entry& entry) const noexcept {
+  return reinterpret_cast<std::uintptr_t>(entry.address) - base_;
+}
+
+std::size_t ThreadCache::slab_budget() const noexcept { return known_size_ / 64 * 3; }
+
+PageIndex ThreadCache::slab_pages(unsigned size_class) const noexcept {
+  return slab_pages_near(page_at(known_size_ / heap_per_slab), class_sizes[size_class]);
+}
+
+bool ThreadCache::keep(const Place& place) noexcept {
+  return place.is_run() ? keep_run(place) : keep_slab(place);
+}
+
+bool ThreadCache::keep_run(const Place& place) noexcept {
+  if (place.size <= max_slab_block || place.size > max_cached_block) return false;
+  Bin& bin = bins_[class_for(place.size)];
+  known_size_ = bytes_of(central_.tables().size_pages());
+  const std::size_t budget = std::min(max_kept_per_class, known_size_ / heap_per_run_class);
+  if (static_cast<std::size_t>(bin.top - bin.bottom + 1) * place.size > budget) return false;
+  // An exchange, so that two threads that free it at once cannot both cache it.
+  BlockState expected = owned_;
+  if (!place.state->compare_exchange_strong(expected,
+                                            make_state(StateKind::cached, owner_of(keeper_)))) {
+    return false;
+  }
+  *bin.top++ = {address_at(place.offset()), place.state};
+  return true;
+}
+
+/// The position of a kept slab that has no block on the stack, or max_slabs_per_class.
+unsigned ThreadCache::find_full_slab(unsigned size_class) const noexcept {
+  const Bin& bin = bins_[size_class];
+  const Kept& kept = kept_[size_class];
+  for (unsigned position = 0; position < kept.count; ++position) {
+    const std::uint64_t start = bytes_of(kept.slabs[position]);
+    const std::uint64_t length =
+        bytes_of(pages_of(pages_[kept.slabs[position]].tag.load(std::memory_order_relaxed)));
+    bool stacked = false;
+    for (const Entry& entry : std::span(bin.bottom, bin.top)) {
+      stacked |= offset_of(entry) - start < length;
+    }
+    if (!stacked) return position;
+  }
+  return max_slabs_per_class;
+}
+
+// A thread whose live blocks exceed what it may keep frees mostly into slabs that it has disowned.
+// Trading a full slab for that one spares it, and all others, a trip through the shared sets.
+bool ThreadCache::keep_slab(const Place& place) noexcept {
+  const unsigned size_class = place.slab.size_class;
+  Bin& bin = bins_[size_class];
+  auto& keeper = pages_[place.head].keeper;
+  if (kept_[size_class].count == 0 || bin.top - bin.bottom >= well_stocked ||
+      keeper.load(std::memory_order_relaxed) != Keeper::nobody) {
+    return false;
+  }
+  const std::size_t bytes = bytes_of(place.slab.pages);
+  const auto has_room = [&] {
+    return kept_[size_class].count < max_slabs_per_class &&
+           kept_slab_bytes_ + bytes <= slab_budget();
+  };
+  if (!has_room()) {
+    const unsigned full = find_full_slab(size_class);
+    if (full == max_slabs_per_class) return false;
+    drop_slab(size_class, full);
+    if (!has_room()) return false;
+  }
+  if (!central_.adopt_at(place.head, size_class, keeper_)) return false;
+  remember_slab(size_class, place.head);
+  return push(address_at(place.offset()));
+}
+
+void ThreadCache::harvest_slab(Bin& bin, PageIndex head) noexcept {
+  auto& freed_groups = pages_[head].freed_groups;
+  if (freed_groups.load() == 0) return;
+  const Slab slab = Slab::at(central_.tables(), head);
+  // A freer stores the state and then reads its group's bit, and this does the reverse. Both are
+  // sequentially consistent, so a block that is missed here has its bit set again.
+  std::uint32_t groups = freed_groups.exchange(0) & slab.group_mask();
+  core::crash_point(core::CrashPoint::slab_harvested);
+  Entry* top = bin.top;
+  // From the end, so that blocks come off the stack in ascending order.
+  while (groups != 0) {
+    const auto group = static_cast<unsigned>(std::bit_width(groups) - 1);
+    groups ^= 1U << group;
+    const unsigned first = group * blocks_per_group;
+    for (auto block = first + static_cast<unsigned>(slab.group(group).size()); block-- > first;) {
+      *top = {address_at(slab.offset_of(block)), slab.states + block};
+      top += slab.states[block].load() == BlockState::free ? 1 : 0;
+    }
+  }
+  bin.top = top;
+}
+
+bool ThreadCache::harvest(unsigned size_class) noexcept {
+  Bin& bin = bins_[size_class];
+  const Kept& kept = kept_[size_class];
+  for (const PageIndex head : std::span(kept.slabs).first(kept.count)) harvest_slab(bin, head);
+  return bin.top != bin.bottom;
+}
+
+void ThreadCache::make_room(unsigned size_class) {
+  known_size_ = bytes_of(central_.tables().size_pages());
+  Kept& kept = kept_[size_class];
+  if (!kept.stack) {
+    const std::size_t size = class_sizes[size_class];
+    // One more, since harvesting writes an entry before it knows whether to keep it.
+    const std::size_t entries = max_slabs_per_class * blocks_in(longest_slab(size), size) + 1;
+    kept.stack = std::make_unique_for_overwrite<Entry[]>(entries);  // NOLINT(*-c-arrays)
+    bins_[size_class].top = bins_[size_class].bottom = kept.stack.get();
+  }
+  if (kept.count == max_slabs_per_class) drop_slab(size_class, 0);
+  const std::size_t wanted = bytes_of(slab_pages(size_class));
+  while (kept_slab_bytes_ != 0 && kept_slab_bytes_ + wanted > slab_budget()) {
+    if (kept.count != 0) {
+      drop_slab(size_class, 0);
+    } else {
+      flush(next_to_flush_++ % slab_class_count);
+    }
+  }
+}
+
+void ThreadCache::remember_slab(unsigned size_class, PageIndex head) noexcept {
+  Kept& kept = kept_[size_class];
+  kept.slabs[kept.count++] = head;
+  kept_slab_bytes_ += bytes_of(pages_of(pages_[head].tag.load(std::memory_order_relaxed)));
+  known_size_ = bytes_of(central_.tables().size_pages());
+}
+
+void ThreadCache::add_slab(unsigned size_class, PageIndex head) noexcept {
+  remember_slab(size_class, head);
+  harvest_slab(bins_[size_class], head);
+}
+
+void ThreadCache::drop_slab(unsigned size_class, unsigned position) noexcept {
+  Kept& kept = kept_[size_class];
+  const PageIndex head = kept.slabs[position];
+  std::shift_left(kept.slabs.begin() + position, kept.slabs.end(), 1);
+  --kept.count;
+  kept_slab_bytes_ -= bytes_of(pages_of(pages_[head].tag.load(std::memory_order_relaxed)));
+  central_.disown(head);
+}
+
+void ThreadCache::flush(unsigned size_class) noexcept {
+  Bin& bin = bins_[size_class];
+  const std::span stacked(bin.bottom, std::exchange(bin.top, bin.bottom));
+  if (size_class >= slab_class_count) {
+    for (const Entry& entry : stacked) {
+      central_.free(locate(central_.tables(), offset_of(entry)),
+                    make_state(StateKind::cached, owner_of(keeper_)));
+    }
+    return;
+  }
+  while (kept_[size_class].count != 0) {
+    if (!stacked.empty()) central_.rescan(kept_[size_class].slabs[0]);
+    drop_slab(size_class, 0);
+  }
+}
+
+void ThreadCache::retire() noexcept {
+  for (unsigned size_class = 0; size_class < class_count; ++size_class) flush(size_class);
+}
+
+}  // namespace pinpool::heap

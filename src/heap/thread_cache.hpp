@@ -1,0 +1,148 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "heap/central_heap.hpp"
+#include "process/thread_slot.hpp"
+
+namespace pinpool::heap {
+
+/// What one thread keeps of one heap: its slabs, and a private stack of free blocks for each class.
+/// Taking and returning a block is one store to its state word, with no lock or atomic exchange.
+class ThreadCache final : public process::ThreadValue {
+ public:
+  static constexpr std::size_t max_kept_per_class = 512 << 10;
+  static constexpr unsigned max_slabs_per_class = 8;
+  static_assert(max_slabs_per_class * bytes_of(max_slab_pages) <= max_kept_per_class);
+
+  ThreadCache(CentralHeap& central, std::byte* base, Keeper keeper) noexcept;
+
+  static ThreadCache* in_slot(std::size_t slot) noexcept {
+    return static_cast<ThreadCache*>(process::ThreadSlot::get(slot));
+  }
+
+  /// A block of the class, or null if the stack is empty.
+  [[gnu::always_inline]] void* pop(unsigned size_class) noexcept {
+    Bin& bin = bins_[size_class];
+    if (bin.top == bin.bottom) [[unlikely]] {
+      return nullptr;
+    }
+    const Entry entry = *--bin.top;
+    // A release, like every store of a state: check() must see the visit before the owner.
+    entry.state->store(owned_, std::memory_order_release);
+    if (entry.address == nullptr) __builtin_unreachable();
+    return entry.address;
+  }
+
+  /// Frees a block if this member owns it and this thread keeps its slab. Any address is safe.
+  [[gnu::always_inline]] bool push(void* address) noexcept {
+    const std::uint64_t offset = reinterpret_cast<std::uintptr_t>(address) - base_;
+    if (offset >= known_size_) [[unlikely]] {
+      return false;
+    }
+    const Tag tag = pages_[offset >> page_shift].tag.load(std::memory_order_relaxed);
+    const std::uint64_t head = (offset >> page_shift) - distance_of(tag);
+    // Relaxed suffices: only this thread stores its own name, and then the slab cannot change.
+    if (pages_[head].keeper.load(std::memory_order_relaxed) != keeper_) [[unlikely]] {
+      return false;
+    }
+    // The product's high half is the block's index; its low half is small only at a block's start.
+    Bin& bin = bins_[class_of(tag)];
+    const std::uint64_t product = (offset - (head << page_shift)) * bin.reciprocal;
+    StateWord& state = bin.states[(head << bin.states_shift) + (product >> 32U)];
+    if (static_cast<std::uint32_t>(product) >= bin.reciprocal ||
+        state.load(std::memory_order_relaxed) != owned_) [[unlikely]] {
+      return false;
+    }
+    state.store(BlockState::free, std::memory_order_release);
+    *bin.top++ = {address, &state};
+    return true;
+  }
+
+  /// Frees a block that this member owns and that push() refused, if the thread may keep it.
+  bool keep(const Place& place) noexcept;
+
+  // Refilling a slab class whose stack is empty.
+
+  /// Stacks the blocks that others have freed in this thread's slabs, and tells if there were any.
+  bool harvest(unsigned size_class) noexcept;
+  /// Lets go of enough that add_slab() stays within the limits.
+  void make_room(unsigned size_class);
+  void add_slab(unsigned size_class, PageIndex head) noexcept;
+  /// Slabs are smaller in small heaps.
+  [[nodiscard]] PageIndex slab_pages(unsigned size_class) const noexcept;
+  [[nodiscard]] Keeper keeper() const noexcept { return keeper_; }
+
+  /// Gives up everything.
+  void retire() noexcept override;
+
+ private:
+  struct Entry {
+    void* address;
+    StateWord* state;
+  };
+
+  /// A slab class's stack has room for every block of the slabs that may be kept, and no block is
+  /// on it twice, so pushing needs no test.
+  struct Bin {
+    Entry* top = nullptr;
+    Entry* bottom = nullptr;
+    StateWord* states = nullptr;
+    std::uint32_t reciprocal = 0;
+    std::uint32_t states_shift = 0;
+  };
+
+  struct Kept {
+    std::unique_ptr<Entry[]> stack;  // NOLINT(modernize-avoid-c-arrays): left untouched until used
+    std::array<PageIndex, max_slabs_per_class> slabs{};  ///< oldest first
+    unsigned count = 0;
+  };
+
+  static constexpr std::size_t max_cached_runs = max_kept_per_class / (max_slab_block + page_size);
+
+  [[nodiscard]] void* address_at(std::uint64_t offset) const noexcept;
+  [[nodiscard]] std::uint64_t offset_of(const Entry& entry) const noexcept;
+  [[nodiscard]] std::size_t slab_budget() const noexcept;
+  bool keep_run(const Place& place) noexcept;
+  bool keep_slab(const Place& place) noexcept;
+  [[nodiscard]] unsigned find_full_slab(unsigned size_class) const noexcept;
+  void harvest_slab(Bin& bin, PageIndex head) noexcept;
+  void remember_slab(unsigned size_class, PageIndex head) noexcept;
+  void drop_slab(unsigned size_class, unsigned position) noexcept;
+  void flush(unsigned size_class) noexcept;
+
+  std::uintptr_t base_;
+  std::uint64_t known_size_;
+  Page* pages_;
+  Keeper keeper_;
+  BlockState owned_;
+  std::array<Bin, class_count> bins_;
+
+  CentralHeap& central_;
+  std::size_t kept_slab_bytes_ = 0;
+  unsigned next_to_flush_ = 0;
+  std::array<Kept, slab_class_count> kept_;
+  std::array<std::array<Entry, max_cached_runs>, class_count - slab_class_count> cached_runs_{};
+};
+
+/// The whole of an allocation's fast path. Null means: take the slow one, which also finds errors.
+[[gnu::always_inline]] inline void* allocate_cached(std::size_t slot, std::size_t size,
+                                                    std::size_t alignment) noexcept {
+  ThreadCache* cache = ThreadCache::in_slot(slot);
+  if (cache == nullptr || size > max_cached_block) [[unlikely]] {
+    return nullptr;
+  }
+  if (alignment != 0) [[unlikely]] {
+    if (alignment > page_size || (alignment & (alignment - 1)) != 0) return nullptr;
+    size = core::round_up(std::max(size, alignment), alignment);
+  }
+  return cache->pop(class_for(size));
+}
+
+[[gnu::always_inline]] inline bool free_cached(std::size_t slot, void* address) noexcept {
+  ThreadCache* cache = ThreadCache::in_slot(slot);
+  return cache != nullptr && cache->push(address);
+}
+
+}  // namespace pinpool::heap

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+
+#include <chrono>
+#include <cstdint>
+
+#include "os/descriptor.hpp"
+#include "os/time.hpp"
+
+namespace pinpool::os {
+
+inline SysResult<Descriptor> create_event() noexcept {
+  return Descriptor::from(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+}
+
+/// Each call is a new edge for epoll, whether or not the event was cleared in between.
+inline void signal_event(int event) noexcept { ::eventfd_write(event, 1); }
+
+/// Also for a timer, which does not fire again until it is cleared.
+inline void clear_event(int event) noexcept {
+  eventfd_t count = 0;
+  ::eventfd_read(event, &count);
+}
+
+inline SysResult<Descriptor> create_timer(std::chrono::nanoseconds period) noexcept {
+  auto timer = Descriptor::from(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+  const itimerspec schedule{.it_interval = to_timespec(period), .it_value = to_timespec(period)};
+  if (timer && ::timerfd_settime(timer->get(), 0, &schedule, nullptr) != 0) return last_errno();
+  return timer;
+}
+
+}  // namespace pinpool::os

@@ -1,0 +1,127 @@
+#include "os/memory.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "os/thread.hpp"
+
+namespace pinpool::os {
+namespace {
+
+constexpr int seals = F_SEAL_SHRINK | F_SEAL_SEAL;
+constexpr std::size_t bytes_per_populate_step = std::size_t{16} << 20U;
+constexpr std::size_t max_populate_threads = 16;
+
+}  // namespace
+
+std::size_t page_size() noexcept { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
+
+SysResult<Descriptor> create_memory_file(const char* label, std::size_t size,
+                                         std::size_t huge_page_size) {
+  rlimit file_limit{};
+  if (::getrlimit(RLIMIT_FSIZE, &file_limit) == 0 && size > file_limit.rlim_cur) {
+    return tl::unexpected<int>(EFBIG);
+  }
+  unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+  if (huge_page_size != 0) {
+    flags |= MFD_HUGETLB | static_cast<unsigned>(std::countr_zero(huge_page_size))
+                               << MAP_HUGE_SHIFT;
+  }
+  auto file = Descriptor::from(::memfd_create(label, flags));
+  if (!file) return file;
+  if (::ftruncate(file->get(), static_cast<off_t>(size)) != 0) return last_errno();
+  if (::fcntl(file->get(), F_ADD_SEALS, seals) != 0) return last_errno();
+  return file;
+}
+
+SysResult<MemoryFileInfo> inspect_memory_file(int file) {
+  const int present = ::fcntl(file, F_GET_SEALS);
+  if (present < 0) return last_errno();
+  if ((present & seals) != seals) return tl::unexpected<int>(EINVAL);
+  struct stat status{};
+  if (::fstat(file, &status) != 0) return last_errno();
+  return MemoryFileInfo{.size = static_cast<std::size_t>(status.st_size),
+                        .resident_bytes = static_cast<std::size_t>(status.st_blocks) * S_BLKSIZE,
+                        .owner = status.st_uid,
+                        .inode = status.st_ino};
+}
+
+SysResult<> punch_hole(int file, std::uint64_t offset, std::size_t length) {
+  return checked(
+      TEMP_FAILURE_RETRY(::fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                     static_cast<off_t>(offset), static_cast<off_t>(length))));
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+}
+
+SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignment) {
+  std::size_t room = size + alignment;
+  void* start =
+      ::mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return last_errno();
+  void* aligned = start;
+  std::align(alignment, size, aligned, room);
+  Mapping mapping;
+  mapping.bytes_ = {static_cast<std::byte*>(aligned), size};
+  if (aligned != start) ::munmap(start, size + alignment - room);
+  ::munmap(mapping.bytes_.data() + size, room - size);
+
+  // Most of the file may be a hole. Neither mlockall(MCL_FUTURE), which spares an inaccessible
+  // mapping, nor a core dump may fill it.
+  if (::mmap(aligned, size, PROT_NONE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file, 0) ==
+          MAP_FAILED ||
+      ::munlock(aligned, size) != 0 || ::madvise(aligned, size, MADV_DONTDUMP) != 0 ||
+      ::mprotect(aligned, size, PROT_READ | PROT_WRITE) != 0) {
+    return last_errno();
+  }
+  return mapping;
+}
+
+SysResult<> populate(std::span<std::byte> range) {
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(range.data()) % page_size();
+  return checked(
+      TEMP_FAILURE_RETRY(::madvise(range.data() - lead, range.size() + lead, MADV_POPULATE_WRITE)));
+}
+
+SysResult<> populate_in_parallel(std::span<std::byte> range, std::size_t page_size) {
+  const std::size_t step = std::max(bytes_per_populate_step, page_size);
+  std::atomic<std::size_t> next = 0;
+  std::atomic<int> failure = 0;
+  const auto work = [&] {
+    for (std::size_t at = next.fetch_add(step); at < range.size() && failure == 0;
+         at = next.fetch_add(step)) {
+      const auto done = populate(range.subspan(at, std::min(step, range.size() - at)));
+      if (!done) failure = done.error();
+    }
+  };
+  const std::size_t threads =
+      std::min({range.size() / (2 * step), usable_cpus(), max_populate_threads});
+  std::vector<std::thread> helpers;
+  helpers.reserve(threads);
+  while (helpers.size() + 1 < threads) {
+    auto helper = start_thread(work);
+    if (!helper) break;  // The threads that we have do the rest.
+    helpers.push_back(std::move(*helper));
+  }
+  work();
+  for (auto& helper : helpers) helper.join();
+  if (failure != 0) return tl::unexpected<int>(failure.load());
+  return {};
+}
+
+SysResult<> lock_on_fault(std::span<std::byte> range) {
+  return checked(::mlock2(range.data(), range.size(), MLOCK_ONFAULT));
+}
+
+}  // namespace pinpool::os

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "os/descriptor.hpp"
+
+namespace pinpool::os {
+
+std::size_t page_size() noexcept;
+
+/// A sparse memfd, sealed against shrinking and further seals. `huge_page_size` is 0 for ordinary
+/// pages. Gives EFBIG, and no signal, beyond RLIMIT_FSIZE.
+SysResult<Descriptor> create_memory_file(const char* label, std::size_t size,
+                                         std::size_t huge_page_size);
+
+struct MemoryFileInfo {
+  std::size_t size;
+  std::size_t resident_bytes;
+  uid_t owner;
+  ino_t inode;
+};
+
+/// Gives EINVAL unless the file has the seals that create_memory_file sets.
+SysResult<MemoryFileInfo> inspect_memory_file(int file);
+
+/// Frees the pages of a range, for every process that maps them.
+SysResult<> punch_hole(int file, std::uint64_t offset, std::size_t length);
+
+/// A shared, writable mapping of a file from its start.
+class Mapping {
+ public:
+  Mapping() noexcept = default;
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  /// `alignment` is a power of two; it and `size` are multiples of the file's page size.
+  static SysResult<Mapping> map(int file, std::size_t size, std::size_t alignment);
+
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+/// Faults in the pages under a range, with an error where touching them would raise SIGBUS.
+SysResult<> populate(std::span<std::byte> range);
+/// The same, on several threads if the range is large. It starts on a multiple of `page_size`.
+SysResult<> populate_in_parallel(std::span<std::byte> range, std::size_t page_size);
+/// Locks each page once it is mapped here, and faults in none.
+SysResult<> lock_on_fault(std::span<std::byte> range);
+
+}  // namespace pinpool::os

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <thread>
+
+#include "os/descriptor.hpp"
+
+namespace pinpool::os {
+
+/// Starts a thread with every signal blocked, so that the program's handlers never run on it.
+SysResult<std::thread> start_thread(const std::function<void()>& body);
+
+std::size_t usable_cpus() noexcept;
+
+/// For the body of a spin loop.
+inline void cpu_relax() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Sleeps while `word`, which may be shared between processes, is `expected`. Gives EINTR after a
+/// signal; a wake-up, a changed word and the end of the time all count as success.
+SysResult<> futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t expected,
+                       std::chrono::nanoseconds timeout) noexcept;
+void futex_wake_all(std::atomic<std::uint32_t>& word) noexcept;
+
+}  // namespace pinpool::os

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <pinpool/pool.hpp>
+
+#include "pool/channel_end.hpp"
+#include "pool/pool_state.hpp"
+
+namespace pinpool::detail {
+
+/// The library's way into its opaque handles.
+struct Access {
+  static Pool make_pool(std::shared_ptr<PoolState> state) noexcept {
+    return Pool(std::move(state));
+  }
+  static const std::shared_ptr<PoolState>& state(const Pool& pool) noexcept { return pool.state_; }
+
+  static Block make_block(void* data, std::size_t size, std::uint64_t token) noexcept {
+    return {data, size, token};
+  }
+  static std::uint64_t token(const Block& block) noexcept { return block.pool_; }
+
+  template <class End>
+  static End make_end(std::unique_ptr<ChannelEnd> end) noexcept {
+    return End(std::move(end));
+  }
+  static ChannelEnd& end(const Endpoint& endpoint) noexcept { return *endpoint.end_; }
+
+  static std::byte* inline_bytes(Message& message) noexcept { return message.bytes_.data(); }
+  static void set_inline_size(Message& message, std::size_t size) noexcept { message.size_ = size; }
+};
+
+}  // namespace pinpool::detail

@@ -1,0 +1,32 @@
+#include <pinpool/block.hpp>
+
+#include "core/error.hpp"
+#include "pool/pool_state.hpp"
+
+namespace pinpool {
+
+using detail::PoolState;
+
+void Block::free() noexcept {
+  PoolState* pool = PoolState::find(pool_);
+  if (pool == nullptr || heap::free_cached(PoolState::slot_of(pool_), data_)) [[likely]] {
+    return;
+  }
+  pool->free_quietly(data_);
+}
+
+Result<> Block::resize(std::size_t size) noexcept {
+  PoolState* pool = data_ != nullptr ? PoolState::find(pool_) : nullptr;
+  if (pool == nullptr) {
+    return core::fail_literal(Status::invalid_argument,
+                              "cannot resize a Block that is empty, whose pool has been closed, "
+                              "or that was inherited through fork");
+  }
+  auto moved = pool->reallocate_block(data_, size);
+  PINPOOL_TRY(moved);
+  data_ = static_cast<std::byte*>(*moved);
+  size_ = size;
+  return {};
+}
+
+}  // namespace pinpool

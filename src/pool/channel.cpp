@@ -1,0 +1,64 @@
+#include <pinpool/channel.hpp>
+
+#include "core/error.hpp"
+#include "pool/access.hpp"
+
+namespace pinpool {
+
+using detail::Access;
+using detail::ChannelEnd;
+
+Endpoint::Endpoint(std::unique_ptr<ChannelEnd> end) noexcept : end_(std::move(end)) {}
+Endpoint::Endpoint(Endpoint&&) noexcept = default;
+Endpoint& Endpoint::operator=(Endpoint&&) noexcept = default;
+Endpoint::~Endpoint() = default;
+Sender::Sender(std::unique_ptr<ChannelEnd> end) noexcept : Endpoint(std::move(end)) {}
+Receiver::Receiver(std::unique_ptr<ChannelEnd> end) noexcept : Endpoint(std::move(end)) {}
+
+Result<int> Endpoint::descriptor() noexcept {
+  return core::guarded([&] { return end_->descriptor(); });
+}
+
+Result<std::size_t> Endpoint::peers() noexcept {
+  return core::guarded([&] { return end_->peers(); });
+}
+
+std::size_t Endpoint::capacity() const noexcept { return end_->capacity(); }
+
+Result<> Sender::send(Block&& block, std::span<const std::byte> bytes, Timeout timeout) noexcept {
+  if (block && detail::PoolState::find(Access::token(block)) == nullptr) {
+    return core::fail_literal(Status::invalid_argument,
+                              "cannot send a block whose pool has been closed, or whose handle "
+                              "was inherited through fork");
+  }
+  auto sent = Access::end(*this).send(block.data(), block.size(), bytes, timeout);
+  if (sent) (void)block.release();
+  return sent;
+}
+
+Result<> Sender::send(Block&& block, Timeout timeout) noexcept {
+  if (!block) return core::fail_literal(Status::invalid_argument, "cannot send an empty Block");
+  return send(std::move(block), {}, timeout);
+}
+
+Result<> Sender::send(std::span<const std::byte> bytes, Timeout timeout) noexcept {
+  return Access::end(*this).send(nullptr, 0, bytes, timeout);
+}
+
+Result<Message> Receiver::receive(Timeout timeout) noexcept {
+  ChannelEnd& end = Access::end(*this);
+  Result<Message> message;
+  pool::Incoming incoming{.bytes = Access::inline_bytes(*message)};
+  if (auto received = end.receive(incoming, timeout); received) [[likely]] {
+    Access::set_inline_size(*message, incoming.size);
+    if (incoming.block != nullptr) {
+      message->block() =
+          Access::make_block(incoming.block, incoming.block_size, end.pool().token());
+    }
+  } else {
+    message = core::Failure(std::move(received.error()));
+  }
+  return message;
+}
+
+}  // namespace pinpool

@@ -1,0 +1,234 @@
+#include "pool/channel_end.hpp"
+
+#include "core/error.hpp"
+#include "heap/check.hpp"
+#include "os/event.hpp"
+#include "os/thread.hpp"
+
+namespace pinpool::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using core::fail;
+using pool::Ring;
+using pool::Role;
+
+constexpr Timeout default_spin = 50us;
+/// Even a call that must not wait for a peer gives its own side's lock this long, since a holder
+/// that has lost its processor does not mean that the channel is full or empty.
+constexpr Timeout least_lock_patience = 100ms;
+/// About a microsecond. Reading the clock or pausing in that time would only delay the answer.
+constexpr unsigned eager_looks = 1024;
+constexpr unsigned looks_per_clock = 32;
+
+}  // namespace
+
+ChannelEnd::ChannelEnd(std::shared_ptr<PoolState> pool, std::string name, Role role,
+                       const ChannelOptions& options, const Ring& ring)
+    : pool_(std::move(pool)),
+      ring_(ring),
+      role_(role),
+      name_(std::move(name)),
+      options_(options),
+      spin_(options.spin.value_or(default_spin)),
+      reported_dead_(other_side().last_dead.load()) {}
+
+Result<std::unique_ptr<ChannelEnd>> ChannelEnd::open(std::shared_ptr<PoolState> pool,
+                                                     std::string_view name, Role role,
+                                                     ChannelOptions options) {
+  PINPOOL_TRY(options.read_environment());
+  auto ring = pool->channels().open(name, role, options);
+  PINPOOL_TRY(ring);
+  auto end = core::guarded([&]() -> Result<std::unique_ptr<ChannelEnd>> {
+    return std::unique_ptr<ChannelEnd>(
+        new ChannelEnd(pool, std::string(name), role, options, *ring));
+  });
+  if (!end) pool->channels().close(*ring, role);
+  return end;
+}
+
+ChannelEnd::~ChannelEnd() {
+  if (is_polled_) pool_->doorbell().unsubscribe(this);
+  if (is_open_) pool_->channels().close(ring_, role_);
+}
+
+void ChannelEnd::forget_parent() noexcept {
+  is_open_ = false;
+  is_polled_ = false;
+  // A thread that the child does not have may have held it.
+  std::construct_at(&reopening_);
+}
+
+Result<> ChannelEnd::reopen() {
+  PINPOOL_TRY(pool_->ensure_member());
+  const std::lock_guard lock(reopening_);
+  if (is_open_) return {};
+  auto ring = pool_->channels().open(name_, role_, options_);
+  PINPOOL_TRY(ring);
+  ring_ = *ring;
+  reported_dead_ = other_side().last_dead.load();
+  is_open_ = true;
+  return {};
+}
+
+void ChannelEnd::probe_if_due() noexcept {
+  const auto now = core::Deadline::Clock::now();
+  if (now < next_probe_.load(std::memory_order_relaxed)) return;
+  // A little early, so that each sleep and each tick finds a probe due.
+  next_probe_.store(now + pool::probe_interval / 2, std::memory_order_relaxed);
+  pool_->channels().probe(ring_, pool::opposite(role_));
+}
+
+bool ChannelEnd::has_unreported_death() const noexcept {
+  return other_side().last_dead.load() != reported_dead_.load();
+}
+
+bool ChannelEnd::is_deserted() const noexcept {
+  return !options_.wait_for_peers.value_or(false) && other_side().ever_opened.load() &&
+         !pool::members_of(other_side()).any(0, heap::owner_count);
+}
+
+core::Failure ChannelEnd::report_news() {
+  const char* peer = role_ == Role::sender ? "receiver" : "sender";
+  const MemberId dead = other_side().last_dead.load();
+  if (reported_dead_.exchange(dead) == dead) {
+    return fail(Status::peer_gone, "every {} on channel {} has gone", peer, core::quoted(name_));
+  }
+  return fail(Status::peer_gone, "a {} on channel {} died (member {}); {} remain", peer,
+              core::quoted(name_), static_cast<std::uint64_t>(dead),
+              pool_->channels().probe(ring_, pool::opposite(role_)));
+}
+
+bool ChannelEnd::spin(const core::Deadline& deadline) const noexcept {
+  const core::Deadline end(std::min(spin_, deadline.remaining()));
+  while (!end.passed()) {
+    for (unsigned look = 0; look < looks_per_clock; ++look) {
+      if (ring_.is_ready(role_)) return true;
+      os::cpu_relax();
+    }
+    if (has_news()) break;
+  }
+  return false;
+}
+
+Result<> ChannelEnd::wait(const core::Deadline& deadline) {
+  if (spin(deadline)) return {};
+  for (;;) {
+    probe_if_due();
+    const Timeout remaining = deadline.remaining();
+    const std::uint32_t word = remaining > 0ns ? ring_.announce(role_, Ring::on_futex) : 0;
+    // In this order: what a peer did before it went counts first.
+    const bool news = has_news();
+    if (ring_.is_ready(role_)) return {};
+    if (news) return report_news();
+    if (remaining == 0ns) {
+      return core::fail_literal(Status::timed_out, role_ == Role::sender
+                                                       ? "the channel stayed full"
+                                                       : "the channel stayed empty");
+    }
+    const auto slept =
+        os::futex_wait(ring_.side(role_).sleepers, word, std::min(remaining, pool::probe_interval));
+    if (!slept && options_.interruptible.value_or(false)) {
+      return core::fail_literal(Status::interrupted, "a signal ended the wait on the channel");
+    }
+  }
+}
+
+template <class Attempt>
+Result<> ChannelEnd::transfer(Timeout timeout, const Attempt& attempt) {
+  std::optional<core::Deadline> deadline;
+  for (Timeout remaining = timeout;;) {
+    unsigned looks = remaining > 0ns && spin_ > 0ns ? eager_looks : 0;
+    bool ready = ring_.is_ready(role_);
+    while (!ready && looks-- != 0) ready = ring_.is_ready(role_);
+    if (!ready) {
+      if (!deadline) deadline.emplace(timeout);
+      if (auto waited = wait(*deadline); !waited) {
+        if (is_polled_) refresh_descriptor();
+        return waited;
+      }
+    }
+    const Timeout patience = std::max(remaining, least_lock_patience);
+    switch (attempt(patience)) {
+      case Ring::Outcome::done:
+        if (is_polled_.load(std::memory_order_acquire)) refresh_descriptor();
+        return {};
+      case Ring::Outcome::must_wait:
+        break;
+      case Ring::Outcome::stalled:
+        return ring_.side(role_).lock.stalled("this side of the channel", patience);
+      case Ring::Outcome::bad_block:
+        if (role_ == Role::receiver) return heap::corrupt("a queued block is not marked so");
+        return fail(Status::invalid_argument,
+                    "cannot send a block that was freed or sent meanwhile");
+    }
+    // Another on this side was faster.
+    if (!deadline) deadline.emplace(timeout);
+    remaining = deadline->remaining();
+  }
+}
+
+Result<> ChannelEnd::send(void* block, std::size_t block_size, std::span<const std::byte> bytes,
+                          Timeout timeout) noexcept {
+  return core::guarded([&]() -> Result<> {
+    PINPOOL_TRY(ensure_open());
+    if (bytes.size() > max_inline_bytes) {
+      return fail(Status::invalid_argument,
+                  "cannot send {} bytes inline: the limit is {}; put them in a block", bytes.size(),
+                  max_inline_bytes);
+    }
+    pool::Outgoing message{.bytes = bytes};
+    if (block != nullptr) {
+      auto found = pool_->heap().find_owned(block, "send");
+      PINPOOL_TRY(found);
+      if (block_size > found->place.size) {
+        return fail(Status::invalid_argument, "cannot send {} bytes of a block that has {}",
+                    block_size, found->place.size);
+      }
+      message.state = found->place.state;
+      message.block = found->place.offset() + 1;
+      message.block_size = block_size;
+    }
+    return transfer(timeout, [&](Timeout patience) { return ring_.push(message, patience); });
+  });
+}
+
+Result<> ChannelEnd::receive(pool::Incoming& message, Timeout timeout) noexcept {
+  return core::guarded([&]() -> Result<> {
+    PINPOOL_TRY(ensure_open());
+    return transfer(timeout, [&](Timeout patience) { return ring_.pop(message, patience); });
+  });
+}
+
+void ChannelEnd::refresh_descriptor() noexcept {
+  const auto is_due = [&] { return ring_.is_ready(role_) || has_news(); };
+  if (!is_due()) {
+    os::clear_event(event_.get());
+    (void)ring_.announce(role_, Ring::on_doorbell);
+    if (!is_due()) return;
+  }
+  os::signal_event(event_.get());
+}
+
+Result<int> ChannelEnd::descriptor() {
+  PINPOOL_TRY(ensure_open());
+  const process::StateLock lock;
+  if (is_polled_) return event_.get();
+  auto event = os::create_event();
+  if (!event) return core::fail_system(event.error(), "cannot create an eventfd for the channel");
+  event_.reset(std::move(*event));
+  PINPOOL_TRY(pool_->doorbell().subscribe(this, [this] {
+    probe_if_due();
+    refresh_descriptor();
+  }));
+  is_polled_ = true;
+  refresh_descriptor();
+  return event_.get();
+}
+
+Result<std::size_t> ChannelEnd::peers() {
+  PINPOOL_TRY(ensure_open());
+  return pool_->channels().probe(ring_, pool::opposite(role_));
+}
+
+}  // namespace pinpool::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <pinpool/options.hpp>
+#include <pinpool/result.hpp>
+
+#include <memory>
+#include <string>
+
+#include "core/deadline.hpp"
+#include "pool/pool_state.hpp"
+
+namespace pinpool::detail {
+
+/// One open side of a channel: the waiting, polling and news of peers around a Ring.
+class ChannelEnd {
+ public:
+  static Result<std::unique_ptr<ChannelEnd>> open(std::shared_ptr<PoolState> pool,
+                                                  std::string_view name, pool::Role role,
+                                                  ChannelOptions options);
+  ChannelEnd(const ChannelEnd&) = delete;
+  ChannelEnd& operator=(const ChannelEnd&) = delete;
+  ~ChannelEnd();
+
+  Result<> send(void* block, std::size_t block_size, std::span<const std::byte> bytes,
+                Timeout timeout) noexcept;
+  Result<> receive(pool::Incoming& message, Timeout timeout) noexcept;
+  Result<int> descriptor();
+  Result<std::size_t> peers();
+  [[nodiscard]] std::size_t capacity() const noexcept { return ring_.capacity(); }
+  [[nodiscard]] PoolState& pool() const noexcept { return *pool_; }
+
+ private:
+  ChannelEnd(std::shared_ptr<PoolState> pool, std::string name, pool::Role role,
+             const ChannelOptions& options, const pool::Ring& ring);
+
+  /// A child of fork opens the channel anew, as a member of its own.
+  Result<> ensure_open() {
+    if (is_open_.load(std::memory_order_acquire)) [[likely]] {
+      return {};
+    }
+    return reopen();
+  }
+  Result<> reopen();
+  void forget_parent() noexcept;
+
+  template <class Attempt>
+  Result<> transfer(Timeout timeout, const Attempt& attempt);
+  /// Succeeds once the ring is ready.
+  Result<> wait(const core::Deadline& deadline);
+  [[nodiscard]] bool spin(const core::Deadline& deadline) const noexcept;
+
+  [[nodiscard]] pool::ChannelSide& other_side() const noexcept {
+    return ring_.side(pool::opposite(role_));
+  }
+  void probe_if_due() noexcept;
+  [[nodiscard]] bool has_unreported_death() const noexcept;
+  [[nodiscard]] bool is_deserted() const noexcept;
+  [[nodiscard]] bool has_news() const noexcept { return has_unreported_death() || is_deserted(); }
+  core::Failure report_news();
+  /// Makes the descriptor readable now, or has the other side ring when it should be.
+  void refresh_descriptor() noexcept;
+
+  std::shared_ptr<PoolState> pool_;
+  pool::Ring ring_;
+  pool::Role role_;
+  std::atomic<bool> is_open_ = true;
+  std::atomic<bool> is_polled_ = false;
+  std::string name_;
+  ChannelOptions options_;
+  Timeout spin_;
+  std::atomic<MemberId> reported_dead_;
+  std::atomic<core::Deadline::Clock::time_point> next_probe_{};
+  process::UninheritedDescriptor event_;
+  std::mutex reopening_;  // Lets one thread of a child reopen for all.
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+}  // namespace pinpool::detail

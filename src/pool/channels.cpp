@@ -1,0 +1,224 @@
+#include "pool/channels.hpp"
+
+#include "core/error.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using core::fail;
+using heap::Owner;
+
+constexpr std::size_t default_capacity = 256;
+
+template <class Action>
+void for_each_member(ChannelSide& side, const Action& action) {
+  const core::SharedBits members = members_of(side);
+  for (auto owner = members.find(true, 0, heap::owner_count); owner < heap::owner_count;
+       owner = members.find(true, owner + 1, heap::owner_count)) {
+    action(static_cast<Owner>(owner));
+  }
+}
+
+Result<> check_arguments(std::string_view name, const ChannelOptions& options) {
+  if (name.empty() || name.size() > max_channel_name) {
+    return fail(Status::invalid_argument, "a channel's name has 1 to {} bytes, and {} has {}",
+                max_channel_name, core::quoted(name), name.size());
+  }
+  const std::size_t capacity = options.capacity.value_or(default_capacity);
+  if (capacity == 0 || capacity > max_channel_capacity) {
+    return fail(Status::invalid_argument, "capacity is {}; it must be from 1 to {}", capacity,
+                max_channel_capacity);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<heap::MemberLock::Guard> Channels::lock(Timeout patience) {
+  // Each change under this lock ends with one store, so a dead holder leaves nothing to undo.
+  auto guard = directory_.lock.lock(membership_, patience);
+  if (!guard) return directory_.lock.stalled("the list of channels", patience);
+  return guard;
+}
+
+bool Channels::is_present(Owner owner) const noexcept {
+  // While a record is being inherited, its bits are those of its last member.
+  const Standing standing = membership_.standing(owner);
+  return standing.phase == Phase::joined && membership_.is_alive(standing.id);
+}
+
+void Channels::strike_off(const Ring& ring, Role role, MemberId gone) noexcept {
+  ChannelSide& side = ring.side(role);
+  if (!members_of(side).test(heap::owner_of(gone))) return;
+  // Its last message must be there before its death is.
+  ring.repair_if_abandoned();
+  side.ever_opened.store(true);
+  side.last_dead.store(gone);
+  members_of(side).clear(heap::owner_of(gone));
+  ring.wake(opposite(role));
+}
+
+void Channels::strike_off_dead(const Ring& ring, Role role) noexcept {
+  for_each_member(ring.side(role), [&](Owner owner) {
+    if (!is_present(owner)) strike_off(ring, role, membership_.standing(owner).id);
+  });
+}
+
+std::size_t Channels::probe(const Ring& ring, Role role) noexcept {
+  std::size_t present = 0;
+  std::size_t absent = 0;
+  for_each_member(ring.side(role), [&](Owner owner) { ++(is_present(owner) ? present : absent); });
+  if (absent != 0) {
+    if (const auto guard = directory_.lock.lock(membership_, Timeout::zero())) {
+      strike_off_dead(ring, role);
+    }
+  }
+  return present;
+}
+
+void Channels::repair_if_abandoned(unsigned index) noexcept {
+  const auto is_locked = [](const ChannelSide& side) {
+    return side.lock.holder() != heap::no_member;
+  };
+  if (std::ranges::none_of(record(index).sides, is_locked)) return;
+  // The lock keeps the record from being reused in another shape meanwhile.
+  if (const auto guard = directory_.lock.lock(membership_, Timeout::zero())) {
+    ring(index).repair_if_abandoned();
+  }
+}
+
+Result<> Channels::forget(MemberId gone, Timeout patience) {
+  const Owner owner = heap::owner_of(gone);
+  for (unsigned index = 0; index < count(); ++index) {
+    // It may have died in a repair of a channel that it never opened.
+    repair_if_abandoned(index);
+    const auto has_open = [&](ChannelSide& side) { return members_of(side).test(owner); };
+    const bool was_receiving = ring(index).may_be_receiving(owner);
+    if (!was_receiving && std::ranges::none_of(directory_.records[index].sides, has_open)) continue;
+
+    auto guard = lock(patience);
+    PINPOOL_TRY(guard);
+    // Under the lock, so that no new member with the same record has opened the channel.
+    if (membership_.standing(owner).id != gone) return {};
+    const Ring each = ring(index);
+    strike_off(each, Role::sender, gone);
+    strike_off(each, Role::receiver, gone);
+    PINPOOL_TRY(each.settle_receive_by(owner, patience));
+  }
+  return {};
+}
+
+Result<unsigned> Channels::append(std::uint32_t cells) {
+  const unsigned index = count();
+  const std::uint32_t first =
+      index == 0 ? 0 : record(index - 1).first_cell + record(index - 1).reserved_cells;
+  if (index == max_channels || first > cell_count - cells) {
+    if (const auto abandoned = find_abandoned(cells)) return *abandoned;
+    return fail(Status::limit_reached,
+                "cannot add a channel for {} messages: the pool has {} channels for {}, and the "
+                "limits are {} and {}",
+                cells, index, first, max_channels, cell_count);
+  }
+  heap::Backing& backing = heap_.central().backing();
+  const auto ring_bytes = std::as_writable_bytes(std::span(directory_.cells).subspan(first, cells));
+  ChannelRecord& record = directory_.records[index];
+  PINPOOL_TRY(backing.admit(0, ring_bytes.size()));
+  PINPOOL_TRY(backing.commit_bookkeeping(ring_bytes));
+  PINPOOL_TRY(backing.commit_bookkeeping(std::as_writable_bytes(std::span(&record, 1))));
+  record.first_cell = first;
+  record.reserved_cells = cells;
+  directory_.count = index + 1;
+  return index;
+}
+
+std::optional<unsigned> Channels::find_abandoned(std::uint32_t cells) noexcept {
+  for (unsigned index = 0; index < count(); ++index) {
+    if (record(index).reserved_cells < cells) continue;
+    const Ring each = ring(index);
+    const auto is_idle = [&](Role role) {
+      strike_off_dead(each, role);
+      return !members_of(each.side(role)).any(0, heap::owner_count) &&
+             each.side(role).lock.holder() == heap::no_member;
+    };
+    if (is_idle(Role::sender) && is_idle(Role::receiver) &&
+        each.side(Role::sender).position == each.side(Role::receiver).position) {
+      return index;
+    }
+  }
+  return std::nullopt;
+}
+
+Result<unsigned> Channels::find_or_create(std::string_view name,
+                                          std::optional<std::size_t> capacity) {
+  for (unsigned index = 0; index < count(); ++index) {
+    const ChannelRecord& each = record(index);
+    if (!each.ready || each.name.view() != name) continue;
+    if (capacity && *capacity != each.capacity) {
+      return fail(Status::invalid_argument, "channel {} exists with capacity {}, not {}",
+                  core::quoted(name), each.capacity.load(), *capacity);
+    }
+    return index;
+  }
+
+  const auto messages = static_cast<std::uint32_t>(capacity.value_or(default_capacity));
+  auto index = append(std::bit_ceil(messages));
+  PINPOOL_TRY(index);
+  ChannelRecord& record = directory_.records[*index];
+  record.ready = false;
+  ++record.interventions;
+  record.name.assign(name);
+  record.capacity = messages;
+  // The positions of a reused record go on counting, so its old stamps must not match them.
+  const auto position = static_cast<std::uint32_t>(record.sides[0].position);
+  for (Cell& cell :
+       std::span(directory_.cells).subspan(record.first_cell, std::bit_ceil(messages))) {
+    cell.stamp.store(position, std::memory_order_relaxed);
+  }
+  for (ChannelSide& side : record.sides) {
+    side.room_end = 0;
+    side.ever_opened = false;
+    side.last_dead = heap::no_member;
+  }
+  core::crash_point(core::CrashPoint::channel_prepared);
+  record.ready = true;
+  return index;
+}
+
+Result<Ring> Channels::open(std::string_view name, Role role, const ChannelOptions& options) {
+  PINPOOL_TRY(check_arguments(name, options));
+  auto guard = lock(membership_.stall_timeout());
+  PINPOOL_TRY(guard);
+  auto index = find_or_create(name, options.capacity);
+  PINPOOL_TRY(index);
+  const Ring opened = ring(*index);
+  ChannelSide& side = opened.side(role);
+  // Deaths before this moment are no news to the caller.
+  strike_off_dead(opened, Role::sender);
+  strike_off_dead(opened, Role::receiver);
+
+  const process::StateLock state_lock;
+  const Owner self = membership_.own_record();
+  bool has_others = false;
+  for_each_member(side, [&](Owner owner) { has_others = has_others || owner != self; });
+  const bool wants_exclusive = options.exclusive.value_or(false);
+  if (has_others && (wants_exclusive || side.exclusive)) {
+    return fail(Status::busy, "channel {} allows one {}, and another member is that already",
+                core::quoted(name), role == Role::sender ? "sender" : "receiver");
+  }
+  const bool is_first = open_counts_[{*index, role}]++ == 0;
+  side.exclusive = wants_exclusive || (side.exclusive && !is_first);
+  members_of(side).set(self);
+  side.ever_opened = true;
+  return opened;
+}
+
+void Channels::close(const Ring& ring, Role role) noexcept {
+  const process::StateLock state_lock;
+  const auto entry = open_counts_.find({ring.index(), role});
+  if (--entry->second != 0) return;
+  open_counts_.erase(entry);
+  members_of(ring.side(role)).clear(membership_.own_record());
+  ring.wake(opposite(role));
+}
+
+}  // namespace pinpool::pool

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <pinpool/options.hpp>
+#include <pinpool/result.hpp>
+
+#include <map>
+#include <string_view>
+
+#include "pool/membership.hpp"
+#include "pool/ring.hpp"
+
+namespace pinpool::pool {
+
+/// The pool's directory of channels, and who has which side of them open.
+class Channels {
+ public:
+  Channels(ChannelDirectory& directory, heap::Heap& heap, const Membership& membership,
+           int doorbell)
+      : directory_(directory), heap_(heap), membership_(membership), doorbell_(doorbell) {}
+
+  /// Finds or creates the channel. Each success needs a close().
+  Result<Ring> open(std::string_view name, Role role, const ChannelOptions& options);
+  void close(const Ring& ring, Role role) noexcept;
+
+  /// Asks the kernel about every member on that side, and strikes off the dead unless that would
+  /// mean waiting. Returns how many live.
+  std::size_t probe(const Ring& ring, Role role) noexcept;
+  /// Never waits.
+  void repair_if_abandoned(unsigned index) noexcept;
+  /// Before a member's sweep: ends what it had begun, and strikes it off.
+  Result<> forget(MemberId gone, Timeout patience);
+
+  [[nodiscard]] unsigned count() const noexcept {
+    return std::min(directory_.count.load(), max_channels);
+  }
+  [[nodiscard]] Ring ring(unsigned index) const noexcept {
+    return {directory_, index, heap_, doorbell_};
+  }
+  [[nodiscard]] const ChannelRecord& record(unsigned index) const noexcept {
+    return directory_.records[index];
+  }
+
+ private:
+  Result<heap::MemberLock::Guard> lock(Timeout patience);
+  Result<unsigned> find_or_create(std::string_view name, std::optional<std::size_t> capacity);
+  Result<unsigned> append(std::uint32_t cells);
+  std::optional<unsigned> find_abandoned(std::uint32_t cells) noexcept;
+  [[nodiscard]] bool is_present(heap::Owner owner) const noexcept;
+  /// These two are called under the lock.
+  void strike_off(const Ring& ring, Role role, MemberId gone) noexcept;
+  void strike_off_dead(const Ring& ring, Role role) noexcept;
+
+  ChannelDirectory& directory_;
+  heap::Heap& heap_;
+  const Membership& membership_;
+  int doorbell_;
+  /// How often this member has each side open. Guarded by the StateLock.
+  std::map<std::pair<unsigned, Role>, unsigned> open_counts_;
+  process::ForkHook forget_counts_{[this] { open_counts_.clear(); }};
+};
+
+inline core::SharedBits members_of(ChannelSide& side) noexcept {
+  return core::SharedBits(side.members.data());
+}
+
+}  // namespace pinpool::pool

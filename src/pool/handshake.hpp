@@ -1,0 +1,32 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include "os/descriptor.hpp"
+#include "pool/source.hpp"
+
+// How a pool's files travel: in one packet on a Unix socket. A pool's exported descriptor is such
+// a socket, with the packet left unread.
+
+namespace pinpool::pool {
+
+struct Greeting {
+  Identity identity;
+  std::uint32_t refused = 0;
+};
+
+struct Welcome {
+  PoolFiles files;
+  os::Descriptor listener;  ///< only when joining by name
+};
+
+/// `listener` may be -1.
+os::SysResult<> send_welcome(int socket, const PoolFiles& files, int listener);
+os::SysResult<> send_refusal(int socket);
+/// Does not wait. Gives `peer_gone` if the other end closed without a word.
+Result<Welcome> read_welcome(int socket);
+
+Result<os::Descriptor> export_files(const PoolFiles& files);
+Result<PoolFiles> import_files(int descriptor);
+
+}  // namespace pinpool::pool

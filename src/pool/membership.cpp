@@ -1,0 +1,142 @@
+#include "pool/membership.hpp"
+
+#include "core/error.hpp"
+#include "os/byte_lock.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using core::CrashPoint;
+using heap::Owner;
+
+constexpr unsigned phase_bits = 8;
+
+std::uint64_t packed(Standing standing) noexcept {
+  return static_cast<std::uint64_t>(standing.id) << phase_bits |
+         static_cast<std::uint64_t>(standing.phase);
+}
+
+}  // namespace
+
+Standing Membership::standing(Owner owner) const noexcept {
+  const std::uint64_t word = table_.records[owner].standing.load();
+  return {MemberId{word >> phase_bits}, Phase{static_cast<std::uint8_t>(word)}};
+}
+
+bool Membership::change(Owner owner, Standing from, Standing to) noexcept {
+  std::uint64_t expected = packed(from);
+  return table_.records[owner].standing.compare_exchange_strong(expected, packed(to));
+}
+
+std::vector<Standing> Membership::standings() const {
+  std::vector<Standing> all;
+  const unsigned last = table_.last_used.load() % heap::owner_count;
+  for (Owner owner = 1; owner <= last; ++owner) {
+    if (const Standing each = standing(owner); each.phase != Phase::vacant) all.push_back(each);
+  }
+  return all;
+}
+
+bool Membership::is_alive(MemberId member) const noexcept {
+  if (member == self()) return true;
+  const Standing now = standing(heap::owner_of(member));
+  if (now.id != member || (now.phase != Phase::joined && now.phase != Phase::inheriting)) {
+    return false;
+  }
+  // If the kernel will not say, waiting too long is safe and a takeover is not.
+  return os::byte_is_locked(bookkeeping_, static_cast<std::uint64_t>(member)).value_or(true);
+}
+
+bool Membership::was_ever_member(MemberId member) const noexcept {
+  const Owner owner = heap::owner_of(member);
+  return owner != heap::pool_owner && member >= heap::make_member_id(1, owner) &&
+         owner <= table_.last_used.load() &&
+         member <= heap::make_member_id(table_.last_generation.load(), owner);
+}
+
+Member Membership::describe(Standing standing) const noexcept {
+  Member member{.id = standing.id, .pid = table_.records[standing.owner()].pid.load()};
+  if (!is_alive(standing.id)) {
+    // Looks again, as it may have left since.
+    const bool left = standing.has_left() || this->standing(standing.owner()).has_left();
+    member.state = left ? MemberState::left : MemberState::died;
+  }
+  return member;
+}
+
+std::optional<Owner> Membership::choose_record() const noexcept {
+  std::optional<Owner> oldest;
+  for (Owner owner = 1; owner < heap::owner_count; ++owner) {
+    const Standing each = standing(owner);
+    if (each.phase == Phase::vacant) return owner;
+    if (each.is_swept() &&
+        (!oldest || table_.records[owner].departure < table_.records[*oldest].departure)) {
+      oldest = owner;
+    }
+  }
+  for (Owner owner = 1; !oldest && owner < heap::owner_count; ++owner) {
+    if (!is_alive(standing(owner).id)) oldest = owner;
+  }
+  return oldest;
+}
+
+Result<Standing> Membership::claim() {
+  {
+    const process::StateLock lock;
+    auto description = os::reopen(bookkeeping_);
+    if (!description) {
+      return core::fail_system(description.error(),
+                               "cannot reopen the pool through /proc/thread-self, which must be "
+                               "mounted");
+    }
+    life_.reset(std::move(*description));
+  }
+  while (const auto owner = choose_record()) {
+    const Standing before = standing(*owner);
+    if (is_alive(before.id) && before.phase != Phase::vacant) continue;
+    const Standing mine{heap::make_member_id(++table_.last_generation, *owner),
+                        before.phase == Phase::vacant ? Phase::joined : Phase::inheriting};
+    // The lock comes first, so that the record never names a member that seems dead.
+    if (const auto locked = os::lock_byte(life_.get(), static_cast<std::uint64_t>(mine.id));
+        !locked) {
+      return core::fail_system(locked.error(), "cannot take the lock that shows a member to live");
+    }
+    for (Owner last = table_.last_used.load();
+         last < *owner && !table_.last_used.compare_exchange_weak(last, *owner);) {
+    }
+    if (!change(*owner, before, mine)) continue;
+    table_.records[*owner].pid.store(::getpid());
+    set_self(mine.id);
+    core::crash_point(CrashPoint::member_claimed);
+    return mine;
+  }
+  return core::fail(Status::limit_reached, "the pool has {} live members, which is the limit",
+                    heap::owner_count - 1);
+}
+
+void Membership::finish_inheriting() noexcept {
+  change(own_record(), {self(), Phase::inheriting}, {self(), Phase::joined});
+}
+
+void Membership::leave() noexcept {
+  if (self() != heap::no_member) {
+    core::crash_point(CrashPoint::member_leaving);
+    // One that is still inheriting stays so, and counts as dead.
+    change(own_record(), {self(), Phase::joined}, {self(), Phase::leaving});
+  }
+  set_self(heap::no_member);
+  life_.reset();
+}
+
+void Membership::mark_swept(MemberId member, bool owns_blocks) noexcept {
+  const Owner owner = heap::owner_of(member);
+  const Standing before = standing(owner);
+  if (before.id != member) return;
+  Phase phase = before.has_left() ? Phase::left : Phase::died;
+  if (!owns_blocks) phase = Phase::vacant;
+  if (!before.is_swept()) table_.records[owner].departure.store(++table_.last_departure);
+  // If this fails, a joiner has just inherited the record.
+  change(owner, before, {member, phase});
+}
+
+}  // namespace pinpool::pool

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <pinpool/pool.hpp>
+#include <pinpool/result.hpp>
+
+#include <vector>
+
+#include "heap/surroundings.hpp"
+#include "pool/layout.hpp"
+#include "process/fork.hpp"
+
+namespace pinpool::pool {
+
+/// A record's state at one moment.
+struct Standing {
+  MemberId id;
+  Phase phase;
+
+  [[nodiscard]] heap::Owner owner() const noexcept { return heap::owner_of(id); }
+  [[nodiscard]] bool is_swept() const noexcept {
+    return phase == Phase::died || phase == Phase::left;
+  }
+  [[nodiscard]] bool has_left() const noexcept {
+    return phase == Phase::leaving || phase == Phase::left;
+  }
+};
+
+/// The table of members, and this process's place in it. A member proves that it lives by a lock
+/// on the byte of the bookkeeping file whose position is its id; the kernel drops that at its
+/// death.
+class Membership final : public heap::Members {
+ public:
+  Membership(MemberTable& table, int bookkeeping, Timeout stall_timeout)
+      : Members(stall_timeout), table_(table), bookkeeping_(bookkeeping) {}
+
+  /// Takes a vacant record. If there is none, takes that of the member that went longest ago, in
+  /// the phase `inheriting`.
+  Result<Standing> claim();
+  void finish_inheriting() noexcept;
+  void leave() noexcept;
+
+  [[nodiscard]] bool is_alive(MemberId member) const noexcept override;
+  [[nodiscard]] bool has_record(heap::Owner owner) const noexcept override {
+    return standing(owner).phase != Phase::vacant;
+  }
+
+  [[nodiscard]] Standing standing(heap::Owner owner) const noexcept;
+  /// Of every record that is not vacant.
+  [[nodiscard]] std::vector<Standing> standings() const;
+  [[nodiscard]] bool was_ever_member(MemberId member) const noexcept;
+  [[nodiscard]] Member describe(Standing standing) const noexcept;
+  /// Under the heap's lock, at the end of the sweep of a member that has gone.
+  void mark_swept(MemberId member, bool owns_blocks) noexcept;
+
+ private:
+  [[nodiscard]] std::optional<heap::Owner> choose_record() const noexcept;
+  bool change(heap::Owner owner, Standing from, Standing to) noexcept;
+
+  MemberTable& table_;
+  int bookkeeping_;
+  process::UninheritedDescriptor life_;
+  process::ForkHook forget_self_{[this] { set_self(heap::no_member); }};
+};
+
+}  // namespace pinpool::pool

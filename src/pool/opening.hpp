@@ -1,0 +1,22 @@
+#pragma once
+
+#include <pinpool/options.hpp>
+#include <pinpool/result.hpp>
+
+#include <memory>
+#include <string_view>
+
+#include "pool/pool_state.hpp"
+
+// The ways to become a member.
+
+namespace pinpool::pool {
+
+using Opened = Result<std::shared_ptr<detail::PoolState>>;
+
+Opened create(const PoolOptions& options);
+Opened open_by_name(std::string_view name, OpenOptions options);
+Opened open_by_descriptor(int descriptor, OpenOptions options);
+Opened open_or_create(const PoolOptions& options);
+
+}  // namespace pinpool::pool

@@ -1,0 +1,127 @@
+#include <pinpool/options.hpp>
+
+#include "core/option_parser.hpp"
+#include "core/option_values.hpp"
+#include "os/numa.hpp"
+
+namespace pinpool {
+namespace {
+
+using core::fail_literal;
+using core::OptionParser;
+
+Result<std::string> parse_text(std::string_view text) { return std::string(text); }
+
+Result<Allocator> parse_allocator(std::string_view text) {
+  const std::string word = core::folded(text);
+  if (word == "heap") return Allocator::heap;
+  if (word == "pages") return Allocator::pages;
+  return fail_literal(Status::invalid_argument, "expected heap or pages");
+}
+
+Result<HugePages> parse_huge_pages(std::string_view text) {
+  const std::string word = core::folded(text);
+  if (word == "preferred" || word == "prefer") return HugePages::preferred;
+  if (word == "required" || word == "require") return HugePages::required;
+  if (const auto on = core::parse_switch(word)) return *on ? HugePages::required : HugePages::off;
+  return fail_literal(Status::invalid_argument, "expected off, preferred or required");
+}
+
+Result<Numa> parse_numa(std::string_view text) {
+  const std::string word = core::folded(text);
+  if (word == "any" || word == "off") return Numa{};
+  if (word == "interleave") return Numa::interleaved();
+  if (const auto node = core::parse_count(word); node && *node < os::max_numa_nodes) {
+    return Numa::on_node(static_cast<int>(*node));
+  }
+  return fail_literal(Status::invalid_argument, "expected a node's number, interleave or any");
+}
+
+OptionParser parser_for(PoolOptions& options) {
+  const bool is_shared = options.kind == PoolKind::shared;
+  OptionParser parser;
+  parser
+      .add("name", options.name, parse_text,
+           is_shared ? OptionParser::Variable::read : OptionParser::Variable::none)
+      .add("size", options.size, core::parse_size)
+      .add("max_size", options.max_size, core::parse_size)
+      .add("allocator", options.allocator, parse_allocator)
+      .add("numa", options.numa, parse_numa)
+      .add("huge_pages", options.huge_pages, parse_huge_pages)
+      .add("huge_page_size", options.huge_page_size, core::parse_size)
+      .add("mlock", options.mlock, core::parse_switch)
+      .add("piece_size", options.piece_size, core::parse_size)
+      .add("stall_timeout", options.stall_timeout, core::parse_duration)
+      .add_unsupported("restore", "this version of pinpool has no snapshots");
+  return parser;
+}
+
+OptionParser parser_for(OpenOptions& options) {
+  OptionParser parser;
+  parser.add("timeout", options.timeout, core::parse_duration)
+      .add("stall_timeout", options.stall_timeout, core::parse_duration);
+  return parser;
+}
+
+OptionParser parser_for(ChannelOptions& options) {
+  constexpr auto none = OptionParser::Variable::none;
+  OptionParser parser;
+  parser.add("capacity", options.capacity, core::parse_count, none)
+      .add("spin", options.spin, core::parse_duration)
+      .add("exclusive", options.exclusive, core::parse_switch, none)
+      .add("wait_for_peers", options.wait_for_peers, core::parse_switch, none)
+      .add("interruptible", options.interruptible, core::parse_switch, none);
+  return parser;
+}
+
+/// Runs one of the parser's methods on a copy, so that a failure changes nothing.
+template <class Options, class Method, class... Args>
+Result<> run_parser(Options& options, Method method, Args... arguments) noexcept {
+  return core::guarded([&]() -> Result<> {
+    Options changed = options;
+    PINPOOL_TRY((parser_for(changed).*method)(arguments...));
+    options = std::move(changed);
+    return {};
+  });
+}
+
+template <class Options>
+Result<Options> parsed(std::string_view text) noexcept {
+  Options options;
+  PINPOOL_TRY(run_parser(options, &OptionParser::parse, text));
+  return options;
+}
+
+}  // namespace
+
+Result<PoolOptions> PoolOptions::parse(std::string_view text) noexcept {
+  return parsed<PoolOptions>(text);
+}
+Result<> PoolOptions::set(std::string_view key, std::string_view value) noexcept {
+  return run_parser(*this, &OptionParser::set, key, value);
+}
+Result<> PoolOptions::read_environment() noexcept {
+  return run_parser(*this, &OptionParser::read_environment);
+}
+
+Result<OpenOptions> OpenOptions::parse(std::string_view text) noexcept {
+  return parsed<OpenOptions>(text);
+}
+Result<> OpenOptions::set(std::string_view key, std::string_view value) noexcept {
+  return run_parser(*this, &OptionParser::set, key, value);
+}
+Result<> OpenOptions::read_environment() noexcept {
+  return run_parser(*this, &OptionParser::read_environment);
+}
+
+Result<ChannelOptions> ChannelOptions::parse(std::string_view text) noexcept {
+  return parsed<ChannelOptions>(text);
+}
+Result<> ChannelOptions::set(std::string_view key, std::string_view value) noexcept {
+  return run_parser(*this, &OptionParser::set, key, value);
+}
+Result<> ChannelOptions::read_environment() noexcept {
+  return run_parser(*this, &OptionParser::read_environment);
+}
+
+}  // namespace pinpool

@@ -1,0 +1,200 @@
+#include <pinpool/pool.hpp>
+
+#include "core/error.hpp"
+#include "pool/access.hpp"
+#include "pool/channel_check.hpp"
+#include "pool/handshake.hpp"
+#include "pool/opening.hpp"
+
+namespace pinpool {
+
+using detail::Access;
+using detail::PoolState;
+
+class detail::PinState {
+ public:
+  PinState(std::shared_ptr<PoolState> pool, heap::PageIndex first, heap::PageIndex pages) noexcept
+      : pool_(std::move(pool)), first_(first), pages_(pages) {}
+  PinState(const PinState&) = delete;
+  PinState& operator=(const PinState&) = delete;
+  ~PinState() {
+    // In a child of fork, the pin is the parent's.
+    if (token_ == pool_->token() && token_ != 0) pool_->unpin(first_, pages_);
+  }
+
+  Result<> take() {
+    PINPOOL_TRY(pool_->pin(first_, pages_));
+    token_ = pool_->token();
+    return {};
+  }
+
+ private:
+  std::shared_ptr<PoolState> pool_;
+  heap::PageIndex first_;
+  heap::PageIndex pages_;
+  std::uint64_t token_ = 0;
+};
+
+namespace {
+
+template <class Open>
+Result<Pool> opened_by(const Open& open) noexcept {
+  auto state = core::guarded(open);
+  PINPOOL_TRY(state);
+  return Access::make_pool(std::move(*state));
+}
+
+template <class End>
+Result<End> open_end(const std::shared_ptr<PoolState>& state, std::string_view name,
+                     pool::Role role, const ChannelOptions& options) noexcept {
+  auto end = state->as_member([&] { return detail::ChannelEnd::open(state, name, role, options); });
+  PINPOOL_TRY(end);
+  return Access::make_end<End>(std::move(*end));
+}
+
+[[gnu::noinline]] Result<Block> allocate_slowly(PoolState& state, std::size_t size,
+                                                std::size_t alignment) noexcept {
+  auto block = state.allocate_block(size, alignment);
+  PINPOOL_TRY(block);
+  return Access::make_block(*block, size, state.token());
+}
+
+}  // namespace
+
+Pin::Pin(std::unique_ptr<detail::PinState> state) noexcept : state_(std::move(state)) {}
+Pin::Pin(Pin&&) noexcept = default;
+Pin& Pin::operator=(Pin&&) noexcept = default;
+Pin::~Pin() = default;
+
+Pool::Pool(std::shared_ptr<PoolState> state) noexcept : state_(std::move(state)) {}
+Pool::Pool(Pool&&) noexcept = default;
+Pool& Pool::operator=(Pool&&) noexcept = default;
+Pool::~Pool() = default;
+
+Result<Pool> Pool::create(const PoolOptions& options) noexcept {
+  return opened_by([&] { return pool::create(options); });
+}
+
+Result<Pool> Pool::open(std::string_view name, const OpenOptions& options) noexcept {
+  return opened_by([&] { return pool::open_by_name(name, options); });
+}
+
+Result<Pool> Pool::open_or_create(const PoolOptions& options) noexcept {
+  return opened_by([&] { return pool::open_or_create(options); });
+}
+
+Result<Pool> Pool::open_descriptor(int descriptor, const OpenOptions& options) noexcept {
+  return opened_by([&] { return pool::open_by_descriptor(descriptor, options); });
+}
+
+Result<int> Pool::export_descriptor() noexcept {
+  return core::guarded([&]() -> Result<int> {
+    if (state_->source().settings().kind != PoolKind::shared) {
+      return core::fail_literal(Status::unsupported, "only a shared pool can be exported");
+    }
+    auto descriptor = pool::export_files(state_->source().files());
+    PINPOOL_TRY(descriptor);
+    return descriptor->release();
+  });
+}
+
+Result<Block> Pool::allocate(std::size_t size, std::size_t alignment) noexcept {
+  if (void* block = heap::allocate_cached(state_->slot(), size, alignment)) [[likely]] {
+    return Result<Block>(tl::in_place, Access::make_block(block, size, state_->token()));
+  }
+  return allocate_slowly(*state_, size, alignment);
+}
+
+Result<void*> Pool::reallocate(void* block, std::size_t size) noexcept {
+  return state_->reallocate_block(block, size);
+}
+
+Result<> Pool::free(void* block) noexcept {
+  if (heap::free_cached(state_->slot(), block)) [[likely]] {
+    return {};
+  }
+  return state_->free_block(block);
+}
+
+Result<std::size_t> Pool::block_size(const void* block) noexcept {
+  return state_->as_member([&] { return state_->heap().block_size(block); });
+}
+
+std::pmr::memory_resource* Pool::memory_resource() noexcept { return state_.get(); }
+
+std::byte* Pool::base() const noexcept { return state_->heap().base(); }
+
+std::size_t Pool::size() const noexcept { return state_->heap().size(); }
+
+std::optional<Offset> Pool::offset(const void* address) const noexcept {
+  const std::uint64_t offset = state_->heap().offset_of(address);
+  if (offset >= size()) return std::nullopt;
+  return Offset{offset};
+}
+
+void* Pool::address(Offset offset) const noexcept {
+  const auto bytes = static_cast<std::uint64_t>(offset);
+  return bytes < size() ? base() + bytes : nullptr;
+}
+
+Result<Sender> Pool::sender(std::string_view channel, const ChannelOptions& options) noexcept {
+  return open_end<Sender>(state_, channel, pool::Role::sender, options);
+}
+
+Result<Receiver> Pool::receiver(std::string_view channel, const ChannelOptions& options) noexcept {
+  return open_end<Receiver>(state_, channel, pool::Role::receiver, options);
+}
+
+Result<MemberId> Pool::member_id() noexcept {
+  return state_->as_member([&]() -> Result<MemberId> { return state_->membership().self(); });
+}
+
+Result<std::vector<Member>> Pool::members() noexcept {
+  return state_->as_member([&] { return state_->recovery().members(); });
+}
+
+Result<Reclaimed> Pool::reclaim() noexcept {
+  return state_->as_member([&] { return state_->recovery().reclaim_dead(); });
+}
+
+Result<Reclaimed> Pool::reclaim(MemberId member) noexcept {
+  return state_->as_member([&] { return state_->recovery().reclaim(member); });
+}
+
+Result<Pin> Pool::pin(std::span<const std::byte> range) noexcept {
+  return state_->as_member([&]() -> Result<Pin> {
+    const std::uint64_t start = state_->heap().offset_of(range.data());
+    if (range.empty() || start >= size() || range.size() > size() - start) {
+      return core::fail(Status::invalid_argument,
+                        "cannot pin {} bytes at {}: the range is empty or not within the pool",
+                        range.size(), static_cast<const void*>(range.data()));
+    }
+    const heap::PageIndex first = heap::page_at(start);
+    auto pin = std::make_unique<detail::PinState>(state_, first,
+                                                  heap::pages_for(start + range.size()) - first);
+    PINPOOL_TRY(pin->take());
+    return Pin(std::move(pin));
+  });
+}
+
+Result<std::size_t> Pool::trim() noexcept {
+  return state_->as_member([&]() -> Result<std::size_t> {
+    PINPOOL_TRY(state_->heap().gather());
+    return state_->heap().residency().trim();
+  });
+}
+
+Result<PoolStats> Pool::stats() noexcept {
+  return state_->as_member([&] { return state_->stats(); });
+}
+
+Result<Placement> Pool::placement() noexcept {
+  return state_->as_member([&] { return state_->placement(); });
+}
+
+Result<> Pool::check() noexcept {
+  return state_->as_member(
+      [&] { return pool::check_heap_and_channels(state_->heap(), state_->channels()); });
+}
+
+}  // namespace pinpool

@@ -1,0 +1,196 @@
+#include "pool/pool_state.hpp"
+
+#include "core/error.hpp"
+
+namespace pinpool::detail {
+namespace {
+
+using heap::PageIndex;
+using heap::region_pages;
+
+std::atomic<std::uint64_t> last_token_serial = 0;
+
+/// Is a std::bad_alloc, as containers expect, and tells the cause.
+class PoolExhausted final : public std::bad_alloc {
+ public:
+  explicit PoolExhausted(Error error) noexcept : error_(std::move(error)) {}
+  [[nodiscard]] const char* what() const noexcept override { return error_.c_str(); }
+
+ private:
+  Error error_;
+};
+
+}  // namespace
+
+PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout)
+    : source_(std::move(source)),
+      membership_(source_->shared().members, source_->files().bookkeeping.get(), stall_timeout),
+      heap_(source_->heap_tables(), source_->base(), membership_, *source_,
+            [this] { return recovery_.sweep_departed(membership_.stall_timeout()); }),
+      channels_(source_->shared().channels, heap_, membership_, source_->files().doorbell.get()),
+      recovery_(membership_, heap_.central(), channels_),
+      doorbell_(source_->files().doorbell.get()) {}
+
+Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source> source,
+                                                   Timeout stall_timeout) {
+  auto state = std::make_shared<PoolState>(std::move(source), stall_timeout);
+  PINPOOL_TRY(state->heap_.slot().open());
+  PINPOOL_TRY(state->become_member());
+  return state;
+}
+
+PoolState::~PoolState() {
+  name_.reset();
+  if (token() != no_token) set_token(no_token);
+  heap_.slot().close();
+  membership_.leave();
+}
+
+void PoolState::set_token(std::uint64_t token) noexcept {
+  const process::StateLock lock;
+  Entry& entry = open_pools[slot()];
+  entry.pool = this;
+  entry.token.store(token, std::memory_order_release);
+  token_.store(token, std::memory_order_release);
+}
+
+Result<> PoolState::become_member() {
+  auto joined = core::guarded([&]() -> Result<> {
+    PINPOOL_TRY(recovery_.join());
+    if (source_->settings().mlock == 0) return {};
+    PINPOOL_TRY(source_->lock_up_to(heap_.size()));
+    return heap_.residency().for_each_present(std::bind_front(&pool::Source::touch, source_.get()));
+  });
+  if (!joined) membership_.leave();
+  PINPOOL_TRY(joined);
+  set_token(++last_token_serial * process::max_thread_slots + slot());
+  return {};
+}
+
+void PoolState::forget_parent() noexcept {
+  if (token() != no_token) set_token(no_token);
+  inherited_ = true;
+  pinned_.clear();
+  source_->forget_locks();
+  // A thread that the child does not have may have held it.
+  std::construct_at(&rejoining_);
+}
+
+Result<> PoolState::rejoin() {
+  if (source_->settings().kind != PoolKind::shared) {
+    return core::fail_literal(Status::unsupported,
+                              "a private pool cannot be used in a child of fork; use a shared one");
+  }
+  const std::lock_guard lock(rejoining_);
+  if (token() != no_token) return {};
+  PINPOOL_TRY(become_member());
+  if (name_) name_->take_part(source_->files());
+  return {};
+}
+
+Result<> PoolState::serve(std::unique_ptr<pool::Name> name) {
+  name_ = std::move(name);
+  return name_->serve(source_->files());
+}
+
+void PoolState::take_part_in_name() {
+  const std::string_view name = source_->settings().name.view();
+  if (name.empty()) return;
+  name_ = std::make_unique<pool::Name>(name);
+  name_->take_part(source_->files());
+}
+
+Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment) noexcept {
+  return as_member([&] {
+    // Follows another member's growth. A failure shows in the placement.
+    if (source_->settings().mlock != 0) (void)source_->lock_up_to(heap_.size());
+    return heap_.allocate(size, alignment);
+  });
+}
+
+Result<void*> PoolState::reallocate_block(void* block, std::size_t size) noexcept {
+  return as_member([&] { return heap_.reallocate(block, size); });
+}
+
+Result<> PoolState::free_block(void* block) noexcept {
+  if (block == nullptr) return {};
+  return as_member([&] { return heap_.free(block); });
+}
+
+void* PoolState::do_allocate(std::size_t size, std::size_t alignment) {
+  if (void* block = heap::allocate_cached(slot(), size, alignment)) return block;
+  auto block = allocate_block(size, alignment);
+  if (!block) throw PoolExhausted(block.error());
+  return *block;
+}
+
+void PoolState::do_deallocate(void* block, std::size_t /*size*/, std::size_t /*alignment*/) {
+  if (heap::free_cached(slot(), block)) return;
+  if (inherited_) {
+    // A container that a child inherited must not free what is the parent's.
+    const heap::Place place = heap::locate(heap_.tables(), heap_.offset_of(block));
+    if (token() == no_token || !place ||
+        place.state->load() != heap::owned_by(membership_.own_record())) {
+      return;
+    }
+  }
+  free_quietly(block);
+}
+
+Result<> PoolState::pin(PageIndex first, PageIndex pages) {
+  {
+    const process::StateLock lock;
+    for (PageIndex region = first / region_pages; region * region_pages < first + pages; ++region) {
+      pinned_.try_emplace(region, 0);
+    }
+    // Nothing can fail from here on, so the counts stay true.
+    for (PageIndex region = first / region_pages; region * region_pages < first + pages; ++region) {
+      ++pinned_[region];
+    }
+  }
+  auto pinned = core::guarded([&] { return heap_.residency().pin(first, pages); });
+  if (!pinned) unpin(first, pages);
+  return pinned;
+}
+
+void PoolState::unpin(PageIndex first, PageIndex pages) noexcept {
+  const process::StateLock lock;
+  auto entry = pinned_.lower_bound(first / region_pages);
+  while (entry != pinned_.end() && entry->first * region_pages < first + pages) {
+    if (--entry->second != 0) {
+      ++entry;
+      continue;
+    }
+    heap_.residency().unpin_region(entry->first * region_pages);
+    entry = pinned_.erase(entry);
+  }
+}
+
+Result<PoolStats> PoolState::stats() {
+  // Taking the lock releases what was freed while somebody else held it.
+  if (heap_.central().sets().may_have_any(heap::unused_set)) {
+    (void)heap_.central().lock(Timeout::zero());
+  }
+  const heap::Tables& tables = heap_.tables();
+  return PoolStats{.size = heap_.size(),
+                   .max_size = tables.geometry.max_size,
+                   .in_use = heap::bytes_of(tables.header->in_use_pages),
+                   .high_water = heap::bytes_of(tables.header->high_water_pages),
+                   .committed = heap_.residency().committed_bytes(),
+                   .bookkeeping = source_->bookkeeping_bytes(),
+                   .page_size = tables.geometry.granule,
+                   .piece_size = tables.geometry.piece_size};
+}
+
+Result<Placement> PoolState::placement() {
+  (void)source_->lock_up_to(heap_.size());
+  Placement placement{.page_size = heap_.tables().geometry.granule,
+                      .bytes_on_node = {},
+                      .locked_bytes = std::min(source_->locked_bytes(), heap_.size()),
+                      .fallback = std::string(source_->settings().fallback.view())};
+  PINPOOL_TRY(heap_.residency().for_each_present(
+      std::bind_front(&pool::Source::add_to_placement, source_.get(), std::ref(placement))));
+  return placement;
+}
+
+}  // namespace pinpool::detail

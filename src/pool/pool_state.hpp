@@ -1,0 +1,119 @@
+#pragma once
+
+#include <pinpool/pool.hpp>
+
+#include <map>
+#include <memory>
+#include <memory_resource>
+#include <mutex>
+
+#include "core/error.hpp"
+#include "heap/heap.hpp"
+#include "pool/channels.hpp"
+#include "pool/doorbell.hpp"
+#include "pool/membership.hpp"
+#include "pool/name.hpp"
+#include "pool/recovery.hpp"
+#include "pool/source.hpp"
+
+namespace pinpool::detail {
+
+/// One membership of a pool: all of its parts, and their life across fork.
+class PoolState final : public std::pmr::memory_resource {
+ public:
+  static Result<std::shared_ptr<PoolState>> join(std::unique_ptr<pool::Source> source,
+                                                 Timeout stall_timeout);
+  PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout);
+  ~PoolState() override;
+
+  /// Admits joiners through a name that has been claimed or fetched.
+  Result<> serve(std::unique_ptr<pool::Name> name);
+  /// For a member that did not come by the name, if the pool has one.
+  void take_part_in_name();
+
+  /// Call before anything that acts as a member: in a child of fork, this joins anew.
+  Result<> ensure_member() {
+    if (token() != no_token) [[likely]] {
+      return {};
+    }
+    return rejoin();
+  }
+
+  /// Runs `body` as a member, and lets no exception out.
+  template <class Body>
+  auto as_member(const Body& body) noexcept {
+    return core::guarded([&]() -> decltype(body()) {
+      PINPOOL_TRY(ensure_member());
+      return body();
+    });
+  }
+
+  /// Names this membership to a Block, which does not keep it open. The low bits are the slot.
+  [[nodiscard]] std::uint64_t token() const noexcept {
+    return token_.load(std::memory_order_acquire);
+  }
+  static std::size_t slot_of(std::uint64_t token) noexcept {
+    return token % process::max_thread_slots;
+  }
+  /// Null if that membership has ended, or was the parent's.
+  static PoolState* find(std::uint64_t token) noexcept {
+    const Entry& entry = open_pools[slot_of(token)];
+    return entry.token.load(std::memory_order_acquire) == token ? entry.pool : nullptr;
+  }
+  [[nodiscard]] std::size_t slot() noexcept { return heap_.slot().index(); }
+
+  // The slow paths.
+  Result<void*> allocate_block(std::size_t size, std::size_t alignment) noexcept;
+  Result<void*> reallocate_block(void* block, std::size_t size) noexcept;
+  Result<> free_block(void* block) noexcept;
+  /// For destructors, which have nobody to tell.
+  [[gnu::noinline]] void free_quietly(void* block) noexcept { (void)free_block(block); }
+
+  /// Counts this member's pins of each region.
+  Result<> pin(heap::PageIndex first, heap::PageIndex pages);
+  void unpin(heap::PageIndex first, heap::PageIndex pages) noexcept;
+
+  Result<PoolStats> stats();
+  Result<Placement> placement();
+
+  [[nodiscard]] pool::Source& source() noexcept { return *source_; }
+  [[nodiscard]] pool::Membership& membership() noexcept { return membership_; }
+  [[nodiscard]] heap::Heap& heap() noexcept { return heap_; }
+  [[nodiscard]] pool::Channels& channels() noexcept { return channels_; }
+  [[nodiscard]] pool::Recovery& recovery() noexcept { return recovery_; }
+  [[nodiscard]] pool::Doorbell& doorbell() noexcept { return doorbell_; }
+
+ private:
+  static constexpr std::uint64_t no_token = 0;
+  struct Entry {
+    std::atomic<std::uint64_t> token;
+    PoolState* pool;
+  };
+  static inline constinit std::array<Entry, process::max_thread_slots> open_pools{};
+
+  Result<> become_member();
+  Result<> rejoin();
+  void set_token(std::uint64_t token) noexcept;
+  void forget_parent() noexcept;
+
+  void* do_allocate(std::size_t size, std::size_t alignment) override;
+  void do_deallocate(void* block, std::size_t size, std::size_t alignment) override;
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+
+  std::unique_ptr<pool::Source> source_;
+  pool::Membership membership_;
+  heap::Heap heap_;
+  pool::Channels channels_;
+  pool::Recovery recovery_;
+  pool::Doorbell doorbell_;
+  std::unique_ptr<pool::Name> name_;
+  std::atomic<std::uint64_t> token_ = no_token;
+  bool inherited_ = false;
+  std::mutex rejoining_;                        // Lets one thread of a child join for all.
+  std::map<heap::PageIndex, unsigned> pinned_;  // By region. Guarded by the StateLock.
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+}  // namespace pinpool::detail

@@ -1,0 +1,93 @@
+#include "pool/recovery.hpp"
+
+#include "core/error.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using heap::Disposal;
+
+/// For work that the caller need not see done.
+constexpr Timeout brief = std::chrono::milliseconds(10);
+/// With fewer vacant records than this, a joiner looks for some whose blocks have all been freed.
+constexpr std::size_t few_records = 16;
+
+}  // namespace
+
+Result<Reclaimed> Recovery::sweep(Standing gone, Disposal disposal, Timeout patience) {
+  const bool is_own_record = gone.id == membership_.self();
+  PINPOOL_TRY(channels_.forget(gone.id, patience));
+  return heap::sweep(
+      central_, {.gone = gone.owner(),
+                 .disposal = gone.phase == Phase::inheriting ? Disposal::give_to_pool : disposal,
+                 .patience = patience,
+                 .still_gone =
+                     [&] {
+                       const Standing now = membership_.standing(gone.owner());
+                       return now.id == gone.id && now.phase != Phase::vacant;
+                     },
+                 .finish =
+                     [&](bool owns_blocks) {
+                       if (is_own_record) return membership_.finish_inheriting();
+                       membership_.mark_swept(gone.id, owns_blocks);
+                     }});
+}
+
+Result<> Recovery::sweep_departed(Timeout patience) {
+  for (const Standing& each : membership_.standings()) {
+    if (each.is_swept() || membership_.is_alive(each.id)) continue;
+    // Looks again, since it may have finished inheriting before it died.
+    const Standing gone = membership_.standing(each.owner());
+    if (gone.id == each.id) PINPOOL_TRY(sweep(gone, Disposal::keep, patience));
+  }
+  return {};
+}
+
+Result<> Recovery::join() {
+  auto mine = membership_.claim();
+  PINPOOL_TRY(mine);
+  if (mine->phase == Phase::inheriting) {
+    PINPOOL_TRY(sweep(*mine, Disposal::give_to_pool, membership_.stall_timeout()));
+  }
+  if (!sweep_departed(brief)) return {};
+  const auto taken = membership_.standings();
+  if (taken.size() + few_records < heap::owner_count) return {};
+  for (const Standing& each : taken) {
+    if (each.is_swept() && !sweep(each, Disposal::keep, brief)) break;
+  }
+  return {};
+}
+
+Result<Reclaimed> Recovery::reclaim(MemberId member) {
+  const auto number = static_cast<std::uint64_t>(member);
+  if (!membership_.was_ever_member(member)) {
+    return core::fail(Status::not_found, "cannot reclaim: the pool never had a member {}", number);
+  }
+  if (membership_.is_alive(member)) {
+    return core::fail(Status::busy, "cannot reclaim member {}: it is alive", number);
+  }
+  const Standing gone = membership_.standing(heap::owner_of(member));
+  if (gone.id != member || gone.phase == Phase::vacant) return Reclaimed{};
+  return sweep(gone, Disposal::free, membership_.stall_timeout());
+}
+
+Result<Reclaimed> Recovery::reclaim_dead() {
+  Reclaimed total;
+  for (const Standing& each : membership_.standings()) {
+    if (membership_.describe(each).state != MemberState::died) continue;
+    auto freed = reclaim(each.id);
+    PINPOOL_TRY(freed);
+    total.blocks += freed->blocks;
+    total.bytes += freed->bytes;
+  }
+  return total;
+}
+
+Result<std::vector<Member>> Recovery::members() {
+  (void)sweep_departed(brief);
+  std::vector<Member> all;
+  for (const Standing& each : membership_.standings()) all.push_back(membership_.describe(each));
+  return all;
+}
+
+}  // namespace pinpool::pool

@@ -1,0 +1,161 @@
+#include "pool/ring.hpp"
+
+#include "core/error.hpp"
+#include "os/event.hpp"
+#include "os/thread.hpp"
+
+// Stores that a repair depends on are releases, which keeps them in the order written.
+
+namespace pinpool::pool {
+
+using core::crash_point;
+using core::CrashPoint;
+using heap::BlockState;
+constexpr auto relaxed = std::memory_order_relaxed;
+constexpr auto release = std::memory_order_release;
+
+Ring::Ring(ChannelDirectory& directory, unsigned index, heap::Heap& heap, int doorbell) noexcept
+    : record_(&directory.records[index]),
+      cells_(&directory.cells[record_->first_cell % cell_count]),
+      mask_(std::bit_ceil(std::min(record_->capacity.load(), max_channel_capacity)) - 1),
+      capacity_(record_->capacity),
+      index_(index),
+      doorbell_(doorbell),
+      heap_(&heap) {}
+
+inline heap::MemberLock::Guard Ring::lock(Role role, Timeout patience) const noexcept {
+  auto guard = side(role).lock.lock(heap_->central().members(), patience);
+  if (guard.from_dead()) [[unlikely]] {
+    repair(role);
+  }
+  return guard;
+}
+
+Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexcept {
+  {
+    ChannelSide& senders = side(Role::sender);
+    const auto guard = lock(Role::sender, patience);
+    if (!guard) return Outcome::stalled;
+    const std::uint64_t tail = senders.position.load(relaxed);
+    if (tail >= senders.room_end.load(relaxed)) {
+      senders.room_end.store(side(Role::receiver).position.load() + capacity_, relaxed);
+      if (tail >= senders.room_end.load(relaxed)) return Outcome::must_wait;
+    }
+
+    Cell& cell = cell_at(tail);
+    cell.inline_size = static_cast<std::uint32_t>(message.bytes.size());
+    cell.block_size = message.block_size;
+    cell.block.store(message.block, relaxed);
+    std::ranges::copy(message.bytes, cell.bytes.begin());
+    if (message.block != 0) {
+      // Read under the lock: if a repair finds the block queued here, it was by this very send.
+      BlockState state = message.state->load();
+      if (heap::kind_of(state) != heap::StateKind::owned) return Outcome::bad_block;
+      senders.moving.store(message.block, release);
+      crash_point(CrashPoint::send_logged);
+      if (!message.state->compare_exchange_strong(state, queued_state())) {
+        senders.moving.store(0, release);
+        return Outcome::bad_block;
+      }
+      crash_point(CrashPoint::send_queued);
+    }
+    cell.stamp.store(stamp_for(tail));
+    crash_point(CrashPoint::send_published);
+    senders.moving.store(0, release);
+    senders.position.store(tail + 1, release);
+  }
+  wake(Role::receiver);
+  return Outcome::done;
+}
+
+Ring::Outcome Ring::pop(Incoming& message, Timeout patience) const noexcept {
+  {
+    ChannelSide& receivers = side(Role::receiver);
+    const auto guard = lock(Role::receiver, patience);
+    if (!guard) return Outcome::stalled;
+    const std::uint64_t head = receivers.position.load(relaxed);
+    if (!is_published(head)) return Outcome::must_wait;
+
+    const Cell& cell = cell_at(head);
+    const std::uint64_t block = cell.block.load(relaxed);
+    message.block = nullptr;
+    message.block_size = cell.block_size;
+    message.size = std::min<std::size_t>(cell.inline_size, max_inline_bytes);
+    std::ranges::copy(cell.bytes, message.bytes);
+    if (block == 0) {
+      receivers.position.store(head + 1);
+    } else {
+      const heap::Place place = heap::locate(heap_->tables(), block - 1);
+      if (!place || place.state->load() != queued_state()) return Outcome::bad_block;
+      const heap::Owner self = heap_->central().members().own_record();
+      heap_->central().visit(place.head);
+      receivers.moving_position.store(head, release);
+      receivers.moving_to.store(self, release);
+      receivers.moving.store(block, release);
+      crash_point(CrashPoint::receive_logged);
+      // Only this lock's holder uses this state. Without it, a repair could not tell the block
+      // from the same one freed and sent again.
+      place.state->store(receiving_state(), release);
+      crash_point(CrashPoint::receive_marked);
+      receivers.position.store(head + 1);
+      crash_point(CrashPoint::receive_advanced);
+      place.state->store(heap::owned_by(self), release);
+      crash_point(CrashPoint::receive_owned);
+      receivers.moving.store(0, release);
+      message.block = heap_->base() + (block - 1);
+    }
+  }
+  wake(Role::sender);
+  return Outcome::done;
+}
+
+heap::StateWord* Ring::moving_state(Role role) const noexcept {
+  const std::uint64_t block = side(role).moving.load();
+  return block == 0 ? nullptr : heap::locate(heap_->tables(), block - 1).state;
+}
+
+void Ring::repair(Role role) const noexcept {
+  ChannelSide& mine = side(role);
+  ++record_->interventions;
+  const std::uint64_t position = mine.position.load();
+  heap::StateWord* state = moving_state(role);
+  if (role == Role::sender) {
+    // A send whose block was queued is finished; any other has not happened.
+    if (state != nullptr && state->load() == queued_state()) {
+      cell_at(position).stamp.store(stamp_for(position));
+    }
+    mine.moving.store(0);
+    if (is_published(position)) mine.position.store(position + 1);
+  } else {
+    if (state != nullptr && state->load() == receiving_state()) {
+      const bool was_taken = position != mine.moving_position.load();
+      state->store(was_taken ? heap::owned_by(mine.moving_to.load()) : queued_state());
+    }
+    mine.moving.store(0);
+  }
+  wake(opposite(role));
+}
+
+void Ring::repair_if_abandoned() const noexcept {
+  for (const Role role : {Role::sender, Role::receiver}) {
+    if (const auto guard = side(role).lock.take_from_dead(heap_->central().members())) repair(role);
+  }
+}
+
+Result<> Ring::settle_receive_by(heap::Owner gone, Timeout patience) const {
+  if (!may_be_receiving(gone) || lock(Role::receiver, patience)) return {};
+  return side(Role::receiver).lock.stalled("a channel", patience);
+}
+
+void Ring::wake_sleepers(Role role) const noexcept {
+  constexpr std::uint32_t flags = on_futex | on_doorbell;
+  auto& sleepers = side(role).sleepers;
+  // Clears the flags and counts up, so that a sleeper that is late to the futex does not sleep.
+  std::uint32_t seen = sleepers.load();
+  while (!sleepers.compare_exchange_weak(seen, (seen | flags) + 1)) {
+  }
+  if ((seen & on_futex) != 0) os::futex_wake_all(sleepers);
+  if ((seen & on_doorbell) != 0) os::signal_event(doorbell_);
+}
+
+}  // namespace pinpool::pool

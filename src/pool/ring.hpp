@@ -1,0 +1,110 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <span>
+
+#include "heap/heap.hpp"
+#include "pool/layout.hpp"
+
+namespace pinpool::pool {
+
+constexpr Role opposite(Role role) noexcept {
+  return role == Role::sender ? Role::receiver : Role::sender;
+}
+
+struct Outgoing {
+  std::uint64_t block = 0;  ///< as Cell::block
+  heap::StateWord* state = nullptr;
+  std::size_t block_size = 0;
+  std::span<const std::byte> bytes;
+};
+
+struct Incoming {
+  void* block = nullptr;
+  std::size_t block_size = 0;
+  std::size_t size = 0;
+  std::byte* bytes = nullptr;  ///< set by the caller: room for max_inline_bytes
+};
+
+/// One channel's queue. Each side has a lock of its own, which stays in its own cache, so only the
+/// message's cell crosses between cores. A block's state names the channel while it is queued.
+class Ring {
+ public:
+  enum class Outcome { done, must_wait, stalled, bad_block };
+  enum Sleeper : std::uint32_t { on_futex = 1, on_doorbell = 2 };
+
+  Ring(ChannelDirectory& directory, unsigned index, heap::Heap& heap, int doorbell) noexcept;
+
+  [[nodiscard]] unsigned index() const noexcept { return index_; }
+  [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
+  [[nodiscard]] ChannelSide& side(Role role) const noexcept {
+    return record_->sides[static_cast<unsigned>(role)];
+  }
+  [[nodiscard]] Cell& cell_at(std::uint64_t position) const noexcept {
+    return cells_[position & mask_];
+  }
+  [[nodiscard]] bool is_published(std::uint64_t position) const noexcept {
+    return cell_at(position).stamp.load() == stamp_for(position);
+  }
+  [[nodiscard]] heap::BlockState queued_state() const noexcept {
+    return heap::make_state(heap::StateKind::queued, index_);
+  }
+
+  // `patience` is for the side's lock alone.
+  [[nodiscard]] Outcome push(const Outgoing& message, Timeout patience) const noexcept;
+  [[nodiscard]] Outcome pop(Incoming& message, Timeout patience) const noexcept;
+
+  /// Whether there is room, or a message.
+  [[nodiscard]] bool is_ready(Role role) const noexcept {
+    const auto& head = side(Role::receiver).position;
+    if (role == Role::receiver) return is_published(head.load());
+    const ChannelSide& senders = side(Role::sender);
+    const std::uint64_t tail = senders.position.load();
+    return tail < senders.room_end.load(std::memory_order_relaxed) ||
+           tail < head.load() + capacity_;
+  }
+
+  /// Announces a sleeper and returns the futex's value. It then asks is_ready() again: this and
+  /// the other side's store and load are all sequentially consistent, so one of them sees the
+  /// other.
+  [[nodiscard]] std::uint32_t announce(Role role, Sleeper sleeper) const noexcept {
+    return side(role).sleepers.fetch_or(sleeper) | sleeper;
+  }
+  void wake(Role role) const noexcept {
+    if ((side(role).sleepers.load() & (on_futex | on_doorbell)) != 0) [[unlikely]] {
+      wake_sleepers(role);
+    }
+  }
+
+  /// Finishes or undoes what dead members left half done. Never waits.
+  void repair_if_abandoned() const noexcept;
+  [[nodiscard]] bool may_be_receiving(heap::Owner owner) const noexcept {
+    const ChannelSide& receivers = side(Role::receiver);
+    return receivers.moving.load() != 0 && receivers.moving_to.load() == owner;
+  }
+  /// Waits until no block can still become `gone`'s through a receive that it began.
+  [[nodiscard]] Result<> settle_receive_by(heap::Owner gone, Timeout patience) const;
+
+ private:
+  static std::uint32_t stamp_for(std::uint64_t position) noexcept {
+    return static_cast<std::uint32_t>(position + 1);
+  }
+  [[nodiscard]] heap::BlockState receiving_state() const noexcept {
+    return heap::make_state(heap::StateKind::receiving, index_);
+  }
+  [[nodiscard]] heap::MemberLock::Guard lock(Role role, Timeout patience) const noexcept;
+  [[nodiscard]] heap::StateWord* moving_state(Role role) const noexcept;
+  void repair(Role role) const noexcept;
+  void wake_sleepers(Role role) const noexcept;
+
+  ChannelRecord* record_;
+  Cell* cells_;
+  std::uint32_t mask_;
+  std::uint32_t capacity_;
+  unsigned index_;
+  int doorbell_;
+  heap::Heap* heap_;
+};
+
+}  // namespace pinpool::pool

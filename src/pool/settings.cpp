@@ -1,0 +1,108 @@
+#include "pool/settings.hpp"
+
+#include <bit>
+
+#include "core/error.hpp"
+#include "os/memory.hpp"
+#include "os/numa.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using core::fail;
+using core::size_text;
+
+constexpr std::size_t min_piece_size = heap::bytes_of(heap::max_slab_pages);
+constexpr std::size_t max_huge_page_size = 16_GiB;
+
+constexpr bool is_power_of_two_within(std::size_t size, std::size_t least, std::size_t most) {
+  return std::has_single_bit(size) && size >= least && size <= most;
+}
+
+Result<> check_power_of_two(const char* option, std::size_t size, std::size_t least,
+                            std::size_t most) {
+  if (is_power_of_two_within(size, least, most)) return {};
+  return fail(Status::invalid_argument, "{} is {} bytes; it must be a power of two from {} to {}",
+              option, size, size_text(least), size_text(most));
+}
+
+Result<> check_size(const char* option, std::size_t size) {
+  if (size != 0 && size <= heap::max_heap_size) return {};
+  return fail(Status::invalid_argument, "{} is {}; it must be from 1 B to {}", option,
+              size_text(size), size_text(heap::max_heap_size));
+}
+
+}  // namespace
+
+Result<> check_pool_name(std::string_view name) {
+  if (name.empty() || name.size() > max_pool_name) {
+    return fail(Status::invalid_argument, "a pool's name has 1 to {} bytes, and {} has {}",
+                max_pool_name, core::quoted(name), name.size());
+  }
+  if (name.find_first_of(std::string_view("/\0", 2)) != std::string_view::npos) {
+    return fail(Status::invalid_argument, "the pool name {} contains a slash or a NUL",
+                core::quoted(name));
+  }
+  return {};
+}
+
+Result<Plan> Plan::from(PoolOptions options) {
+  const bool size_is_explicit = options.size.has_value();
+  const bool max_size_is_explicit = options.max_size.has_value();
+  PINPOOL_TRY(options.read_environment());
+
+  std::size_t size = options.size.value_or(std::min(64_MiB, options.max_size.value_or(64_MiB)));
+  std::size_t max_size = options.max_size.value_or(size);
+  // An explicit option beats a variable, also one of the other name.
+  if (size_is_explicit && !max_size_is_explicit) max_size = std::max(size, max_size);
+  if (max_size_is_explicit && !size_is_explicit) size = std::min(size, max_size);
+  if (options.size) PINPOOL_TRY(check_size("size", size));
+  PINPOOL_TRY(check_size("max_size", max_size));
+  if (max_size < size) {
+    return fail(Status::invalid_argument, "max_size ({}) is less than size ({})",
+                size_text(max_size), size_text(size));
+  }
+
+  Plan plan{.size = size,
+            .huge_pages = options.huge_pages.value_or(HugePages::off),
+            .huge_page_size = options.huge_page_size.value_or(2_MiB),
+            .stall_timeout = options.stall_timeout.value_or(default_stall_timeout)};
+  Settings& settings = plan.settings;
+  settings.kind = options.kind;
+  settings.geometry.max_size = max_size;
+  settings.geometry.piece_size = options.piece_size.value_or(1_GiB);
+  settings.geometry.use_slabs = options.allocator == Allocator::pages ? 0 : 1;
+  settings.numa = options.numa.value_or(Numa{});
+  settings.mlock = options.mlock.value_or(false) ? 1 : 0;
+  PINPOOL_TRY(check_power_of_two("piece_size", settings.geometry.piece_size, min_piece_size,
+                                 heap::max_heap_size));
+  PINPOOL_TRY(check_power_of_two("huge_page_size", plan.huge_page_size, 2 * os::page_size(),
+                                 max_huge_page_size));
+  if (options.name) {
+    if (options.kind != PoolKind::shared) {
+      return fail(Status::invalid_argument, "only a shared pool can have a name");
+    }
+    PINPOOL_TRY(check_pool_name(*options.name));
+    settings.name.assign(*options.name);
+  }
+  return plan;
+}
+
+Settings Plan::settings_for(std::size_t page_size) const {
+  Settings sized = settings;
+  sized.geometry.granule = page_size;
+  sized.geometry.max_size = core::round_up(settings.geometry.max_size, page_size);
+  return sized;
+}
+
+bool is_plausible(const Settings& settings) noexcept {
+  const heap::Geometry& geometry = settings.geometry;
+  return settings.kind == PoolKind::shared &&
+         is_power_of_two_within(geometry.granule, os::page_size(), max_huge_page_size) &&
+         is_power_of_two_within(geometry.piece_size, min_piece_size, heap::max_heap_size) &&
+         geometry.max_size != 0 && geometry.max_size <= heap::max_heap_size &&
+         geometry.max_size % geometry.granule == 0 && settings.numa.node >= 0 &&
+         settings.numa.node < os::max_numa_nodes;
+}
+
+}  // namespace pinpool::pool

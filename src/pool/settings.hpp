@@ -1,0 +1,56 @@
+#pragma once
+
+#include <pinpool/options.hpp>
+#include <pinpool/result.hpp>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+#include "heap/tables.hpp"
+
+namespace pinpool::pool {
+
+inline constexpr std::size_t max_pool_name = 80;
+inline constexpr Timeout default_stall_timeout = std::chrono::seconds(5);
+
+/// Text of at most N bytes, in shared memory.
+template <std::size_t N>
+struct FixedText {
+  void assign(std::string_view text) noexcept { size = text.copy(bytes.data(), N); }
+  [[nodiscard]] std::string_view view() const noexcept { return {bytes.data(), std::min(size, N)}; }
+
+  std::size_t size;
+  std::array<char, N> bytes;
+};
+
+/// What the creator decided. It is written once, and each joiner checks and uses its own copy.
+struct Settings {
+  PoolKind kind;
+  heap::Geometry geometry;
+  Numa numa;
+  std::uint32_t mlock;  ///< 0 or 1
+  FixedText<max_pool_name> name;
+  FixedText<400> fallback;  ///< why preferred huge pages are not in use
+};
+
+/// A pool's options with the variables and defaults filled in, and checked.
+struct Plan {
+  static Result<Plan> from(PoolOptions options);
+  /// The settings for pages of that size, to which max_size rounds up.
+  [[nodiscard]] Settings settings_for(std::size_t page_size) const;
+
+  Settings settings{};  ///< but for the page size
+  std::size_t size = 0;
+  HugePages huge_pages = HugePages::off;
+  std::size_t huge_page_size = 0;
+  Timeout stall_timeout{};
+};
+
+Result<> check_pool_name(std::string_view name);
+/// For settings that came from outside.
+bool is_plausible(const Settings& settings) noexcept;
+
+}  // namespace pinpool::pool

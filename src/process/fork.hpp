@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <list>
+
+#include "os/descriptor.hpp"
+
+namespace pinpool::process {
+
+/// The one lock on the library's per-process state: the lists of hooks, watches and threads, and
+/// what the layers above say it guards. fork() holds it, so a child finds all of that consistent.
+/// It is recursive. Nothing under it waits for another thread or member.
+class StateLock {
+ public:
+  StateLock() noexcept;
+  ~StateLock();
+  StateLock(const StateLock&) = delete;
+  StateLock& operator=(const StateLock&) = delete;
+};
+
+/// Runs a function in every child of fork, under the StateLock, for as long as it lives. Declare
+/// it after the fields that the function touches.
+class ForkHook {
+ public:
+  explicit ForkHook(std::function<void()> in_child);
+  ~ForkHook();
+  ForkHook(const ForkHook&) = delete;
+  ForkHook& operator=(const ForkHook&) = delete;
+
+ private:
+  std::list<std::function<void()>>::iterator entry_;
+};
+
+/// A descriptor that a child of fork closes at once. Hold the StateLock from before the descriptor
+/// is made until it is in here, or a fork in between would keep a copy.
+class UninheritedDescriptor {
+ public:
+  UninheritedDescriptor() : hook_([this] { descriptor_ = {}; }) {}
+  ~UninheritedDescriptor() { reset(); }
+  UninheritedDescriptor(const UninheritedDescriptor&) = delete;
+  UninheritedDescriptor& operator=(const UninheritedDescriptor&) = delete;
+
+  void reset(os::Descriptor descriptor = {}) noexcept {
+    const StateLock lock;
+    descriptor_ = std::move(descriptor);
+  }
+  explicit operator bool() const noexcept { return static_cast<bool>(descriptor_); }
+  [[nodiscard]] int get() const noexcept { return descriptor_.get(); }
+
+ private:
+  os::Descriptor descriptor_;
+  ForkHook hook_;
+};
+
+}  // namespace pinpool::process

@@ -1,0 +1,111 @@
+#include "process/service.hpp"
+
+#include <pthread.h>
+#include <sys/epoll.h>
+
+#include <map>
+
+#include "core/error.hpp"
+#include "os/event.hpp"
+#include "os/thread.hpp"
+
+namespace pinpool::process {
+namespace {
+
+/// Guarded by the StateLock.
+struct Service {
+  UninheritedDescriptor epoll;  // Open exactly while this process has the thread.
+  std::map<std::uint64_t, std::function<void()>> handlers;
+  std::uint64_t last_key = 0;
+  ForkHook forget_handlers{[this] { handlers.clear(); }};
+};
+
+// Never destroyed: the thread outlasts main().
+Service* service = nullptr;
+
+[[noreturn]] void serve(int epoll) {
+  ::pthread_setname_np(::pthread_self(), "pinpool");
+  for (;;) {
+    epoll_event event{};
+    if (::epoll_wait(epoll, &event, 1, -1) != 1) {
+      // A program that closes descriptors behind our back must not get a spinning thread.
+      if (errno != EINTR) ::pause();
+      continue;
+    }
+    const StateLock lock;
+    const auto entry = service->handlers.find(std::uint64_t{event.data.u64});
+    if (entry == service->handlers.end()) continue;
+    // A handler that ran out of memory is called again at its next event.
+    (void)core::guarded([&]() -> Result<> {
+      const auto handler = entry->second;  // A copy, since it may erase its entry.
+      handler();
+      return {};
+    });
+  }
+}
+
+os::SysResult<> start_service() {
+  if (service == nullptr) service = new Service;
+  if (service->epoll) return {};
+  auto epoll = os::Descriptor::from(::epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll) return tl::unexpected<int>(epoll.error());
+  auto thread = os::start_thread([number = epoll->get()] { serve(number); });
+  if (!thread) return tl::unexpected<int>(thread.error());
+  thread->detach();
+  service->epoll.reset(std::move(*epoll));
+  return {};
+}
+
+os::SysResult<> control(int operation, int descriptor, std::uint64_t key) noexcept {
+  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.u64 = key}};
+  return os::checked(::epoll_ctl(service->epoll.get(), operation, descriptor, &event));
+}
+
+}  // namespace
+
+Result<> Watch::start(int descriptor, std::function<void()> on_readable) {
+  const StateLock lock;
+  stop();
+  if (const auto started = start_service(); !started) {
+    return core::fail_system(started.error(), "cannot start pinpool's service thread");
+  }
+  key_ = ++service->last_key;
+  descriptor_ = descriptor;
+  service->handlers.emplace(key_, std::move(on_readable));
+  if (const auto added = control(EPOLL_CTL_ADD, descriptor, key_); !added) {
+    service->handlers.erase(key_);
+    return core::fail_system(added.error(), "cannot watch a descriptor with epoll");
+  }
+  return {};
+}
+
+void Watch::repeat() const noexcept { (void)control(EPOLL_CTL_MOD, descriptor_, key_); }
+
+void Watch::stop() noexcept {
+  const StateLock lock;
+  // Closing would not do: other members keep the same description open.
+  if (key_ != 0 && service->handlers.erase(key_) != 0) {
+    (void)control(EPOLL_CTL_DEL, descriptor_, key_);
+  }
+  key_ = 0;
+}
+
+Result<> Ticker::start(std::chrono::nanoseconds period, std::function<void()> on_tick) {
+  const StateLock lock;
+  stop();
+  auto timer = os::create_timer(period);
+  if (!timer) return core::fail_system(timer.error(), "cannot create a timer");
+  timer_.reset(std::move(*timer));
+  return watch_.start(timer_.get(), [this, on_tick = std::move(on_tick)] {
+    os::clear_event(timer_.get());
+    on_tick();
+  });
+}
+
+void Ticker::stop() noexcept {
+  const StateLock lock;
+  watch_.stop();
+  timer_.reset();
+}
+
+}  // namespace pinpool::process

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+
+#include "process/fork.hpp"
+
+namespace pinpool::process {
+
+/// Has the service thread call a function each time that a descriptor becomes readable anew. The
+/// function runs under the StateLock, so it must be brief; it may stop its own watch.
+/// A child of fork inherits no watches.
+class Watch {
+ public:
+  Watch() noexcept = default;
+  ~Watch() { stop(); }
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
+  /// The descriptor must stay open until the watch stops.
+  Result<> start(int descriptor, std::function<void()> on_readable);
+  /// Asks for another call if the descriptor is still readable.
+  void repeat() const noexcept;
+  /// Once this returns, the function is not running on another thread.
+  void stop() noexcept;
+
+ private:
+  std::uint64_t key_ = 0;
+  int descriptor_ = -1;
+};
+
+/// A Watch on a periodic timer of its own.
+class Ticker {
+ public:
+  Result<> start(std::chrono::nanoseconds period, std::function<void()> on_tick);
+  void stop() noexcept;
+
+ private:
+  UninheritedDescriptor timer_;
+  Watch watch_;
+};
+
+}  // namespace pinpool::process
