@@ -11,7 +11,8 @@ target_link_libraries(pinpool_internals INTERFACE fmt::fmt-header-only tl::expec
 add_library(pinpool_objects OBJECT ${sources})
 target_link_libraries(pinpool_objects PRIVATE pinpool_internals)
 target_compile_definitions(pinpool_objects PRIVATE PINPOOL_VERSION="${PROJECT_VERSION}")
-target_compile_options(pinpool_objects PRIVATE -fno-semantic-interposition)
+# Vectorized copies of small structs stall on the narrow stores that have just filled them.
+target_compile_options(pinpool_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 set_target_properties(pinpool_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 

@@ -25,7 +25,7 @@ void* refuse_null_pool() noexcept {
 [[gnu::noinline]] pinpool_status free_slowly(pinpool_pool* pool, void* block) noexcept {
   if (block == nullptr) return PINPOOL_OK;
   PINPOOL_REQUIRE(pool);
-  return status_of(pool->state.free_block(block));
+  return pool->state.try_free(block) ? PINPOOL_OK : status_of(pool->state.free_block(block));
 }
 
 }  // namespace

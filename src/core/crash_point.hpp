@@ -9,16 +9,15 @@
 // clang-format off
 #define PINPOOL_CRASH_POINTS(X) \
   X(lock_taken)                 \
-  X(journal_logged)             \
   X(journal_stored)             \
   X(journal_witnessed)          \
   X(journal_committed)          \
   X(journal_undoing)            \
+  X(runs_rebuilding)            \
   X(block_freed)                \
   X(slab_hinted)                \
   X(slab_adopted)               \
   X(slab_disowned)              \
-  X(slab_seized)                \
   X(slab_harvested)             \
   X(set_level_marked)           \
   X(set_entry_taken)            \

@@ -30,28 +30,39 @@ class CentralHeap {
 
   /// Takes run_lock, undoes what a dead holder left, and releases what others could not.
   Result<MemberLock::Guard> lock() { return lock(members_.stall_timeout()); }
-  Result<MemberLock::Guard> lock(Timeout patience);
+  [[gnu::always_inline]] Result<MemberLock::Guard> lock(Timeout patience) {
+    Header& header = *tables_.header;
+    auto guard = header.run_lock.lock(members_, patience);
+    if (!guard) return header.run_lock.stalled("the pool's free space", patience);
+    if (guard.from_dead()) runs_.recover();
+    if (sets_.may_have_any(unused_set)) release_unused();
+    return guard;
+  }
   /// Call before changing, keeping or owning anything that starts at `head`.
-  void visit(PageIndex head) const noexcept { tables_.visitors(head).set(members_.own_record()); }
+  void visit(PageIndex head) const noexcept { tables_.mark_visit(members_.own_record(), head); }
 
-  // These two give no_page if there is no room. The pages may still be absent.
-  Result<PageIndex> allocate_run(RunRequest request);
+  // These two give null if there is no room. The pages may still be absent.
+  Result<Run*> allocate_run(RunRequest request);
   /// If there is no room for `pages`, makes the shortest slab that holds a block.
-  Result<PageIndex> create_slab(unsigned size_class, PageIndex pages, Keeper keeper);
-  /// Changes a live run's length in place, if its neighbours and the piece rule allow.
-  Result<bool> resize_run(PageIndex head, PageIndex pages);
+  Result<Run*> create_slab(unsigned size_class, PageIndex pages, Keeper keeper);
+  /// Changes a large block's length in place, if its neighbour and the piece rule allow.
+  Result<bool> resize_run(const Place& place, PageIndex pages);
+  /// Under the lock, before any change that may split a run.
+  Result<> reserve_spare_runs() {
+    const Header& header = *tables_.header;
+    if (read(header.last_run) + FreeRuns::spares_needed < read(header.committed_runs)) return {};
+    return commit_more_runs();
+  }
 
   // None of the rest waits.
 
-  /// Some slab of the class that probably has a free block, or no_page.
-  PageIndex adopt_slab(unsigned size_class, Keeper keeper) noexcept;
-  /// False unless a slab of the class that nobody keeps starts at `head`, a visited page.
-  bool adopt_at(PageIndex head, unsigned size_class, Keeper keeper) noexcept;
+  /// Some slab of the class that probably has a free block, or null.
+  Run* adopt_slab(unsigned size_class, Keeper keeper) noexcept;
+  /// Fails if the slab has a keeper, or is no more. Its head has been visited.
+  static bool adopt(Run& slab, Keeper nobody, Keeper keeper) noexcept;
   /// If the keeper has free blocks of it on its stack, it calls rescan() first.
-  void disown(PageIndex head) noexcept;
-  void rescan(PageIndex head) const noexcept {
-    tables_.pages[head].freed_groups.fetch_or(all_groups);
-  }
+  void disown(Run& slab) noexcept;
+  static void rescan(Run& slab) noexcept { slab.freed_groups.fetch_or(all_groups); }
   /// Frees a block if its state is still `expected`.
   bool free(const Place& place, BlockState expected) noexcept;
 
@@ -67,7 +78,9 @@ class CentralHeap {
   /// Lets go of a slab, and tells whether it seems empty.
   bool unkeep(const Slab& slab) noexcept;
   void note_freed_block(const Slab& slab, unsigned index) noexcept;
-  Result<> commit_state_words(PageIndex head, PageIndex pages, std::size_t block_size);
+  Result<> commit_bookkeeping(std::span<std::byte> range);
+  Result<> commit_more_runs();
+  Result<> commit_state_words(std::uint64_t first, std::size_t count);
 
   Tables tables_;
   Members& members_;

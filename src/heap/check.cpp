@@ -1,5 +1,7 @@
 #include "heap/check.hpp"
 
+#include <vector>
+
 namespace pinpool::heap {
 namespace {
 
@@ -10,83 +12,100 @@ class Checker {
       : central_(central),
         tables_(central.tables()),
         check_other_(check_other),
-        size_(tables_.size_pages()) {}
+        size_(tables_.size_pages()),
+        last_run_(tables_.header->last_run) {}
 
   Result<> run() {
     if (bytes_of(size_) > tables_.geometry.max_size) return corrupt("its size exceeds max_size");
     if (!tables_.header->journal.empty()) return corrupt("the undo log has no writer");
-    PINPOOL_TRY(check_pages());
+    if (last_run_ >= tables_.runs.size()) return corrupt("it has more runs than pages");
+    PINPOOL_TRY(check_runs());
+    PINPOOL_TRY(check_spares());
     return check_bins();
   }
 
  private:
-  [[nodiscard]] Tag tag_at(PageIndex page) const noexcept { return tables_.pages[page].tag.load(); }
-
-  Result<> check_pages() {
+  Result<> check_runs() {
+    seen_.resize(last_run_ + 1);
+    PageIndex end = 0;
     PageIndex in_use = 0;
-    bool follows_free = false;
-    for (PageIndex head = 0; head < size_;) {
-      const Tag tag = tag_at(head);
-      const PageIndex pages = pages_of(tag);
-      if (pages == 0 || pages > size_ - head) {
-        return corrupt("page {} starts a run of {} pages in a pool of {}", head, pages, size_);
+    RunId left = no_run;
+    for (RunId id = tables_.runs[no_run].right; id != no_run; id = tables_.runs[id].right) {
+      if (id > last_run_) return corrupt("run {} is followed by none", left);
+      Run& run = tables_.runs[id];
+      // Runs that must advance cannot form a cycle.
+      if (run.left != left || run.first != end || run.pages == 0 || run.pages > size_ - end) {
+        return corrupt("the run that should start at page {} does not fit there", end);
       }
-      const bool is_free = kind_of(tag) == PageKind::free_head;
-      if (is_free && follows_free) return corrupt("the free run at page {} is not merged", head);
-      PINPOOL_TRY(check_tags(head, tag));
-      if (is_free) {
-        ++free_runs_;
-      } else {
-        PINPOOL_TRY(check_used(head, tag));
-        in_use += pages;
+      PINPOOL_TRY(check_map(run));
+      if (run.kind != RunKind::free) {
+        PINPOOL_TRY(check_used(run));
+        in_use += run.pages;
+      } else if (++free_runs_; tables_.runs[left].kind == RunKind::free) {
+        return corrupt("the free run at page {} is not merged", end);
       }
-      follows_free = is_free;
-      head += pages;
+      seen_[id] = true;
+      end += run.pages;
+      left = id;
       tables_.header->run_lock.show_progress();
     }
-    const PageIndex counted = tables_.header->in_use_pages.load();
+    if (end != size_ || tables_.runs[no_run].left != left) {
+      return corrupt("the runs end at page {} of {}", end, size_);
+    }
+    const PageIndex counted = tables_.header->in_use_pages;
     if (counted != in_use) return corrupt("{} pages are in use, not {}", in_use, counted);
     return {};
   }
 
-  [[nodiscard]] Result<> check_tags(PageIndex head, Tag tag) const {
-    const PageKind kind = kind_of(tag);
-    const PageIndex pages = pages_of(tag);
-    for (PageIndex distance = 0; distance < pages; ++distance) {
-      Tag expected = distance == 0 ? make_tag(kind, pages) : Tag::interior;
-      if (kind == PageKind::slab) expected = make_tag(kind, pages, class_of(tag), distance);
-      if (kind == PageKind::free_head && distance > 0 && distance == pages - 1) {
-        expected = make_tag(PageKind::free_tail, pages);
+  [[nodiscard]] Result<> check_map(const Run& run) const {
+    const bool is_slab = run.kind == RunKind::slab;
+    const PageIndex mapped = is_slab ? run.pages.load() : (run.kind == RunKind::block ? 1 : 0);
+    const MapEntry entry =
+        is_slab ? make_entry(tables_.id_of(run), run.size_class, state_shift_for(run.block_size))
+                : make_entry(tables_.id_of(run));
+    const std::span entries(&tables_.page_map[run.first], run.pages.load());
+    for (PageIndex distance = 0; distance < entries.size(); ++distance) {
+      if (read(entries[distance]) != (distance < mapped ? entry : MapEntry::none)) {
+        return corrupt("page {} is mapped to the wrong run", run.first + distance);
       }
-      const Page& page = tables_.pages[head + distance];
-      if (page.tag.load() != expected ||
-          (page.keeper.load() != Keeper::not_a_slab) != is_slab_head(expected)) {
-        return corrupt("page {} does not match the run at page {}", head + distance, head);
-      }
+    }
+    if ((run.keeper != Keeper::not_a_slab) != is_slab) {
+      return corrupt("the run at page {} has the wrong kind of keeper", run.first.load());
     }
     return {};
   }
 
-  Result<> check_used(PageIndex head, Tag tag) {
-    if (central_.runs().crosses_piece(head, pages_of(tag))) {
+  [[nodiscard]] Result<> check_spares() const {
+    auto missing = static_cast<std::size_t>(std::ranges::count(seen_, false)) - 1;
+    RunId id = tables_.header->first_spare;
+    for (;
+         id != no_run && id <= last_run_ && tables_.runs[id].kind == RunKind::spare && missing != 0;
+         --missing) {
+      id = tables_.runs[id].next;
+    }
+    if (id != no_run || missing != 0) return corrupt("the list of spare runs is wrong");
+    return {};
+  }
+
+  Result<> check_used(Run& run) {
+    const PageIndex head = run.first;
+    if (central_.runs().crosses_piece(head, run.pages)) {
       return corrupt("the run at page {} crosses a multiple of piece_size", head);
     }
-    if (kind_of(tag) == PageKind::run) {
-      return check_state(head, bytes_of(head), tables_.pages[head].state.load());
+    if (run.kind == RunKind::block) return check_state(head, bytes_of(head), run.state);
+    if (run.kind != RunKind::slab || run.size_class >= slab_class_count ||
+        run.block_size != class_sizes[run.size_class] ||
+        run.reciprocal != reciprocal_of(run.block_size) || run.pages < pages_for(run.block_size) ||
+        run.pages > longest_slab(run.block_size)) {
+      return corrupt("the run at page {} has an impossible shape", head);
     }
-    if (kind_of(tag) != PageKind::slab) return corrupt("page {} starts no run", head);
-
-    const Slab slab = Slab::at(tables_, head, tag);
-    if (slab.size_class >= slab_class_count || slab.block_size != class_sizes[slab.size_class] ||
-        slab.capacity == 0 || slab.pages > longest_slab(slab.block_size)) {
-      return corrupt("the slab at page {} has an impossible shape", head);
-    }
-    const Keeper keeper = tables_.pages[head].keeper.load();
-    if (keeper != Keeper::nobody && !is_accounted(owner_of(keeper), head)) {
+    const Slab slab(tables_, run);
+    const Keeper keeper = run.keeper;
+    if (keeper != slab.nobody() && !is_accounted(owner_of(keeper), head)) {
       return corrupt("the slab at page {} is kept by no member", head);
     }
-    for (unsigned block = 0; block < slab.capacity; ++block) {
-      const BlockState state = slab.states[block].load();
+    for (unsigned block = 0; block < slab.capacity(); ++block) {
+      const BlockState state = slab.state_of(block).load();
       if (kind_of(state) == StateKind::cached) {
         return corrupt("the small block at offset {} is marked as a run", slab.offset_of(block));
       }
@@ -97,7 +116,7 @@ class Checker {
 
   /// Both are set before a state or keeper names the owner, and cleared only under the lock.
   [[nodiscard]] bool is_accounted(Owner owner, PageIndex head) const noexcept {
-    return central_.members().has_record(owner) && tables_.visitors(head).test(owner);
+    return central_.members().has_record(owner) && tables_.has_visited(owner, head);
   }
 
   Result<> check_state(PageIndex head, std::uint64_t offset, BlockState state) {
@@ -114,26 +133,22 @@ class Checker {
 
   [[nodiscard]] Result<> check_bins() const {
     const Header& header = *tables_.header;
-    for (unsigned word = 0; word < core::word_bits; ++word) {
-      const bool occupied = word < bin_words && header.occupied_bins[word].load() != 0;
-      if (occupied != ((header.occupied_bin_words.load() >> word & 1U) != 0)) {
-        return corrupt("the summary of the bins is wrong");
-      }
-    }
-    const FreeRuns& runs = central_.runs();
     std::size_t listed = 0;
-    for (unsigned bin = runs.next_occupied(0); bin < bin_count; bin = runs.next_occupied(bin + 1)) {
-      PageIndex previous = no_page;
-      PageIndex run = runs.first_in(bin);
-      do {
+    for (unsigned bin = 0; bin < bin_count; ++bin) {
+      const bool marked =
+          (header.occupied_bins[bin / core::word_bits] & core::bit_in_word(bin)) != 0;
+      if (marked != (header.bins[bin] != no_run)) return corrupt("bin {} is marked wrongly", bin);
+      RunId previous = no_run;
+      for (RunId id = header.bins[bin]; id != no_run; id = tables_.runs[id].next) {
         // A wrong back link also ends any cycle.
-        if (runs.length_at(run) == 0 || FreeRuns::bin_for(runs.length_at(run)) != bin ||
-            tables_.pages[run].previous.load() != previous) {
-          return corrupt("bin {} lists page {}, which is no free run of its size", bin, run);
+        if (id > last_run_ || !seen_[id] || tables_.runs[id].kind != RunKind::free ||
+            FreeRuns::bin_for(tables_.runs[id].pages) != bin ||
+            tables_.runs[id].previous != previous) {
+          return corrupt("bin {} lists what is no free run of its size", bin);
         }
         ++listed;
-        previous = std::exchange(run, tables_.pages[run].next.load());
-      } while (run != no_page);
+        previous = id;
+      }
     }
     if (listed != free_runs_) return corrupt("{} of {} free runs are listed", listed, free_runs_);
     return {};
@@ -143,6 +158,8 @@ class Checker {
   const Tables& tables_;
   const StateCheck& check_other_;
   PageIndex size_;
+  RunId last_run_;
+  std::vector<bool> seen_;
   std::size_t free_runs_ = 0;
 };
 

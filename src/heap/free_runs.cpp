@@ -6,13 +6,8 @@ namespace {
 using core::bit_in_word;
 using core::word_bits;
 
-// The lock orders all that is read here.
-template <class T>
-T read(const std::atomic<T>& word) noexcept {
-  return word.load(std::memory_order_relaxed);
-}
+bool is_free(const Run& run) noexcept { return read(run.kind) == RunKind::free; }
 
-constexpr std::size_t quick_runs_per_bin = 4;
 constexpr std::size_t quick_runs = 16;
 constexpr std::size_t unlimited = ~std::size_t{0};
 
@@ -23,22 +18,12 @@ unsigned FreeRuns::bin_for(std::uint64_t pages) noexcept {
   return static_cast<unsigned>(shift * word_bits + (pages >> shift));
 }
 
-PageIndex FreeRuns::first_in(unsigned bin) const noexcept {
-  const bool occupied = (read(header_.occupied_bins[bin / word_bits]) & bit_in_word(bin)) != 0;
-  return occupied ? read(header_.bins[bin]) : no_page;
-}
-
 unsigned FreeRuns::next_occupied(unsigned bin) const noexcept {
-  if (bin >= bin_count) return bin_count;
-  unsigned word = bin / word_bits;
-  if (const auto here = read(header_.occupied_bins[word]) >> (bin % word_bits); here != 0) {
-    return bin + core::lowest_bit(here);
+  for (; bin < bin_count; bin = core::round_down(bin, word_bits) + word_bits) {
+    const std::uint64_t ahead = read(header_.occupied_bins[bin / word_bits]) >> (bin % word_bits);
+    if (ahead != 0) return bin + core::lowest_bit(ahead);
   }
-  const std::uint64_t later = read(header_.occupied_bin_words) >> (word + 1);
-  if (later == 0) return bin_count;
-  word += 1 + core::lowest_bit(later);
-  return static_cast<unsigned>(word * word_bits) +
-         core::lowest_bit(read(header_.occupied_bins[word]));
+  return bin_count;
 }
 
 std::uint64_t FreeRuns::place(std::uint64_t run, RunRequest request) const noexcept {
@@ -46,17 +31,16 @@ std::uint64_t FreeRuns::place(std::uint64_t run, RunRequest request) const noexc
   return crosses_piece(first, request.pages) ? core::round_up(first, piece_pages_) : first;
 }
 
-std::optional<FreeRuns::Fit> FreeRuns::search(unsigned bin, RunRequest request, std::size_t per_bin,
-                                              std::size_t in_all) const noexcept {
+inline std::optional<FreeRuns::Fit> FreeRuns::search(unsigned bin, RunRequest request,
+                                                     std::size_t tries) const noexcept {
   for (bin = next_occupied(bin); bin < bin_count; bin = next_occupied(bin + 1)) {
-    PageIndex run = read(header_.bins[bin]);
-    for (std::size_t tried = 0; run != no_page && tried < per_bin; ++tried) {
-      const std::uint64_t first = place(run, request);
-      if (first + request.pages <= run + pages_of(read(pages_[run].tag))) {
-        return Fit{run, static_cast<PageIndex>(first)};
+    for (RunId id = read(header_.bins[bin]); id != no_run; id = read(runs_[id].next)) {
+      Run& run = runs_[id];
+      const std::uint64_t first = place(read(run.first), request);
+      if (first + request.pages <= read(run.first) + read(run.pages)) {
+        return Fit{&run, static_cast<PageIndex>(first)};
       }
-      if (--in_all == 0) return std::nullopt;
-      run = read(pages_[run].next);
+      if (--tries == 0) return std::nullopt;
     }
   }
   return std::nullopt;
@@ -64,104 +48,185 @@ std::optional<FreeRuns::Fit> FreeRuns::search(unsigned bin, RunRequest request, 
 
 std::optional<FreeRuns::Fit> FreeRuns::find(RunRequest request) const noexcept {
   const unsigned bin = bin_for(request.pages);
-  if (const auto fit = search(bin, request, quick_runs_per_bin, quick_runs)) return fit;
+  // Only the request's own bin can have runs that are too short. Judging it by its first, without
+  // a branch, makes the first run that the search looks at almost always the last.
+  const unsigned skip = read(runs_[read(header_.bins[bin])].pages) < request.pages ? 1 : 0;
+  if (const auto fit = search(bin + skip, request, quick_runs)) return fit;
   // A run of this length fits wherever it starts.
   const std::uint64_t ample = 2 * (std::uint64_t{request.pages} + request.alignment);
-  if (const auto fit = search(bin_for(ample) + 1, request, 1, 1)) return fit;
-  return search(bin, request, unlimited, unlimited);
+  if (const auto fit = search(bin_for(ample) + 1, request, 1)) return fit;
+  return search(bin, request, unlimited);
 }
 
-void FreeRuns::insert(PageIndex run, PageIndex pages) const noexcept {
-  journal_.set(pages_[run].tag, make_tag(PageKind::free_head, pages));
-  if (pages > 1) journal_.set(pages_[run + pages - 1].tag, make_tag(PageKind::free_tail, pages));
+// Whether a bin is empty is a toss-up, so these two do not branch on it. Run 0 takes the links
+// that lead nowhere.
 
-  const unsigned bin = bin_for(pages);
-  const PageIndex next = first_in(bin);
-  journal_.set(pages_[run].previous, no_page);
-  journal_.set(pages_[run].next, next);
-  journal_.set(header_.bins[bin], run);
-  if (next != no_page) return journal_.set(pages_[next].previous, run);
-
+inline void FreeRuns::insert(Run& run) const noexcept {
+  const unsigned bin = bin_for(read(run.pages));
+  const RunId next = read(header_.bins[bin]);
+  write(run.previous, no_run);
+  write(run.next, next);
+  write(runs_[next].previous, id_of(run));
+  write(header_.bins[bin], id_of(run));
   auto& bits = header_.occupied_bins[bin / word_bits];
-  if (read(bits) == 0) {
-    journal_.set(header_.occupied_bin_words,
-                 read(header_.occupied_bin_words) | bit_in_word(bin / word_bits));
-  }
-  journal_.set(bits, read(bits) | bit_in_word(bin));
+  write(bits, read(bits) | bit_in_word(bin));
 }
 
-void FreeRuns::remove(PageIndex run, PageIndex pages) const noexcept {
-  journal_.set(pages_[run].tag, Tag::interior);
-  if (pages > 1) journal_.set(pages_[run + pages - 1].tag, Tag::interior);
-
-  const unsigned bin = bin_for(pages);
-  const PageIndex previous = read(pages_[run].previous);
-  const PageIndex next = read(pages_[run].next);
-  if (next != no_page) journal_.set(pages_[next].previous, previous);
-  if (previous != no_page) return journal_.set(pages_[previous].next, next);
-  if (next != no_page) return journal_.set(header_.bins[bin], next);
-
+inline void FreeRuns::remove(Run& run) const noexcept {
+  const unsigned bin = bin_for(read(run.pages));
+  const RunId previous = read(run.previous);
+  const RunId next = read(run.next);
+  write(runs_[next].previous, previous);
+  const std::array links{&runs_[previous].next, &header_.bins[bin]};
+  write(*links[previous == no_run ? 1 : 0], next);
   auto& bits = header_.occupied_bins[bin / word_bits];
-  journal_.set(bits, read(bits) & ~bit_in_word(bin));
-  if (read(bits) == 0) {
-    journal_.set(header_.occupied_bin_words,
-                 read(header_.occupied_bin_words) & ~bit_in_word(bin / word_bits));
+  write(bits, read(bits) ^ ((previous | next) == no_run ? 1ULL : 0ULL) << (bin % word_bits));
+}
+
+inline void FreeRuns::insert(Run& run, PageIndex pages) const noexcept {
+  journal_.set(run.pages, pages);
+  insert(run);
+}
+
+inline Run& FreeRuns::add(Run& left, PageIndex first) const noexcept {
+  RunId id = read(header_.first_spare);
+  if (id != no_run) {
+    write(header_.first_spare, read(runs_[id].next));
+  } else {
+    id = read(header_.last_run) + 1;
+    journal_.set(header_.last_run, id);
   }
+  // No change both discards and adds, so what a spare held need not be logged.
+  Run& run = runs_[id];
+  const RunId right = read(left.right);
+  write(run.first, first);
+  write(run.right, right);
+  write(run.left, id_of(left));
+  write(runs_[right].left, id);
+  journal_.set(run.kind, RunKind::free);
+  journal_.set(left.right, id);
+  return run;
 }
 
-void FreeRuns::carve(Fit fit, PageIndex pages) const noexcept {
-  const PageIndex run_end = fit.run + length_at(fit.run);
-  const PageIndex end = fit.first + pages;
-  remove(fit.run, run_end - fit.run);
-  if (fit.first > fit.run) insert(fit.run, fit.first - fit.run);
-  if (run_end > end) insert(end, run_end - end);
-
-  const PageIndex in_use = read(header_.in_use_pages) + pages;
-  journal_.set(header_.in_use_pages, in_use);
-  if (in_use > read(header_.high_water_pages)) journal_.set(header_.high_water_pages, in_use);
+inline void FreeRuns::add_spare(Run& run) const noexcept {
+  write(run.next, read(header_.first_spare));
+  write(header_.first_spare, id_of(run));
 }
 
-PageIndex FreeRuns::length_at(PageIndex page) const noexcept {
-  if (page >= read(header_.size_pages)) return 0;
-  const Tag tag = read(pages_[page].tag);
-  return kind_of(tag) == PageKind::free_head ? pages_of(tag) : 0;
+inline void FreeRuns::discard(Run& run) const noexcept {
+  journal_.set(runs_[read(run.left)].right, read(run.right));
+  journal_.set(run.kind, RunKind::spare);
+  write(runs_[read(run.right)].left, read(run.left));
+  add_spare(run);
 }
 
-PageIndex FreeRuns::start_of_run_before(PageIndex page) const noexcept {
-  if (page == 0) return page;
-  const Tag tag = read(pages_[page - 1].tag);
-  const bool is_free = kind_of(tag) == PageKind::free_tail || kind_of(tag) == PageKind::free_head;
-  return is_free ? page - pages_of(tag) : page;
+inline void FreeRuns::count_in_use(PageIndex taken, PageIndex freed) const noexcept {
+  const PageIndex in_use = read(header_.in_use_pages) + taken - freed;
+  write(header_.in_use_pages, in_use);
+  write(header_.high_water_pages, std::max(in_use, read(header_.high_water_pages)));
 }
 
-void FreeRuns::coalesce(PageIndex first, PageIndex end) const noexcept {
-  const PageIndex start = start_of_run_before(first);
-  const PageIndex after = length_at(end);
-  if (start != first) remove(start, first - start);
-  if (after != 0) remove(end, after);
-  insert(start, end + after - start);
+void FreeRuns::recover() const noexcept {
+  journal_.undo();
+  for (auto& bits : header_.occupied_bins) write(bits, 0);
+  for (auto& bin : header_.bins) write(bin, no_run);
+  write(header_.first_spare, no_run);
+  write(runs_[read(runs_[no_run].right)].left, no_run);
+  PageIndex in_use = 0;
+  for (Run& run : std::span(runs_ + 1, read(header_.last_run))) {
+    if (read(run.kind) == RunKind::spare) {
+      add_spare(run);
+      continue;
+    }
+    write(runs_[read(run.right)].left, id_of(run));
+    if (is_free(run)) {
+      insert(run);
+    } else {
+      in_use += read(run.pages);
+    }
+    core::crash_point(core::CrashPoint::runs_rebuilding);
+  }
+  write(header_.in_use_pages, in_use);
 }
 
-void FreeRuns::release(PageIndex first, PageIndex pages) const noexcept {
-  coalesce(first, first + pages);
-  journal_.set(header_.in_use_pages, read(header_.in_use_pages) - pages);
+Run& FreeRuns::carve(Fit fit, PageIndex pages) const noexcept {
+  Run* run = fit.run;
+  const PageIndex start = read(run->first);
+  const PageIndex end = start + read(run->pages);
+  remove(*run);
+  if (fit.first > start) {
+    insert(*run, fit.first - start);
+    run = &add(*run, fit.first);
+  }
+  journal_.set(run->pages, pages);
+  if (const PageIndex rest = fit.first + pages; rest < end) insert(add(*run, rest), end - rest);
+  count_in_use(pages, 0);
+  return *run;
+}
+
+void FreeRuns::release(Run& run) const noexcept {
+  PageIndex pages = read(run.pages);
+  count_in_use(0, pages);
+  if (Run& right = runs_[read(run.right)]; is_free(right)) {
+    pages += read(right.pages);
+    remove(right);
+    discard(right);
+  }
+  Run* merged = &runs_[read(run.left)];
+  if (is_free(*merged)) {
+    pages += read(merged->pages);
+    remove(*merged);
+    discard(run);
+  } else {
+    merged = &run;
+    journal_.set(run.kind, RunKind::free);
+  }
+  insert(*merged, pages);
+}
+
+PageIndex FreeRuns::free_pages_behind(const Run& run) const noexcept {
+  const Run& right = runs_[read(run.right)];
+  return is_free(right) ? read(right.pages) : 0;
+}
+
+void FreeRuns::resize(Run& run, PageIndex pages) const noexcept {
+  const PageIndex end = read(run.first) + pages;
+  const PageIndex rest = read(run.pages) + free_pages_behind(run) - pages;
+  Run& right = runs_[read(run.right)];
+  if (!is_free(right)) {
+    insert(add(run, end), rest);
+  } else if (remove(right); rest == 0) {
+    discard(right);
+  } else {
+    journal_.set(right.first, end);
+    insert(right, rest);
+  }
+  count_in_use(pages, read(run.pages));
+  journal_.commit_by(run.pages, pages);
 }
 
 void FreeRuns::extend_to(PageIndex size) const noexcept {
-  coalesce(read(header_.size_pages), size);
+  Run* last = &runs_[read(runs_[no_run].left)];
+  if (is_free(*last)) {
+    remove(*last);
+  } else {
+    last = &add(*last, read(header_.size_pages));
+  }
+  insert(*last, size - read(last->first));
   journal_.commit_by(header_.size_pages, size);
 }
 
 std::uint64_t FreeRuns::size_needed_for(RunRequest request) const noexcept {
-  return place(start_of_run_before(read(header_.size_pages)), request) + request.pages;
+  const Run& last = runs_[read(runs_[no_run].left)];
+  return place(read(is_free(last) ? last.first : header_.size_pages), request) + request.pages;
 }
 
 PageIndex FreeRuns::longest() const noexcept {
-  const std::uint64_t words = read(header_.occupied_bin_words);
-  if (words == 0) return 0;
-  const auto word = static_cast<std::size_t>(std::bit_width(words) - 1);
-  const auto bit = static_cast<std::size_t>(std::bit_width(read(header_.occupied_bins[word])) - 1);
-  return length_at(read(header_.bins[word * word_bits + bit]));
+  for (std::size_t word = bin_words; word-- > 0;) {
+    const auto width = static_cast<std::size_t>(std::bit_width(read(header_.occupied_bins[word])));
+    if (width != 0) return read(runs_[read(header_.bins[word * word_bits + width - 1])].pages);
+  }
+  return 0;
 }
 
 }  // namespace pinpool::heap

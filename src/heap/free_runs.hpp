@@ -12,57 +12,70 @@ struct RunRequest {
 };
 
 /// The free runs of pages: nearly best fit in constant time, and immediate coalescing.
-/// The caller holds run_lock, and commits the journal through which every change here goes.
+/// The caller holds run_lock, and commits the journal unless a method says that it does.
 class FreeRuns {
  public:
   struct Fit {
-    PageIndex run;
+    Run* run;
     PageIndex first;
   };
 
   explicit FreeRuns(const Tables& tables) noexcept
       : header_(*tables.header),
         journal_(header_.journal),
-        pages_(tables.pages),
+        runs_(tables.runs.data()),
         piece_pages_(page_at(tables.geometry.piece_size)) {}
 
   [[nodiscard]] std::optional<Fit> find(RunRequest request) const noexcept;
-  /// Takes pages out of a free run, and leaves their tags `interior`.
-  void carve(Fit fit, PageIndex pages) const noexcept;
-  /// Frees pages whose tags are all `interior`.
-  void release(PageIndex first, PageIndex pages) const noexcept;
-  /// Frees the pages from the heap's end to `size`, and commits.
+  /// How many new Runs one change may need. The caller sees to it that they are committed.
+  static constexpr RunId spares_needed = 2;
+
+  /// Takes pages out of a free run. The caller gives the Run its kind.
+  [[nodiscard]] Run& carve(Fit fit, PageIndex pages) const noexcept;
+  /// Frees a Run that is in the page map no more. Needs no new Run.
+  void release(Run& run) const noexcept;
+  /// Gives a large block's pages to the free run behind it, or takes some from it. Commits.
+  void resize(Run& run, PageIndex pages) const noexcept;
+  /// Frees the pages from the heap's end to `size`. Commits.
   void extend_to(PageIndex size) const noexcept;
+
+  /// Undoes a dead holder's change, and rebuilds what is not logged in one pass over the Runs.
+  void recover() const noexcept;
 
   /// The size from which the request would fit at the heap's end.
   [[nodiscard]] std::uint64_t size_needed_for(RunRequest request) const noexcept;
   /// Within the spread of one bin.
   [[nodiscard]] PageIndex longest() const noexcept;
-  /// The length of the free run that starts at `page`, or 0.
-  [[nodiscard]] PageIndex length_at(PageIndex page) const noexcept;
+  [[nodiscard]] PageIndex free_pages_behind(const Run& run) const noexcept;
   /// No block that fits in one piece may lie in two.
   [[nodiscard]] bool crosses_piece(std::uint64_t first, PageIndex pages) const noexcept {
     return pages <= piece_pages_ && (first & (piece_pages_ - 1)) + pages > piece_pages_;
   }
 
   static unsigned bin_for(std::uint64_t pages) noexcept;
-  [[nodiscard]] PageIndex first_in(unsigned bin) const noexcept;
   /// The first bin from `bin` on that is not empty, or bin_count.
   [[nodiscard]] unsigned next_occupied(unsigned bin) const noexcept;
 
  private:
   [[nodiscard]] std::uint64_t place(std::uint64_t run, RunRequest request) const noexcept;
-  [[nodiscard]] std::optional<Fit> search(unsigned bin, RunRequest request, std::size_t per_bin,
-                                          std::size_t in_all) const noexcept;
-  /// The start of the free run that ends before `page`, or else `page`.
-  [[nodiscard]] PageIndex start_of_run_before(PageIndex page) const noexcept;
-  void coalesce(PageIndex first, PageIndex end) const noexcept;
-  void insert(PageIndex run, PageIndex pages) const noexcept;
-  void remove(PageIndex run, PageIndex pages) const noexcept;
+  [[nodiscard]] std::optional<Fit> search(unsigned bin, RunRequest request,
+                                          std::size_t tries) const noexcept;
+  [[nodiscard]] RunId id_of(const Run& run) const noexcept {
+    return static_cast<RunId>(&run - runs_);
+  }
+  /// A free Run to the right of `left`, in no bin and with no length yet.
+  [[nodiscard]] Run& add(Run& left, PageIndex first) const noexcept;
+  /// Takes a Run out of the ring of neighbours, to be used again.
+  void discard(Run& run) const noexcept;
+  void add_spare(Run& run) const noexcept;
+  void insert(Run& run) const noexcept;
+  void insert(Run& run, PageIndex pages) const noexcept;
+  void remove(Run& run) const noexcept;
+  void count_in_use(PageIndex taken, PageIndex freed) const noexcept;
 
   Header& header_;
   Journal& journal_;
-  Page* pages_;
+  Run* runs_;
   PageIndex piece_pages_;
 };
 

@@ -13,8 +13,11 @@ std::size_t Heap::base_alignment(const Geometry& geometry) noexcept {
   return std::max(std::bit_floor(geometry.max_size), bytes_of(region_pages));
 }
 
-Result<> Heap::check_request(std::size_t size, std::size_t alignment) const {
+inline Result<> Heap::check_request(std::size_t size, std::size_t alignment) const {
   const Geometry& geometry = tables().geometry;
+  if (alignment == 0 && size <= geometry.max_size) [[likely]] {
+    return {};
+  }
   if ((alignment & (alignment - 1)) != 0) {
     return fail(Status::invalid_argument, "cannot allocate: alignment {} is not a power of two",
                 alignment);
@@ -77,11 +80,11 @@ Result<> Heap::gather() {
 }
 
 template <class Attempt>
-Result<PageIndex> Heap::find_room(RunRequest request, std::size_t size, const Attempt& attempt) {
+Result<Run*> Heap::find_room(RunRequest request, std::size_t size, const Attempt& attempt) {
   for (bool gathered = false;; gathered = true) {
-    auto head = attempt();
-    if (!head || *head != no_page) [[likely]] {
-      return head;
+    auto run = attempt();
+    if (!run || *run != nullptr) [[likely]] {
+      return run;
     }
     if (!gathered) {
       PINPOOL_TRY(gather());
@@ -102,30 +105,27 @@ Result<void*> Heap::allocate_small(unsigned size_class) {
     if (void* block = cache.pop(size_class)) return block;
     if (cache.harvest(size_class)) continue;
     cache.make_room(size_class);
-    auto head = find_room({pages_for(size)}, size, [&]() -> Result<PageIndex> {
-      const PageIndex adopted = central_.adopt_slab(size_class, cache.keeper());
-      if (adopted != no_page) return adopted;
+    auto slab = find_room({pages_for(size)}, size, [&]() -> Result<Run*> {
+      if (Run* adopted = cache.adopt_slab(size_class)) return adopted;
       return central_.create_slab(size_class, cache.slab_pages(size_class), cache.keeper());
     });
-    PINPOOL_TRY(head);
+    PINPOOL_TRY(slab);
     // An adopted slab too: its maker may have died before committing it.
-    auto present = core::guarded(
-        [&] { return residency_.make_present(*head, pages_of(tables().pages[*head].tag)); });
-    if (!present) central_.disown(*head);
+    auto present = residency_.make_present(**slab);
+    if (!present) central_.disown(**slab);
     PINPOOL_TRY(present);
-    cache.add_slab(size_class, *head);
+    cache.add_slab(**slab);
   }
 }
 
-Result<void*> Heap::allocate_run(RunRequest request, std::size_t size) {
-  auto head = find_room(request, size, [&] { return central_.allocate_run(request); });
-  PINPOOL_TRY(head);
-  auto present = core::guarded([&] { return residency_.make_present(*head, request.pages); });
-  if (!present) {
-    central_.free(locate(tables(), bytes_of(*head)), owned_by(central_.members().own_record()));
-  }
+inline Result<void*> Heap::allocate_run(RunRequest request, std::size_t size) {
+  auto run = find_room(request, size, [&] { return central_.allocate_run(request); });
+  PINPOOL_TRY(run);
+  const std::uint64_t offset = bytes_of(read((*run)->first));
+  auto present = residency_.make_present(**run);
+  if (!present) central_.free(locate(tables(), offset), owned_by(central_.members().own_record()));
   PINPOOL_TRY(present);
-  return base_ + bytes_of(*head);
+  return base_ + offset;
 }
 
 Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
@@ -141,15 +141,22 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
   return allocate_run({pages_for(size), std::max(page_at(alignment), PageIndex{1})}, size);
 }
 
-Result<> Heap::free(void* block) {
+bool Heap::try_free(void* block) noexcept {
+  const Place place = locate(tables(), offset_of(block));
+  if (!place) return false;
   ThreadCache* cache = ThreadCache::in_slot(slot_.index());
-  for (;;) {
-    auto found = find_owned(block, "free");
-    PINPOOL_TRY(found);
-    const bool is_mine = found->state == owned_by(central_.members().own_record());
-    if (is_mine && cache != nullptr && cache->keep(found->place)) return {};
-    if (central_.free(found->place, found->state)) return {};
+  const BlockState mine = owned_by(central_.members().own_record());
+  for (BlockState state = place.state->load(); kind_of(state) == StateKind::owned;
+       state = place.state->load()) {
+    if (state == mine && cache != nullptr && cache->keep(place)) return true;
+    if (central_.free(place, state)) return true;
   }
+  return false;
+}
+
+Result<> Heap::free(void* block) {
+  while (!try_free(block)) PINPOOL_TRY(find_owned(block, "free"));
+  return {};
 }
 
 Result<std::size_t> Heap::block_size(const void* block) {
@@ -159,10 +166,10 @@ Result<std::size_t> Heap::block_size(const void* block) {
 }
 
 Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {
-  if (!place.is_run()) return size <= place.size && 2 * std::max(size, min_alignment) > place.size;
+  if (!place.is_large) return size <= place.size && 2 * std::max(size, min_alignment) > place.size;
   if (uses_slabs() && size <= max_slab_block) return false;
   if (bytes_of(pages_for(size)) == place.size) return true;
-  return central_.resize_run(place.head, pages_for(size));
+  return central_.resize_run(place, pages_for(size));
 }
 
 Result<void*> Heap::reallocate(void* block, std::size_t size) {
@@ -178,7 +185,7 @@ Result<void*> Heap::reallocate(void* block, std::size_t size) {
   if (!*in_place) {
     auto moved = allocate(size, 0);
     if (moved) {
-      central_.backing().copy(offset_of(*moved), place.offset(), std::min(size, place.size));
+      central_.backing().copy(offset_of(*moved), place.offset, std::min(size, place.size));
       auto freed = free(block);
       // Somebody freed or sent it meanwhile, so the copy may be of other bytes.
       if (!freed) (void)free(*moved);
@@ -187,8 +194,8 @@ Result<void*> Heap::reallocate(void* block, std::size_t size) {
     }
     // With no room to move into, a block can still shrink where it is.
     if (size > place.size) return moved;
-    if (place.is_run()) in_place = central_.resize_run(place.head, pages_for(size));
-    if (place.is_run() && !in_place.value_or(false)) return moved;
+    if (place.is_large) in_place = central_.resize_run(place, pages_for(size));
+    if (place.is_large && !in_place.value_or(false)) return moved;
   }
   central_.visit(place.head);
   place.state->compare_exchange_strong(found->state, owned_by(central_.members().own_record()));

@@ -28,6 +28,8 @@ class Heap {
   Result<void*> allocate(std::size_t size, std::size_t alignment);
   Result<void*> reallocate(void* block, std::size_t size);
   Result<> free(void* block);
+  /// free() without the error.
+  bool try_free(void* block) noexcept;
   Result<std::size_t> block_size(const void* block);
   /// Gives back what the calling thread keeps and what dead members kept.
   Result<> gather();
@@ -62,10 +64,11 @@ class Heap {
   Result<void*> allocate_small(unsigned size_class);
   Result<void*> allocate_run(RunRequest request, std::size_t size);
   template <class Attempt>
-  Result<PageIndex> find_room(RunRequest request, std::size_t size, const Attempt& attempt);
+  Result<Run*> find_room(RunRequest request, std::size_t size, const Attempt& attempt);
   Result<bool> resize_in_place(const Place& place, std::size_t size);
   [[nodiscard]] bool uses_slabs() const noexcept { return tables().geometry.use_slabs != 0; }
-  [[nodiscard]] Result<> check_request(std::size_t size, std::size_t alignment) const;
+  [[nodiscard, gnu::always_inline]] Result<> check_request(std::size_t size,
+                                                           std::size_t alignment) const;
   tl::unexpected<Error> exhausted(std::size_t size, RunRequest request);
   [[gnu::cold]] tl::unexpected<Error> refuse(const void* block, BlockState state,
                                              const char* action) const;

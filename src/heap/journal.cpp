@@ -16,15 +16,14 @@ bool replay(std::byte* place, std::uint64_t value, bool is_witness) noexcept {
 
 void Journal::undo() noexcept {
   for (std::size_t index = length_.load(); index-- > 0;) {
-    const std::int64_t place = entries_[index].place.load();
-    const std::int64_t flags = place & (place_unit - 1);
-    const std::int64_t size = flags & ~witness;
+    const std::uint64_t place = entries_[index].place.load();
+    const std::uint64_t size = (place & ~witness) >> size_shift;
     auto* replay_sized = replay<std::uint64_t>;
     if (size == sizeof(std::uint32_t)) replay_sized = replay<std::uint32_t>;
     if (size == sizeof(std::uint16_t)) replay_sized = replay<std::uint16_t>;
 
-    std::byte* word = reinterpret_cast<std::byte*>(this) + (place - flags) / place_unit;
-    if (replay_sized(word, entries_[index].value.load(), flags != size)) break;
+    std::byte* word = reinterpret_cast<std::byte*>(this) + place % (1ULL << size_shift);
+    if (replay_sized(word, entries_[index].value.load(), (place & witness) != 0)) break;
     core::crash_point(core::CrashPoint::journal_undoing);
   }
   commit();

@@ -10,17 +10,18 @@
 
 namespace pinpool::heap {
 
-/// An undo log in shared memory, for words in the same mapping, used under one MemberLock.
+/// An undo log in shared memory, for words that lie behind it in the same mapping, used under one
+/// MemberLock.
 ///
 /// A killed process's stores all land, so only their order matters. Every store here is a release,
 /// which keeps it behind the ones before it.
 class Journal {
  public:
   /// More than the largest change needs: making or releasing a slab of 16 pages.
-  static constexpr std::size_t capacity = 96;
+  static constexpr std::size_t capacity = 127;
 
   template <class T>
-  void set(std::atomic<T>& word, std::type_identity_t<T> value) noexcept {
+  [[gnu::always_inline]] void set(std::atomic<T>& word, std::type_identity_t<T> value) noexcept {
     log(word, word.load(std::memory_order_relaxed), 0);
     word.store(value, std::memory_order_release);
     core::crash_point(core::CrashPoint::journal_stored);
@@ -46,26 +47,24 @@ class Journal {
   [[nodiscard]] bool empty() const noexcept { return length_.load(std::memory_order_relaxed) == 0; }
 
  private:
-  // An entry's place is the word's distance from the journal, above these bits and its size.
-  static constexpr std::int64_t witness = 16;
-  static constexpr std::int64_t place_unit = 32;
+  // An entry's place is the word's distance from the journal, below its size and this flag.
+  static constexpr unsigned size_shift = 56;
+  static constexpr std::uint64_t witness = std::uint64_t{1} << 63U;
 
   struct Entry {
-    std::atomic<std::int64_t> place;
+    std::atomic<std::uint64_t> place;
     std::atomic<std::uint64_t> value;
   };
 
   template <class T>
-  void log(std::atomic<T>& word, T value, std::int64_t flags) noexcept {
+  void log(std::atomic<T>& word, T value, std::uint64_t flags) noexcept {
     const std::size_t length = length_.load(std::memory_order_relaxed);
-    const std::int64_t distance =
-        reinterpret_cast<std::byte*>(&word) - reinterpret_cast<std::byte*>(this);
+    const std::uint64_t distance =
+        reinterpret_cast<std::uintptr_t>(&word) - reinterpret_cast<std::uintptr_t>(this);
     Entry& entry = entries_[length];
-    entry.place.store(distance * place_unit + flags + std::int64_t{sizeof(T)},
-                      std::memory_order_release);
+    entry.place.store(distance + (sizeof(T) << size_shift) + flags, std::memory_order_release);
     entry.value.store(static_cast<std::uint64_t>(value), std::memory_order_release);
     length_.store(length + 1, std::memory_order_release);
-    core::crash_point(core::CrashPoint::journal_logged);
   }
 
   std::atomic<std::size_t> length_;

@@ -42,7 +42,7 @@ PageIndex PageSets::take(unsigned set, Owner taker) const noexcept {
       continue;
     }
     const auto page = static_cast<PageIndex>(parent * word_bits + core::lowest_bit(bits));
-    tables_.visitors(page).set(taker);
+    tables_.mark_visit(taker, page);
     if ((word(0, set, page).fetch_and(~bit_in_word(page)) & bit_in_word(page)) != 0) {
       core::crash_point(CrashPoint::set_entry_taken);
       return page;

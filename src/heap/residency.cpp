@@ -71,8 +71,9 @@ Result<> Residency::extend(std::size_t size) {
   core::crash_point(CrashPoint::growth_committed);
 
   auto guard = central_.lock();
-  if (!guard) (void)decommit(before, size - before);
-  PINPOOL_TRY(guard);
+  auto ready = guard ? central_.reserve_spare_runs() : core::Failure(guard.error());
+  if (!ready) (void)decommit(before, size - before);
+  PINPOOL_TRY(ready);
   central_.runs().extend_to(page_at(size));
   return {};
 }
@@ -122,10 +123,12 @@ Result<> Residency::recommit(PageIndex first, PageIndex pages) {
   });
 }
 
-Result<> Residency::lock_and_recommit(PageIndex first, PageIndex pages) {
-  auto guard = lock();
-  PINPOOL_TRY(guard);
-  return recommit(first, pages);
+Result<> Residency::lock_and_recommit(PageIndex first, PageIndex pages) noexcept {
+  return core::guarded([&]() -> Result<> {
+    auto guard = lock();
+    PINPOOL_TRY(guard);
+    return recommit(first, pages);
+  });
 }
 
 bool Residency::is_pinned(std::uint64_t granule) const noexcept {
@@ -160,10 +163,9 @@ Result<std::size_t> Residency::trim() {
     auto runs_guard = central_.lock();
     PINPOOL_TRY(runs_guard);
     tables_.header->trimmed.store(true);
-    const FreeRuns& runs = central_.runs();
-    for (unsigned bin = runs.next_occupied(0); bin < bin_count; bin = runs.next_occupied(bin + 1)) {
-      for (PageIndex run = runs.first_in(bin); run != no_page; run = tables_.pages[run].next) {
-        marked += mark_absent(run, runs.length_at(run));
+    for (const auto& bin : tables_.header->bins) {
+      for (RunId id = read(bin); id != no_run; id = read(tables_.runs[id].next)) {
+        marked += mark_absent(read(tables_.runs[id].first), read(tables_.runs[id].pages));
       }
     }
   }
@@ -179,6 +181,7 @@ Result<> Residency::pin(PageIndex first, PageIndex pages) {
   PINPOOL_TRY(guard);
   for (PageIndex page = core::round_down(first, region_pages); page < first + pages;
        page += region_pages) {
+    central_.visit(page);
     tables_.pinners(page).set(central_.members().own_record());
   }
   return recommit(first, pages);

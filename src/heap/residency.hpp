@@ -24,11 +24,11 @@ class Residency {
   Result<bool> grow_for(RunRequest request);
 
   /// Call on newly allocated pages before using them.
-  Result<> make_present(PageIndex first, PageIndex pages) {
-    if (!tables_.any_absent(first, pages)) [[likely]] {
+  Result<> make_present(const Run& run) noexcept {
+    if (!tables_.any_absent(read(run.first), read(run.pages))) [[likely]] {
       return {};
     }
-    return lock_and_recommit(first, pages);
+    return lock_and_recommit(read(run.first), read(run.pages));
   }
 
   Result<std::size_t> trim();
@@ -46,7 +46,7 @@ class Residency {
  private:
   Result<MemberLock::Guard> lock();
   Result<> extend(std::size_t size);
-  Result<> lock_and_recommit(PageIndex first, PageIndex pages);
+  Result<> lock_and_recommit(PageIndex first, PageIndex pages) noexcept;
   Result<> recommit(PageIndex first, PageIndex pages);
   std::size_t mark_absent(PageIndex run, PageIndex pages) noexcept;
   [[nodiscard]] bool is_pinned(std::uint64_t granule) const noexcept;

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "heap/page.hpp"
+#include "heap/run.hpp"
 
 // Up to max_slab_block, classes are blocks in slabs: steps of 16 bytes, then eight per doubling.
 // From there to max_cached_block, a class is a run of so many pages, which threads cache whole.
@@ -21,9 +21,9 @@ inline constexpr unsigned class_count =
     slab_class_count + (max_cached_block - max_slab_block) / page_size;
 
 inline constexpr PageIndex max_slab_pages = 16;
-/// A group's state words fill one cache line.
-inline constexpr unsigned blocks_per_group = 32;
-inline constexpr unsigned max_slab_blocks = 32 * blocks_per_group;
+/// A group is a cache line of a slab's state words.
+inline constexpr unsigned words_per_group = 32;
+inline constexpr unsigned max_slab_words = 32 * words_per_group;
 inline constexpr std::uint32_t all_groups = ~std::uint32_t{0};
 
 inline constexpr auto class_sizes = [] {
@@ -59,9 +59,21 @@ constexpr unsigned blocks_in(PageIndex pages, std::size_t block_size) noexcept {
   return static_cast<unsigned>(bytes_of(pages)) / static_cast<unsigned>(block_size);
 }
 
-/// The longest slab that has no more blocks than freed_groups can describe.
+constexpr std::uint32_t reciprocal_of(std::uint32_t block_size) noexcept {
+  return ~std::uint32_t{0} / block_size + 1;
+}
+
+/// Any sparser, and the slabs of different threads would often share a cache line of state words.
+inline constexpr unsigned max_state_shift = 10;
+
+/// A slab has a state word for every 2^shift bytes, so each block starts at a word of its own.
+constexpr unsigned state_shift_for(std::size_t block_size) noexcept {
+  return std::min(static_cast<unsigned>(std::bit_width(block_size / 2)), max_state_shift);
+}
+
+/// The longest slab that has no more words than freed_groups can describe.
 constexpr PageIndex longest_slab(std::size_t block_size) noexcept {
-  return std::min(max_slab_pages, page_at(max_slab_blocks * block_size));
+  return std::min(max_slab_pages, page_at(max_slab_words << state_shift_for(block_size)));
 }
 
 /// The length nearest to `wanted` that leaves at most a sixteenth unused. One always exists.

@@ -19,12 +19,13 @@ class Sweeper {
     owns_blocks_ = false;
     const PageIndex end = std::min(first + region_pages, tables_.size_pages());
     for (PageIndex page = first; page < end; ++page) {
-      const Tag tag = tables_.pages[page].tag.load(std::memory_order_relaxed);
-      if (kind_of(tag) == PageKind::run) {
-        sweep_block(tables_.pages[page].state, bytes_of(pages_of(tag)));
+      Run& run = tables_.run_at(page);
+      if (read(run.first) != page) continue;
+      if (read(run.kind) == RunKind::block) {
+        sweep_block(run.state, bytes_of(read(run.pages)));
         central_.release_if_unused(page);
-      } else if (is_slab_head(tag)) {
-        sweep_slab(Slab::at(tables_, page, tag));
+      } else if (read(run.kind) == RunKind::slab) {
+        sweep_slab(Slab(tables_, run));
       }
     }
     return owns_blocks_;
@@ -53,13 +54,13 @@ class Sweeper {
   }
 
   void sweep_slab(const Slab& slab) noexcept {
-    for (StateWord& word : slab.words()) sweep_block(word, slab.block_size);
-    central_.rescan(slab.head);
-    auto& keeper = tables_.pages[slab.head].keeper;
-    if (owner_of(keeper.load()) == request_.gone) keeper.store(Keeper::nobody);
-    if (keeper.load() != Keeper::nobody) return;
+    for (StateWord& word : slab.words) sweep_block(word, slab.block_size);
+    CentralHeap::rescan(*slab.run);
+    auto& keeper = slab.run->keeper;
+    if (owner_of(keeper.load()) == request_.gone) keeper.store(slab.nobody());
+    if (keeper.load() != slab.nobody()) return;
     central_.sets().add(slab.size_class, slab.head);
-    if (all_free(slab.words())) central_.release_if_unused(slab.head);
+    if (all_free(slab.words)) central_.release_if_unused(slab.head);
   }
 
   CentralHeap& central_;
@@ -82,9 +83,8 @@ Result<Reclaimed> sweep(CentralHeap& central, const SweepRequest& request) {
     if (!request.still_gone()) return Reclaimed{};
     central.sets().repair_after(request.gone);
   }
-  for (PageIndex first = 0; first < tables.size_pages(); first += region_pages) {
-    const core::SharedBits visitors = tables.visitors(first);
-    if (!visitors.test(request.gone) && !tables.pinners(first).test(request.gone)) continue;
+  for (PageIndex first = tables.next_visited(request.gone, 0); first != no_page;
+       first = tables.next_visited(request.gone, first + region_pages)) {
     auto guard = central.lock(request.patience);
     PINPOOL_TRY(guard);
     if (!request.still_gone()) return sweeper.freed();
@@ -92,7 +92,7 @@ Result<Reclaimed> sweep(CentralHeap& central, const SweepRequest& request) {
     if (sweeper.sweep_region(first)) {
       owns_blocks = true;
     } else {
-      visitors.clear(request.gone);
+      tables.clear_visit(request.gone, first);
     }
     tables.header->run_lock.show_progress();
     core::crash_point(CrashPoint::sweep_region_done);

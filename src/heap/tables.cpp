@@ -21,30 +21,32 @@ class Layout {
   };
 
   explicit Layout(const Geometry& geometry) noexcept : max_pages_(page_at(geometry.max_size)) {
-    pages = add(sizeof(Page), 1);
-    regions = add(sizeof(Region), region_pages);
+    page_map = add(sizeof(MapEntry), 1);
+    runs = add(sizeof(Run), 1);
+    size += page_size;  // For Run 0, and for the spares that a change reserves.
+    zone_visits = add(sizeof(ZoneVisits), zone_pages);
+    region_pins = add(sizeof(RegionPins), region_pages);
     absent_granules = add(sizeof(core::AtomicWord), page_at(geometry.granule) * word_bits);
     for (std::uint64_t covered = word_bits;; covered *= word_bits) {
       set_levels.at(set_level_count++) = add(set_stride * sizeof(core::AtomicWord), covered);
       if (covered >= max_pages_) break;
     }
-    for (std::size_t area = 0; area < state_areas.size(); ++area) {
-      state_areas.at(area) = add(sizeof(StateWord) << state_area_shifts.at(area), 1);
-    }
-    state_areas_size = size - state_areas[0].offset;
-    const std::size_t chunk_words = divide_up(state_areas_size, state_chunk_size * word_bits);
-    committed_chunks = add(chunk_words * sizeof(core::AtomicWord), max_pages_);
+    const std::size_t states_per_page = 2 * page_size / min_alignment * sizeof(StateWord);
+    states = add(states_per_page, 1);
+    committed_chunks =
+        add(sizeof(core::AtomicWord), state_chunk_size / states_per_page * word_bits);
   }
 
   std::size_t size = core::round_up(sizeof(Header), page_size);
-  Table pages;
-  Table regions;
+  Table page_map;
+  Table runs;
+  Table zone_visits;
+  Table region_pins;
   Table absent_granules;
   Table committed_chunks;
   unsigned set_level_count = 0;
   std::array<Table, max_set_levels> set_levels;
-  std::array<Table, state_area_shifts.size()> state_areas;
-  std::size_t state_areas_size = 0;
+  Table states;
 
  private:
   Table add(std::size_t entry_size, std::uint64_t pages_per_entry) noexcept {
@@ -64,21 +66,33 @@ Tables::Tables(std::byte* memory, const Geometry& shape) noexcept
   const auto place = [memory]<class T>(T*& pointer, const Layout::Table& table) {
     pointer = reinterpret_cast<T*>(memory + table.offset);
   };
-  place(pages, layout.pages);
-  place(regions, layout.regions);
+  place(page_map, layout.page_map);
+  runs = {reinterpret_cast<Run*>(memory + layout.runs.offset),
+          reinterpret_cast<Run*>(memory + layout.zone_visits.offset)};
+  place(zone_visits, layout.zone_visits);
+  place(region_pins, layout.region_pins);
   place(absent_granules, layout.absent_granules);
   place(committed_chunks, layout.committed_chunks);
   set_level_count = layout.set_level_count;
   for (unsigned level = 0; level < set_level_count; ++level) {
     place(set_levels.at(level), layout.set_levels.at(level));
   }
-  for (std::size_t area = 0; area < state_areas.size(); ++area) {
-    place(state_areas.at(area), layout.state_areas.at(area));
-  }
-  all_state_areas = {memory + layout.state_areas[0].offset, layout.state_areas_size};
+  states = {reinterpret_cast<StateWord*>(memory + layout.states.offset),
+            reinterpret_cast<StateWord*>(memory + layout.committed_chunks.offset)};
 }
 
 std::size_t Tables::size_for(const Geometry& geometry) noexcept { return Layout(geometry).size; }
+
+PageIndex Tables::next_visited(Owner owner, PageIndex page) const noexcept {
+  for (; page < size_pages(); page = core::round_down(page, zone_pages) + zone_pages) {
+    const auto region =
+        visits(owner, page).find(true, page / region_pages % zone_regions, zone_regions);
+    if (region < zone_regions) {
+      return core::round_down(page, zone_pages) + static_cast<PageIndex>(region) * region_pages;
+    }
+  }
+  return no_page;
+}
 
 std::vector<std::span<std::byte>> Tables::growth(PageIndex from, PageIndex to) const {
   const Layout layout(geometry);
@@ -90,8 +104,12 @@ std::vector<std::span<std::byte>> Tables::growth(PageIndex from, PageIndex to) c
     }
   };
   for (const auto& table :
-       {layout.pages, layout.regions, layout.absent_granules, layout.committed_chunks}) {
+       {layout.page_map, layout.zone_visits, layout.region_pins, layout.absent_granules})
     add(table);
+  // This one is indexed by state words, which lie all over their areas from the start.
+  if (from == 0) {
+    ranges.emplace_back(reinterpret_cast<std::byte*>(committed_chunks),
+                        layout.committed_chunks.size_at(page_at(geometry.max_size)));
   }
   for (unsigned level = 0; level < set_level_count; ++level) add(layout.set_levels.at(level));
   return ranges;

@@ -10,7 +10,7 @@
 #include "core/bits.hpp"
 #include "heap/journal.hpp"
 #include "heap/member_lock.hpp"
-#include "heap/page.hpp"
+#include "heap/run.hpp"
 #include "heap/size_classes.hpp"
 
 // A heap's bookkeeping, as it lies in shared memory. It holds no addresses, and all zeroes is a
@@ -31,6 +31,21 @@ inline constexpr unsigned bin_words = 27;
 inline constexpr unsigned bin_count = bin_words * core::word_bits;
 
 struct Header {
+  /// First, since it names words by their distance from itself. Guarded by run_lock.
+  Journal journal;
+
+  /// Guards the fields up to `size_pages`, the page map, the Runs' extents and links, and
+  /// committed_chunks.
+  alignas(core::cache_line) MemberLock run_lock;
+  std::atomic<PageIndex> high_water_pages;
+  std::atomic<RunId> last_run;        ///< none beyond it has been used
+  std::atomic<RunId> committed_runs;  ///< how many have memory behind them
+  // These four follow from the Runs, and are rebuilt instead of logged.
+  std::atomic<PageIndex> in_use_pages;
+  std::atomic<RunId> first_spare;
+  std::array<std::atomic<std::uint64_t>, bin_words> occupied_bins;
+  std::array<std::atomic<RunId>, bin_count> bins;
+
   /// Only grows. Changed under both locks.
   alignas(core::cache_line) std::atomic<PageIndex> size_pages;
   /// Whether any granule has ever been marked absent.
@@ -39,42 +54,29 @@ struct Header {
   /// Guards growth, trimming, recommitting and the setting of pins. Taken before run_lock.
   alignas(core::cache_line) MemberLock commit_lock;
 
-  /// Guards the fields below up to `tidying`, every page's tag and links, and committed_chunks.
-  alignas(core::cache_line) MemberLock run_lock;
-  std::atomic<PageIndex> in_use_pages;
-  std::atomic<PageIndex> high_water_pages;
-  std::atomic<std::uint64_t> occupied_bin_words;
-  alignas(core::cache_line) Journal journal;
-  std::array<std::atomic<std::uint64_t>, bin_words> occupied_bins;
-  std::array<std::atomic<PageIndex>, bin_count> bins;  ///< valid where the bit above is set
-
   /// For each owner, how many of its threads are clearing a summary bit of a page set.
   std::array<std::atomic<std::uint32_t>, owner_count> tidying;
 };
 
+/// Visits and pins are recorded for regions of 2 MiB.
 inline constexpr PageIndex region_pages = 512;
+inline constexpr PageIndex zone_regions = core::cache_line * 8;
+inline constexpr PageIndex zone_pages = zone_regions * region_pages;
 
-/// Two bits for each owner about 2 MiB of the heap.
-struct Region {
-  /// Set before the owner changes, keeps or owns anything that starts here, so that the sweep
-  /// after its death can skip the rest.
-  std::array<core::AtomicWord, owner_count / core::word_bits> visitors;
-  std::array<core::AtomicWord, owner_count / core::word_bits> pinners;
-};
+/// For each owner, a bit for each region of 1 GiB. It is set before the owner changes, keeps, owns
+/// or pins anything that starts there, so that the sweep after its death can skip the rest.
+using ZoneVisits =
+    std::array<std::array<core::AtomicWord, zone_regions / core::word_bits>, owner_count>;
+/// A bit for each owner that has pinned some of one region.
+using RegionPins = std::array<core::AtomicWord, owner_count / core::word_bits>;
 
 /// One set of pages for each slab class, and one more; see PageSets.
 inline constexpr unsigned unused_set = slab_class_count;
 inline constexpr unsigned set_stride = slab_class_count + 8;
 inline constexpr unsigned max_set_levels = 6;
 
-/// State words lie in three areas with 256, 32 and 4 words for each page. A slab uses the sparsest
-/// that has room for its blocks, so no allocator is needed for them and few pages are touched.
-inline constexpr std::array<unsigned, 3> state_area_shifts{8, 5, 2};
-constexpr unsigned state_area_for(std::size_t block_size) noexcept {
-  return (block_size >= 128 ? 1U : 0U) + (block_size >= 1024 ? 1U : 0U);
-}
-/// The areas are committed in chunks of this size, when a slab first needs one.
-inline constexpr std::size_t state_chunk_size = 256 << 10;
+/// State words are committed in chunks of this size, when a slab first needs one.
+inline constexpr std::size_t state_chunk_size = 16 << 10;
 
 /// Where everything is in this process's mapping of the bookkeeping.
 class Tables {
@@ -83,21 +85,38 @@ class Tables {
   Tables(std::byte* memory, const Geometry& shape) noexcept;
   static std::size_t size_for(const Geometry& geometry) noexcept;
 
-  /// What must be committed for the heap to grow from one size to another, state words apart.
+  /// What must be committed for the heap to grow from one size to another, apart from Runs and
+  /// state words.
   [[nodiscard]] std::vector<std::span<std::byte>> growth(PageIndex from, PageIndex to) const;
 
   [[nodiscard]] PageIndex size_pages() const noexcept {
     return header->size_pages.load(std::memory_order_acquire);
   }
-  [[nodiscard]] StateWord* states_of(PageIndex slab, std::size_t block_size) const noexcept {
-    const unsigned area = state_area_for(block_size);
-    return state_areas[area] + (std::size_t{slab} << state_area_shifts[area]);
+  /// Takes no lock. Acquires what was stored in the Run before it was entered in the map.
+  [[nodiscard]] Run& run_at(PageIndex page) const noexcept {
+    return runs[run_of(page_map[page].load(std::memory_order_acquire))];
   }
-  [[nodiscard]] core::SharedBits visitors(PageIndex page) const noexcept {
-    return core::SharedBits(regions[page / region_pages].visitors.data());
+  [[nodiscard]] RunId id_of(const Run& run) const noexcept {
+    return static_cast<RunId>(&run - runs.data());
   }
+  /// Each shift has an area of its own, half as large as the one before. So a block's word follows
+  /// from its offset alone, and state words need no allocator.
+  [[nodiscard]] std::uint64_t state_index(std::uint64_t offset, unsigned shift) const noexcept {
+    return (geometry.max_size + offset) >> shift;
+  }
+  void mark_visit(Owner owner, PageIndex page) const noexcept {
+    visits(owner, page).set(page / region_pages % zone_regions);
+  }
+  void clear_visit(Owner owner, PageIndex page) const noexcept {
+    visits(owner, page).clear(page / region_pages % zone_regions);
+  }
+  [[nodiscard]] bool has_visited(Owner owner, PageIndex page) const noexcept {
+    return visits(owner, page).test(page / region_pages % zone_regions);
+  }
+  /// The first page of the first visited region from that of `page` on, or no_page.
+  [[nodiscard]] PageIndex next_visited(Owner owner, PageIndex page) const noexcept;
   [[nodiscard]] core::SharedBits pinners(PageIndex page) const noexcept {
-    return core::SharedBits(regions[page / region_pages].pinners.data());
+    return core::SharedBits(region_pins[page / region_pages].data());
   }
   [[nodiscard]] core::SharedBits absent() const noexcept {
     return core::SharedBits(absent_granules);
@@ -112,13 +131,19 @@ class Tables {
   Geometry geometry;
   Header* header = nullptr;
   core::AtomicWord* committed_chunks = nullptr;
-  Page* pages = nullptr;
-  Region* regions = nullptr;
+  std::atomic<MapEntry>* page_map = nullptr;
+  std::span<Run> runs;
+  ZoneVisits* zone_visits = nullptr;
+  RegionPins* region_pins = nullptr;
   core::AtomicWord* absent_granules = nullptr;
   unsigned set_level_count = 0;
   std::array<core::AtomicWord*, max_set_levels> set_levels{};
-  std::array<StateWord*, state_area_shifts.size()> state_areas{};
-  std::span<std::byte> all_state_areas;
+  std::span<StateWord> states;
+
+ private:
+  [[nodiscard]] core::SharedBits visits(Owner owner, PageIndex page) const noexcept {
+    return core::SharedBits(zone_visits[page / zone_pages][owner].data());
+  }
 };
 
 }  // namespace pinpool::heap

@@ -14,17 +14,13 @@ constexpr std::ptrdiff_t well_stocked = 16;
 ThreadCache::ThreadCache(CentralHeap& central, std::byte* base, Keeper keeper) noexcept
     : base_(reinterpret_cast<std::uintptr_t>(base)),
       known_size_(bytes_of(central.tables().size_pages())),
-      pages_(central.tables().pages),
+      page_map_(central.tables().page_map),
+      runs_(central.tables().runs.data()),
+      states_(central.tables().states.data()),
+      state_bias_(central.tables().state_index(0, 0) - base_),
       keeper_(keeper),
       owned_(owned_by(owner_of(keeper))),
       central_(central) {
-  for (unsigned size_class = 0; size_class < slab_class_count; ++size_class) {
-    const unsigned area = state_area_for(class_sizes[size_class]);
-    Bin& bin = bins_[size_class];
-    bin.states = central.tables().state_areas[area];
-    bin.states_shift = state_area_shifts[area];
-    bin.reciprocal = ~std::uint32_t{0} / class_sizes[size_class] + 1;
-  }
   for (unsigned size_class = slab_class_count; size_class < class_count; ++size_class) {
     Bin& bin = bins_[size_class];
     bin.top = bin.bottom = cached_runs_[size_class - slab_class_count].data();
@@ -46,7 +42,7 @@ PageIndex ThreadCache::slab_pages(unsigned size_class) const noexcept {
 }
 
 bool ThreadCache::keep(const Place& place) noexcept {
-  return place.is_run() ? keep_run(place) : keep_slab(place);
+  return place.is_large ? keep_run(place) : keep_slab(place);
 }
 
 bool ThreadCache::keep_run(const Place& place) noexcept {
@@ -61,7 +57,7 @@ bool ThreadCache::keep_run(const Place& place) noexcept {
                                             make_state(StateKind::cached, owner_of(keeper_)))) {
     return false;
   }
-  *bin.top++ = {address_at(place.offset()), place.state};
+  *bin.top++ = {address_at(place.offset), place.state};
   return true;
 }
 
@@ -70,9 +66,8 @@ unsigned ThreadCache::find_full_slab(unsigned size_class) const noexcept {
   const Bin& bin = bins_[size_class];
   const Kept& kept = kept_[size_class];
   for (unsigned position = 0; position < kept.count; ++position) {
-    const std::uint64_t start = bytes_of(kept.slabs[position]);
-    const std::uint64_t length =
-        bytes_of(pages_of(pages_[kept.slabs[position]].tag.load(std::memory_order_relaxed)));
+    const std::uint64_t start = bytes_of(kept.slabs[position].first);
+    const std::uint64_t length = bytes_of(kept.slabs[position].pages);
     bool stacked = false;
     for (const Entry& entry : std::span(bin.bottom, bin.top)) {
       stacked |= offset_of(entry) - start < length;
@@ -82,49 +77,65 @@ unsigned ThreadCache::find_full_slab(unsigned size_class) const noexcept {
   return max_slabs_per_class;
 }
 
-// A thread whose live blocks exceed what it may keep frees mostly into slabs that it has disowned.
-// Trading a full slab for that one spares it, and all others, a trip through the shared sets.
-bool ThreadCache::keep_slab(const Place& place) noexcept {
-  const unsigned size_class = place.slab.size_class;
-  Bin& bin = bins_[size_class];
-  auto& keeper = pages_[place.head].keeper;
-  if (kept_[size_class].count == 0 || bin.top - bin.bottom >= well_stocked ||
-      keeper.load(std::memory_order_relaxed) != Keeper::nobody) {
-    return false;
-  }
-  const std::size_t bytes = bytes_of(place.slab.pages);
+/// Makes room for a slab of `bytes`, if need be by letting go of a full one.
+bool ThreadCache::trade_for_slab(unsigned size_class, std::size_t bytes) noexcept {
+  if (bins_[size_class].top - bins_[size_class].bottom >= well_stocked) return false;
   const auto has_room = [&] {
     return kept_[size_class].count < max_slabs_per_class &&
            kept_slab_bytes_ + bytes <= slab_budget();
   };
-  if (!has_room()) {
-    const unsigned full = find_full_slab(size_class);
-    if (full == max_slabs_per_class) return false;
-    drop_slab(size_class, full);
-    if (!has_room()) return false;
-  }
-  if (!central_.adopt_at(place.head, size_class, keeper_)) return false;
-  remember_slab(size_class, place.head);
-  return push(address_at(place.offset()));
+  if (has_room()) return true;
+  const unsigned full = find_full_slab(size_class);
+  if (full == max_slabs_per_class) return false;
+  drop_slab(size_class, full);
+  return has_room();
 }
 
-void ThreadCache::harvest_slab(Bin& bin, PageIndex head) noexcept {
-  auto& freed_groups = pages_[head].freed_groups;
-  if (freed_groups.load() == 0) return;
-  const Slab slab = Slab::at(central_.tables(), head);
+// A thread whose live blocks exceed what it may keep frees mostly into slabs that it has disowned.
+// Trading a full slab for that one spares it, and all others, a trip through the shared sets.
+bool ThreadCache::keep_slab(const Place& place) noexcept {
+  const unsigned size_class = read(place.run->size_class) % slab_class_count;
+  Kept& kept = kept_[size_class];
+  const Keeper nobody = nobody_keeping(place.head, size_class);
+  if (kept.count == 0 || read(place.run->keeper) != nobody) return false;
+  if (trade_for_slab(size_class, bytes_of(read(place.run->pages))) &&
+      CentralHeap::adopt(*place.run, nobody, keeper_)) {
+    remember_slab(*place.run);
+    return push(address_at(place.offset));
+  }
+  kept.offered[++kept.last_offered % kept.offered.size()] = place.head;
+  kept.offered_count += kept.offered_count < kept.offered.size() ? 1U : 0U;
+  return false;
+}
+
+Run* ThreadCache::adopt_slab(unsigned size_class) noexcept {
+  for (Kept& kept = kept_[size_class]; kept.offered_count != 0;) {
+    --kept.offered_count;
+    const PageIndex head = kept.offered[kept.last_offered-- % kept.offered.size()];
+    Run& run = central_.tables().run_at(head);
+    if (CentralHeap::adopt(run, nobody_keeping(head, size_class), keeper_)) return &run;
+  }
+  return central_.adopt_slab(size_class, keeper_);
+}
+
+void ThreadCache::harvest_slab(Run& run) noexcept {
+  if (run.freed_groups.load() == 0) return;
+  const Slab slab(central_.tables(), run);
+  Bin& bin = bins_[slab.size_class];
   // A freer stores the state and then reads its group's bit, and this does the reverse. Both are
   // sequentially consistent, so a block that is missed here has its bit set again.
-  std::uint32_t groups = freed_groups.exchange(0) & slab.group_mask();
+  std::uint32_t groups = run.freed_groups.exchange(0) & slab.group_mask();
   core::crash_point(core::CrashPoint::slab_harvested);
   Entry* top = bin.top;
   // From the end, so that blocks come off the stack in ascending order.
   while (groups != 0) {
     const auto group = static_cast<unsigned>(std::bit_width(groups) - 1);
     groups ^= 1U << group;
-    const unsigned first = group * blocks_per_group;
-    for (auto block = first + static_cast<unsigned>(slab.group(group).size()); block-- > first;) {
-      *top = {address_at(slab.offset_of(block)), slab.states + block};
-      top += slab.states[block].load() == BlockState::free ? 1 : 0;
+    const unsigned first = slab.first_block_of_group(group);
+    for (unsigned block = slab.first_block_of_group(group + 1); block-- > first;) {
+      StateWord& state = slab.state_of(block);
+      *top = {address_at(slab.offset_of(block)), &state};
+      top += state.load() == BlockState::free ? 1 : 0;
     }
   }
   bin.top = top;
@@ -133,7 +144,9 @@ void ThreadCache::harvest_slab(Bin& bin, PageIndex head) noexcept {
 bool ThreadCache::harvest(unsigned size_class) noexcept {
   Bin& bin = bins_[size_class];
   const Kept& kept = kept_[size_class];
-  for (const PageIndex head : std::span(kept.slabs).first(kept.count)) harvest_slab(bin, head);
+  for (const KeptSlab& slab : std::span(kept.slabs).first(kept.count)) {
+    harvest_slab(runs_[slab.run]);
+  }
   return bin.top != bin.bottom;
 }
 
@@ -158,25 +171,25 @@ void ThreadCache::make_room(unsigned size_class) {
   }
 }
 
-void ThreadCache::remember_slab(unsigned size_class, PageIndex head) noexcept {
-  Kept& kept = kept_[size_class];
-  kept.slabs[kept.count++] = head;
-  kept_slab_bytes_ += bytes_of(pages_of(pages_[head].tag.load(std::memory_order_relaxed)));
+void ThreadCache::remember_slab(Run& slab) noexcept {
+  Kept& kept = kept_[read(slab.size_class)];
+  kept.slabs[kept.count++] = {central_.tables().id_of(slab), read(slab.first), read(slab.pages)};
+  kept_slab_bytes_ += bytes_of(read(slab.pages));
   known_size_ = bytes_of(central_.tables().size_pages());
 }
 
-void ThreadCache::add_slab(unsigned size_class, PageIndex head) noexcept {
-  remember_slab(size_class, head);
-  harvest_slab(bins_[size_class], head);
+void ThreadCache::add_slab(Run& slab) noexcept {
+  remember_slab(slab);
+  harvest_slab(slab);
 }
 
 void ThreadCache::drop_slab(unsigned size_class, unsigned position) noexcept {
   Kept& kept = kept_[size_class];
-  const PageIndex head = kept.slabs[position];
+  const KeptSlab slab = kept.slabs[position];
   std::shift_left(kept.slabs.begin() + position, kept.slabs.end(), 1);
   --kept.count;
-  kept_slab_bytes_ -= bytes_of(pages_of(pages_[head].tag.load(std::memory_order_relaxed)));
-  central_.disown(head);
+  kept_slab_bytes_ -= bytes_of(slab.pages);
+  central_.disown(runs_[slab.run]);
 }
 
 void ThreadCache::flush(unsigned size_class) noexcept {
@@ -190,7 +203,7 @@ void ThreadCache::flush(unsigned size_class) noexcept {
     return;
   }
   while (kept_[size_class].count != 0) {
-    if (!stacked.empty()) central_.rescan(kept_[size_class].slabs[0]);
+    if (!stacked.empty()) CentralHeap::rescan(runs_[kept_[size_class].slabs[0].run]);
     drop_slab(size_class, 0);
   }
 }

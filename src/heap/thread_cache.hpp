@@ -41,20 +41,21 @@ class ThreadCache final : public process::ThreadValue {
     if (offset >= known_size_) [[unlikely]] {
       return false;
     }
-    const Tag tag = pages_[offset >> page_shift].tag.load(std::memory_order_relaxed);
-    const std::uint64_t head = (offset >> page_shift) - distance_of(tag);
     // Relaxed suffices: only this thread stores its own name, and then the slab cannot change.
-    if (pages_[head].keeper.load(std::memory_order_relaxed) != keeper_) [[unlikely]] {
+    const MapEntry entry = read(page_map_[offset >> page_shift]);
+    if (state_shift_of(entry) == 0) [[unlikely]] {
       return false;
     }
-    // The product's high half is the block's index; its low half is small only at a block's start.
-    Bin& bin = bins_[class_of(tag)];
-    const std::uint64_t product = (offset - (head << page_shift)) * bin.reciprocal;
-    StateWord& state = bin.states[(head << bin.states_shift) + (product >> 32U)];
-    if (static_cast<std::uint32_t>(product) >= bin.reciprocal ||
-        state.load(std::memory_order_relaxed) != owned_) [[unlikely]] {
+    const Run& slab = runs_[run_of(entry)];
+    if (read(slab.keeper) != keeper_ || !is_block_boundary(slab, offset)) [[unlikely]] {
       return false;
     }
+    StateWord& state =
+        states_[(reinterpret_cast<std::uintptr_t>(address) + state_bias_) >> state_shift_of(entry)];
+    if (read(state) != owned_) [[unlikely]] {
+      return false;
+    }
+    Bin& bin = bins_[class_of(entry)];
     state.store(BlockState::free, std::memory_order_release);
     *bin.top++ = {address, &state};
     return true;
@@ -69,7 +70,9 @@ class ThreadCache final : public process::ThreadValue {
   bool harvest(unsigned size_class) noexcept;
   /// Lets go of enough that add_slab() stays within the limits.
   void make_room(unsigned size_class);
-  void add_slab(unsigned size_class, PageIndex head) noexcept;
+  /// Prefers slabs with this thread's own blocks, so that two threads do not come to share many.
+  Run* adopt_slab(unsigned size_class) noexcept;
+  void add_slab(Run& slab) noexcept;
   /// Slabs are smaller in small heaps.
   [[nodiscard]] PageIndex slab_pages(unsigned size_class) const noexcept;
   [[nodiscard]] Keeper keeper() const noexcept { return keeper_; }
@@ -88,15 +91,22 @@ class ThreadCache final : public process::ThreadValue {
   struct Bin {
     Entry* top = nullptr;
     Entry* bottom = nullptr;
-    StateWord* states = nullptr;
-    std::uint32_t reciprocal = 0;
-    std::uint32_t states_shift = 0;
+  };
+
+  struct KeptSlab {
+    RunId run;
+    PageIndex first;
+    PageIndex pages;
   };
 
   struct Kept {
     std::unique_ptr<Entry[]> stack;  // NOLINT(modernize-avoid-c-arrays): left untouched until used
-    std::array<PageIndex, max_slabs_per_class> slabs{};  ///< oldest first
+    std::array<KeptSlab, max_slabs_per_class> slabs{};  ///< oldest first
     unsigned count = 0;
+    /// Slabs that this thread freed into and could not keep; the latest is at `last_offered`.
+    std::array<PageIndex, 16> offered{};
+    unsigned offered_count = 0;
+    unsigned last_offered = 0;
   };
 
   static constexpr std::size_t max_cached_runs = max_kept_per_class / (max_slab_block + page_size);
@@ -106,15 +116,19 @@ class ThreadCache final : public process::ThreadValue {
   [[nodiscard]] std::size_t slab_budget() const noexcept;
   bool keep_run(const Place& place) noexcept;
   bool keep_slab(const Place& place) noexcept;
+  bool trade_for_slab(unsigned size_class, std::size_t bytes) noexcept;
   [[nodiscard]] unsigned find_full_slab(unsigned size_class) const noexcept;
-  void harvest_slab(Bin& bin, PageIndex head) noexcept;
-  void remember_slab(unsigned size_class, PageIndex head) noexcept;
+  void harvest_slab(Run& run) noexcept;
+  void remember_slab(Run& slab) noexcept;
   void drop_slab(unsigned size_class, unsigned position) noexcept;
   void flush(unsigned size_class) noexcept;
 
   std::uintptr_t base_;
   std::uint64_t known_size_;
-  Page* pages_;
+  const std::atomic<MapEntry>* page_map_;
+  Run* runs_;
+  StateWord* states_;
+  std::uint64_t state_bias_;  ///< makes Tables::state_index work on an address
   Keeper keeper_;
   BlockState owned_;
   std::array<Bin, class_count> bins_;

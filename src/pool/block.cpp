@@ -12,7 +12,7 @@ void Block::free() noexcept {
   if (pool == nullptr || heap::free_cached(PoolState::slot_of(pool_), data_)) [[likely]] {
     return;
   }
-  pool->free_quietly(data_);
+  (void)pool->heap().try_free(data_);
 }
 
 Result<> Block::resize(std::size_t size) noexcept {

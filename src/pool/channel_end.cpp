@@ -186,7 +186,7 @@ Result<> ChannelEnd::send(void* block, std::size_t block_size, std::span<const s
                     block_size, found->place.size);
       }
       message.state = found->place.state;
-      message.block = found->place.offset() + 1;
+      message.block = found->place.offset + 1;
       message.block_size = block_size;
     }
     return transfer(timeout, [&](Timeout patience) { return ring_.push(message, patience); });

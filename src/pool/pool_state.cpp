@@ -113,7 +113,7 @@ Result<void*> PoolState::reallocate_block(void* block, std::size_t size) noexcep
 }
 
 Result<> PoolState::free_block(void* block) noexcept {
-  if (block == nullptr) return {};
+  if (block == nullptr || try_free(block)) return {};
   return as_member([&] { return heap_.free(block); });
 }
 
@@ -134,7 +134,7 @@ void PoolState::do_deallocate(void* block, std::size_t /*size*/, std::size_t /*a
       return;
     }
   }
-  free_quietly(block);
+  (void)try_free(block);
 }
 
 Result<> PoolState::pin(PageIndex first, PageIndex pages) {

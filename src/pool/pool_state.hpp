@@ -66,8 +66,8 @@ class PoolState final : public std::pmr::memory_resource {
   Result<void*> allocate_block(std::size_t size, std::size_t alignment) noexcept;
   Result<void*> reallocate_block(void* block, std::size_t size) noexcept;
   Result<> free_block(void* block) noexcept;
-  /// For destructors, which have nobody to tell.
-  [[gnu::noinline]] void free_quietly(void* block) noexcept { (void)free_block(block); }
+  /// False means: call free_block(), which joins or words the error.
+  bool try_free(void* block) noexcept { return token() != no_token && heap_.try_free(block); }
 
   /// Counts this member's pins of each region.
   Result<> pin(heap::PageIndex first, heap::PageIndex pages);

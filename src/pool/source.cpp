@@ -155,10 +155,15 @@ Result<> Source::admit(std::size_t payload_bytes, std::size_t bookkeeping_bytes)
   // Huge pages come from a reserve of their own, whose end is an error and no kill.
   if (has_huge_pages()) payload_bytes = 0;
   const std::size_t bytes = payload_bytes + bookkeeping_bytes;
+  // Asking is slow, so small amounts are first taken out of the last answer's margin.
+  if (unchecked_.fetch_add(bytes) + bytes <= 1_MiB) return {};
   // The kernel adds page tables, and the program must be able to go on.
   const std::size_t margin = bytes / 128 + 2_MiB;
   const auto room = os::memory_headroom(payload_bytes != 0 ? bound_node() : std::nullopt);
-  if (!room || bytes + margin <= room->available) return {};
+  if (!room || bytes + margin <= room->available) {
+    unchecked_ = 0;
+    return {};
+  }
   return fail(Status::out_of_memory,
               "cannot commit {} for the pool: {} has {} available of {}; use a smaller size, or "
               "raise that limit",

@@ -75,6 +75,7 @@ class Source final : public heap::Backing {
   os::Mapping bookkeeping_;
   os::Mapping payload_;
   std::atomic<std::size_t> locked_ = 0;
+  std::atomic<std::size_t> unchecked_ = 1_MiB;  ///< admitted since the headroom was last read
 };
 
 }  // namespace pinpool::pool

@@ -1,0 +1,150 @@
+#include <span>
+
+#include "allocators.hpp"
+#include "table.hpp"
+#include "workload.hpp"
+
+namespace bench {
+namespace {
+
+constexpr std::size_t operations = 1'000'000;
+constexpr std::size_t small_pool = 512_MiB;
+constexpr std::size_t large_pool = 5_GiB;
+
+/// A failed allocation crashes here, so none can pass for a fast one.
+void* touched(void* block) {
+  *static_cast<volatile char*>(block) = 1;
+  return block;
+}
+
+template <class Allocator>
+double pairs(unsigned processes) {
+  Allocator allocator(small_pool);
+  const Shared<Barrier> barrier;
+  constexpr std::size_t count = operations / Allocator::slowness;
+  return run(processes, [&](unsigned) {
+    return time_passes(count, *barrier, processes, [&] {
+      for (std::size_t pair = 0; pair < count; ++pair) {
+        allocator.free(touched(allocator.allocate(64)));
+      }
+    });
+  });
+}
+
+template <class Allocator, bool Touch>
+double churn(const Churn& shape, std::size_t pool_size, std::size_t count, unsigned processes) {
+  Allocator allocator(pool_size);
+  const Shared<Barrier> barrier;
+  return run(processes, [&](unsigned index) {
+    const auto steps = shape.steps(count, index);
+    std::vector<void*> blocks(shape.live);
+    const auto fill = [&](Churn::Step step) {
+      void* block = blocks[step.slot] = allocator.allocate(step.size);
+      if (block == nullptr) throw std::runtime_error("the pool is too small");
+      if (Touch) touched(block);
+    };
+    std::ranges::for_each(std::span(steps).first(shape.live), fill);
+    return time_passes(count, *barrier, processes, [&] {
+      for (const Churn::Step step : std::span(steps).subspan(shape.live)) {
+        allocator.free(blocks[step.slot]);
+        fill(step);
+      }
+    });
+  });
+}
+
+template <class Allocator>
+double random_small(unsigned processes) {
+  return churn<Allocator, true>(small_churn, small_pool, operations / Allocator::slowness,
+                                processes);
+}
+
+template <class Allocator>
+double random_large(unsigned processes) {
+  return churn<Allocator, false>(large_churn, large_pool, operations / 20, processes);
+}
+
+template <class Allocator>
+double batches(unsigned processes) {
+  Allocator allocator(small_pool);
+  const Shared<Barrier> barrier;
+  constexpr std::size_t count = operations / Allocator::slowness;
+  return run(processes, [&](unsigned) {
+    std::array<void*, 1000> blocks{};
+    return time_passes(count, *barrier, processes, [&] {
+      for (std::size_t done = 0; done < count; done += blocks.size()) {
+        for (void*& block : blocks) block = touched(allocator.allocate(64));
+        for (void* block : blocks) allocator.free(block);
+      }
+    });
+  });
+}
+
+/// One producer and one consumer. Each looks at the other's position only when it must.
+class PointerRing {
+ public:
+  void push(void* block) {
+    const std::size_t tail = tail_.load(std::memory_order_relaxed);
+    while (tail - known_head_ == cells_.size()) known_head_ = head_.load(std::memory_order_acquire);
+    cells_[tail % cells_.size()] = block;
+    tail_.store(tail + 1, std::memory_order_release);
+  }
+  void* pop() {
+    const std::size_t head = head_.load(std::memory_order_relaxed);
+    while (head == known_tail_) known_tail_ = tail_.load(std::memory_order_acquire);
+    void* block = cells_[head % cells_.size()];
+    head_.store(head + 1, std::memory_order_release);
+    return block;
+  }
+
+ private:
+  alignas(128) std::atomic<std::size_t> tail_ = 0;
+  alignas(128) std::size_t known_head_ = 0;
+  alignas(128) std::atomic<std::size_t> head_ = 0;
+  alignas(128) std::size_t known_tail_ = 0;
+  alignas(128) std::array<void*, 1024> cells_{};
+};
+
+template <class Allocator>
+double handover(unsigned sides) {
+  Allocator allocator(small_pool);
+  const Shared<Barrier> barrier;
+  const Shared<PointerRing> ring;
+  constexpr std::size_t count = operations / Allocator::slowness;
+  const auto produce = [&] {
+    for (std::size_t done = 0; done < count; ++done) ring->push(touched(allocator.allocate(64)));
+  };
+  const auto consume = [&] {
+    for (std::size_t done = 0; done < count; ++done) allocator.free(ring->pop());
+  };
+  const auto work = [&](unsigned side) {
+    return side == 0 ? time_passes(count, *barrier, sides, produce)
+                     : time_passes(count, *barrier, sides, consume);
+  };
+  return run(sides, work, Allocator::across);
+}
+
+}  // namespace
+
+// A function template cannot be passed by name in any other way.
+#define ROW(key_, work_, workload, workers, target_)                                 \
+  Row {                                                                              \
+    .key = (key_), .work = (work_), .unit = "ns",                                    \
+    .pinpool = std::bind_front(workload<Pinpool>, workers), .peer_name = "mimalloc", \
+    .peer = std::bind_front(workload<Mimalloc>, workers),                            \
+    .boost = std::bind_front(workload<Boost>, workers), .target = (target_)          \
+  }
+
+std::vector<Row> allocation_rows() {
+  return {
+      ROW("pair1", "alloc+free of 64 B", pairs, 1U, 1.5),
+      ROW("pair2", "the same, two processes at once", pairs, 2U, 1.5),
+      ROW("random1", "random 16 B to 64 KiB, 10,000 live", random_small, 1U, 1.25),
+      ROW("random2", "the same, two processes at once", random_small, 2U, 1.5),
+      ROW("batch", "1,000 allocations, then their frees", batches, 1U, 2),
+      ROW("handover", "one process allocates, another frees", handover, 2U, 1.2),
+      ROW("large", "128 KiB to 16 MiB, 1,000 live", random_large, 1U, 0.1),
+  };
+}
+
+}  // namespace bench

@@ -1,0 +1,65 @@
+#include "harness.hpp"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+#include <thread>
+#include <vector>
+
+namespace bench {
+
+void pin_to_processor(unsigned index) {
+  cpu_set_t allowed;
+  ::sched_getaffinity(::getppid(), sizeof allowed, &allowed);
+  for (std::size_t processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (!CPU_ISSET(processor, &allowed) || index-- != 0) continue;
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(processor, &one);
+    ::sched_setaffinity(0, sizeof one, &one);
+    return;
+  }
+  throw std::runtime_error("the benchmarks need two processors");
+}
+
+pid_t start_process(const std::function<void()>& body) {
+  const pid_t child = ::fork();
+  if (child < 0) throw std::runtime_error("cannot fork");
+  if (child != 0) return child;
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  try {
+    body();
+  } catch (const std::exception& error) {
+    std::cerr << "a worker failed: " << error.what() << '\n';
+    ::_exit(1);
+  }
+  ::_exit(0);
+}
+
+double run(unsigned count, const std::function<double(unsigned)>& work, Workers workers) {
+  const Shared<std::atomic<double>> sum;
+  const auto worker = [&](unsigned index) {
+    pin_to_processor(index);
+    *sum += work(index);
+  };
+  const auto all_threads = [&] {
+    std::vector<std::jthread> threads;
+    for (unsigned index = 0; index < count; ++index) threads.emplace_back(worker, index);
+  };
+  std::vector<pid_t> children;
+  if (workers == Workers::threads) children.push_back(start_process(all_threads));
+  for (unsigned index = 0; workers == Workers::processes && index < count; ++index) {
+    children.push_back(start_process([&] { worker(index); }));
+  }
+  for (std::size_t left = children.size(); left != 0; --left) {
+    int status = 0;
+    if (::wait(&status) < 0 || status != 0) throw std::runtime_error("a worker failed");
+  }
+  return *sum / count;
+}
+
+}  // namespace bench

@@ -1,0 +1,118 @@
+#include <benchmark/benchmark.h>
+#include <fmt/format.h>
+#include <mimalloc.h>
+#include <pinpool/pinpool.h>
+
+#include <algorithm>
+#include <boost/version.hpp>
+#include <iostream>
+#include <map>
+#include <optional>
+
+#include "table.hpp"
+
+namespace bench {
+namespace {
+
+/// Prints one Markdown table at the end, with the median of each column's repetitions.
+class TableReporter : public benchmark::BenchmarkReporter {
+ public:
+  explicit TableReporter(const std::vector<Row>& rows) : rows_(rows) {}
+
+  bool ReportContext(const Context& context) override {
+    PrintBasicContext(&std::cout, context);
+    fmt::print("pinpool {}, mimalloc {}, Boost {}\n\n", pinpool_version(), mi_version(),
+               BOOST_LIB_VERSION);
+    return true;
+  }
+
+  void ReportRuns(const std::vector<Run>& runs) override {
+    for (const Run& run : runs) {
+      if (run.run_type != Run::RT_Iteration) continue;
+      values_[run.run_name.function_name].push_back(run.counters.at("value"));
+    }
+  }
+
+  void Finalize() override {
+    fmt::print("| work | unit | pinpool | peer | Boost | ratio | target | |\n");
+    fmt::print("| --- | --- | --- | --- | --- | --- | --- | --- |\n");
+    for (const Row& row : rows_) print(row);
+  }
+
+ private:
+  std::optional<double> median(const Row& row, const char* column) {
+    std::vector<double>& values = values_[row.key + "/" + column];
+    if (values.empty()) return std::nullopt;
+    std::ranges::sort(values);
+    return values[values.size() / 2];
+  }
+
+  static std::string text(std::optional<double> value) {
+    if (!value) return "";
+    return *value >= 100 ? fmt::format("{:.0f}", *value) : fmt::format("{:.3g}", *value);
+  }
+
+  void print(const Row& row) {
+    const auto ours = median(row, "pinpool");
+    if (!ours) return;
+    const auto peer = median(row, "peer");
+    const std::optional<double> ratio = peer ? std::optional(*ours / *peer) : std::nullopt;
+    const auto judged = row.peer ? ratio : ours;
+    std::string verdict;
+    if (judged) {
+      const bool met = row.higher_is_better ? *judged >= row.target : *judged <= row.target;
+      verdict = met ? "met" : "MISSED";
+    }
+    fmt::print("| {} | {} | {} | {} | {} | {} | {} {:g} | {} |\n", row.work, row.unit, text(ours),
+               peer ? text(peer) + " " + row.peer_name : "", text(median(row, "boost")),
+               text(ratio), row.higher_is_better ? "≥" : "≤", row.target, verdict);
+  }
+
+  const std::vector<Row>& rows_;
+  std::map<std::string, std::vector<double>> values_;
+};
+
+void add(const Row& row, const char* column, const Measure& measure) {
+  if (!measure) return;
+  const auto body = [measure](benchmark::State& state) {
+    while (state.KeepRunning()) state.counters["value"] = measure();
+  };
+  benchmark::RegisterBenchmark((row.key + "/" + column).c_str(), body)
+      ->Iterations(1)
+      ->Repetitions(row.repetitions);
+}
+
+void run_all(std::vector<char*> arguments) {
+  // Interleaved, so that a busy minute hurts every column alike.
+  std::string interleave = "--benchmark_enable_random_interleaving=true";
+  arguments.insert(arguments.begin() + 1, interleave.data());
+  int count = static_cast<int>(arguments.size());
+  benchmark::Initialize(&count, arguments.data());
+  if (benchmark::ReportUnrecognizedArguments(count, arguments.data())) {
+    throw std::runtime_error("see --help");
+  }
+
+  std::vector<Row> rows;
+  for (const auto& group : {allocation_rows(), channel_rows(), memory_rows(), survival_rows()}) {
+    rows.insert(rows.end(), group.begin(), group.end());
+  }
+  for (const Row& row : rows) {
+    add(row, "pinpool", row.pinpool);
+    add(row, "peer", row.peer);
+    add(row, "boost", row.boost);
+  }
+  TableReporter reporter(rows);
+  benchmark::RunSpecifiedBenchmarks(&reporter);
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int count, char** words) {
+  try {
+    bench::run_all({words, words + count});
+  } catch (const std::exception& error) {
+    std::cerr << "pinpool_bench: " << error.what() << '\n';
+    return 1;
+  }
+}

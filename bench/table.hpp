@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+using Measure = std::function<double()>;
+
+/// One line of the result. A column without a measure stays empty.
+struct Row {
+  std::string key;  ///< for --benchmark_filter
+  std::string work;
+  std::string unit;
+  Measure pinpool;
+  std::string peer_name{};  // NOLINT(readability-redundant-member-init)
+  Measure peer{};           // NOLINT(readability-redundant-member-init)
+  Measure boost{};          // NOLINT(readability-redundant-member-init)
+  /// For the ratio to the peer if there is one, and else for pinpool's own figure.
+  double target = 0;
+  bool higher_is_better = false;
+  int repetitions = 7;
+};
+
+std::vector<Row> allocation_rows();
+std::vector<Row> channel_rows();
+std::vector<Row> memory_rows();
+std::vector<Row> survival_rows();
+
+}  // namespace bench
