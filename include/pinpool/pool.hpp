@@ -96,8 +96,8 @@ class PINPOOL_API Pool {
 
   /// `alignment` is a power of two, or 0 for malloc's. Size 0 gives a unique block.
   Result<Block> allocate(std::size_t size, std::size_t alignment = 0) noexcept;
-  /// Keeps malloc's alignment only, and makes this member the owner. Null allocates. On failure
-  /// the block is as it was.
+  /// Keeps malloc's alignment only, and first makes this member the owner. Null allocates. On
+  /// failure the block's place, size and bytes are as they were.
   Result<void*> reallocate(void* block, std::size_t size) noexcept;
   /// Any member may free any block. Null is accepted; what is not a live block is refused.
   Result<> free(void* block) noexcept;

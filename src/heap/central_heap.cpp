@@ -25,9 +25,10 @@ void CentralHeap::release_if_unused(PageIndex head) noexcept {
   Run& run = tables_.run_at(head);
   if (read(run.first) != head) return;
   if (read(run.kind) == RunKind::slab) return release_slab(Slab(tables_, run));
-  if (read(run.kind) != RunKind::block || run.state.load() != BlockState::free) return;
+  if (read(run.kind) != RunKind::block || tables_.page_map[head].state.load() != BlockState::free)
+    return;
   Journal& journal = tables_.header->journal;
-  journal.set(tables_.page_map[head], MapEntry::none);
+  journal.set(tables_.page_map[head].run, no_run);
   runs_.release(run);
   journal.commit();
 }
@@ -40,7 +41,7 @@ void CentralHeap::release_slab(const Slab& slab) noexcept {
       Journal& journal = tables_.header->journal;
       journal.set(slab.run->keeper, Keeper::not_a_slab);
       for (auto& entry : std::span(&tables_.page_map[slab.head], read(slab.run->pages))) {
-        journal.set(entry, MapEntry::none);
+        journal.set(entry.run, no_run);
       }
       runs_.release(*slab.run);
       return journal.commit();
@@ -58,27 +59,29 @@ Result<Run*> CentralHeap::allocate_run(RunRequest request) {
   Run& run = runs_.carve(*fit, request.pages);
   Journal& journal = tables_.header->journal;
   journal.set(run.kind, RunKind::block);
-  journal.set(run.state, owned_by(members_.own_record()));
-  journal.commit_by(tables_.page_map[fit->first], make_entry(tables_.id_of(run)));
+  MapEntry& entry = tables_.page_map[fit->first];
+  write(entry.state_shift, 0);
+  journal.set(entry.state, owned_by(members_.own_record()));
+  journal.commit_by(entry.run, tables_.id_of(run));
   return &run;
 }
 
-Result<bool> CentralHeap::resize_run(const Place& place, PageIndex pages) {
+Result<CentralHeap::Resize> CentralHeap::resize_run(const Place& place, PageIndex pages) {
   auto guard = lock();
   PINPOOL_TRY(guard);
-  // A reclaim may have freed it since the caller looked.
+  // Looks again, so that a racing free of the same block cannot break the heap.
   const Place now = locate(tables_, place.offset);
-  if (!now.is_large || runs_.crosses_piece(now.head, pages)) return false;
+  if (!now.is_large || runs_.crosses_piece(now.head, pages)) return Resize::impossible;
   const PageIndex before = page_at(now.size);
-  if (pages == before) return true;
-  // Trim marks under this lock too, so pages that are present now stay so.
-  if (pages > before && (runs_.free_pages_behind(*now.run) < pages - before ||
-                         tables_.any_absent(now.head + before, pages - before))) {
-    return false;
+  if (pages == before) return Resize::done;
+  if (pages > before) {
+    if (runs_.free_pages_behind(*now.run) < pages - before) return Resize::impossible;
+    // Trim marks under this lock too, so pages that are present now stay so.
+    if (tables_.any_absent(now.head + before, pages - before)) return Resize::needs_absent_pages;
   }
   PINPOOL_TRY(reserve_spare_runs());
   runs_.resize(*now.run, pages);
-  return true;
+  return Resize::done;
 }
 
 Result<> CentralHeap::commit_bookkeeping(std::span<std::byte> range) {
@@ -111,8 +114,9 @@ Result<> CentralHeap::commit_state_words(std::uint64_t first, std::size_t count)
   return {};
 }
 
-Result<Run*> CentralHeap::create_slab(unsigned size_class, PageIndex pages, Keeper keeper) {
-  auto guard = lock();
+Result<Run*> CentralHeap::create_slab(unsigned size_class, PageIndex pages, Keeper keeper,
+                                      Timeout patience) {
+  auto guard = lock(patience);
   PINPOOL_TRY(guard);
   const std::uint32_t block_size = class_sizes[size_class];
   auto fit = runs_.find({pages});
@@ -138,7 +142,9 @@ Result<Run*> CentralHeap::create_slab(unsigned size_class, PageIndex pages, Keep
   journal.set(run.kind, RunKind::slab);
   journal.set(run.keeper, keeper);
   for (auto& entry : std::span(&tables_.page_map[fit->first], pages)) {
-    journal.set(entry, make_entry(tables_.id_of(run), size_class, shift));
+    write(entry.state_shift, static_cast<std::uint8_t>(shift));
+    write(entry.size_class, static_cast<std::uint8_t>(size_class));
+    journal.set(entry.run, tables_.id_of(run));
   }
   journal.commit();
   return &run;

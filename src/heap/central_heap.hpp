@@ -9,6 +9,8 @@
 
 namespace pinpool::heap {
 
+inline constexpr const char* run_lock_subject = "the pool's free space";
+
 /// One member's view of what all members share: runs under the lock, and slabs without it.
 ///
 /// A free block of a slab is always on its keeper's stack or noted in freed_groups, and a slab that
@@ -33,7 +35,7 @@ class CentralHeap {
   [[gnu::always_inline]] Result<MemberLock::Guard> lock(Timeout patience) {
     Header& header = *tables_.header;
     auto guard = header.run_lock.lock(members_, patience);
-    if (!guard) return header.run_lock.stalled("the pool's free space", patience);
+    if (!guard) return header.run_lock.stalled(run_lock_subject, patience);
     if (guard.from_dead()) runs_.recover();
     if (sets_.may_have_any(unused_set)) release_unused();
     return guard;
@@ -44,9 +46,10 @@ class CentralHeap {
   // These two give null if there is no room. The pages may still be absent.
   Result<Run*> allocate_run(RunRequest request);
   /// If there is no room for `pages`, makes the shortest slab that holds a block.
-  Result<Run*> create_slab(unsigned size_class, PageIndex pages, Keeper keeper);
+  Result<Run*> create_slab(unsigned size_class, PageIndex pages, Keeper keeper, Timeout patience);
   /// Changes a large block's length in place, if its neighbour and the piece rule allow.
-  Result<bool> resize_run(const Place& place, PageIndex pages);
+  enum class Resize { done, impossible, needs_absent_pages };
+  Result<Resize> resize_run(const Place& place, PageIndex pages);
   /// Under the lock, before any change that may split a run.
   Result<> reserve_spare_runs() {
     const Header& header = *tables_.header;

@@ -60,12 +60,16 @@ class Checker {
   [[nodiscard]] Result<> check_map(const Run& run) const {
     const bool is_slab = run.kind == RunKind::slab;
     const PageIndex mapped = is_slab ? run.pages.load() : (run.kind == RunKind::block ? 1 : 0);
-    const MapEntry entry =
-        is_slab ? make_entry(tables_.id_of(run), run.size_class, state_shift_for(run.block_size))
-                : make_entry(tables_.id_of(run));
+    const unsigned shift = is_slab ? state_shift_for(run.block_size) : 0;
     const std::span entries(&tables_.page_map[run.first], run.pages.load());
     for (PageIndex distance = 0; distance < entries.size(); ++distance) {
-      if (read(entries[distance]) != (distance < mapped ? entry : MapEntry::none)) {
+      const MapEntry& entry = entries[distance];
+      const bool is_right = distance >= mapped
+                                ? read(entry.run) == no_run
+                                : read(entry.run) == tables_.id_of(run) &&
+                                      read(entry.state_shift) == shift &&
+                                      (!is_slab || read(entry.size_class) == run.size_class);
+      if (!is_right) {
         return corrupt("page {} is mapped to the wrong run", run.first + distance);
       }
     }
@@ -92,7 +96,8 @@ class Checker {
     if (central_.runs().crosses_piece(head, run.pages)) {
       return corrupt("the run at page {} crosses a multiple of piece_size", head);
     }
-    if (run.kind == RunKind::block) return check_state(head, bytes_of(head), run.state);
+    if (run.kind == RunKind::block)
+      return check_state(head, bytes_of(head), tables_.page_map[head].state);
     if (run.kind != RunKind::slab || run.size_class >= slab_class_count ||
         run.block_size != class_sizes[run.size_class] ||
         run.reciprocal != reciprocal_of(run.block_size) || run.pages < pages_for(run.block_size) ||

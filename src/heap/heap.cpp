@@ -8,6 +8,9 @@ namespace pinpool::heap {
 
 using core::fail;
 using core::size_text;
+using Resize = CentralHeap::Resize;
+
+constexpr Timeout pause_between_looks = std::chrono::milliseconds(5);
 
 std::size_t Heap::base_alignment(const Geometry& geometry) noexcept {
   return std::max(std::bit_floor(geometry.max_size), bytes_of(region_pages));
@@ -81,19 +84,20 @@ Result<> Heap::gather() {
 
 template <class Attempt>
 Result<Run*> Heap::find_room(RunRequest request, std::size_t size, const Attempt& attempt) {
-  for (bool gathered = false;; gathered = true) {
-    auto run = attempt();
-    if (!run || *run != nullptr) [[likely]] {
-      return run;
-    }
-    if (!gathered) {
-      PINPOOL_TRY(gather());
-      continue;
-    }
+  auto run = attempt();
+  if (!run || *run != nullptr) [[likely]] {
+    return run;
+  }
+  // If a stopped member is in the way of this, growing may still do.
+  auto gathered = gather();
+  while ((run = attempt()) && *run == nullptr) {
     auto grown = residency_.grow_for(request);
     PINPOOL_TRY(grown);
-    if (!*grown) return exhausted(size, request);
+    if (*grown) continue;
+    PINPOOL_TRY(gathered);
+    return exhausted(size, request);
   }
+  return run;
 }
 
 Result<void*> Heap::allocate_small(unsigned size_class) {
@@ -101,14 +105,24 @@ Result<void*> Heap::allocate_small(unsigned size_class) {
   PINPOOL_TRY(attached);
   ThreadCache& cache = **attached;
   const std::size_t size = class_sizes[size_class];
+  std::optional<MemberLock::Patience> patience;
   for (;;) {
     if (void* block = cache.pop(size_class)) return block;
     if (cache.harvest(size_class)) continue;
     cache.make_room(size_class);
     auto slab = find_room({pages_for(size)}, size, [&]() -> Result<Run*> {
       if (Run* adopted = cache.adopt_slab(size_class)) return adopted;
-      return central_.create_slab(size_class, cache.slab_pages(size_class), cache.keeper());
+      return central_.create_slab(size_class, cache.slab_pages(size_class), cache.keeper(),
+                                  pause_between_looks);
     });
+    // While a stopped member holds the lock, a block of this class may come free.
+    if (slab.status() == Status::timed_out) {
+      const MemberLock& lock = tables().header->run_lock;
+      const Timeout limit = central_.members().stall_timeout();
+      if (!patience) patience.emplace(lock, limit);
+      if (!patience->is_exhausted()) continue;
+      if (lock.holder() != no_member) return lock.stalled(run_lock_subject, limit);
+    }
     PINPOOL_TRY(slab);
     // An adopted slab too: its maker may have died before committing it.
     auto present = residency_.make_present(**slab);
@@ -142,16 +156,28 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
 }
 
 bool Heap::try_free(void* block) noexcept {
-  const Place place = locate(tables(), offset_of(block));
-  if (!place) return false;
-  ThreadCache* cache = ThreadCache::in_slot(slot_.index());
   const BlockState mine = owned_by(central_.members().own_record());
-  for (BlockState state = place.state->load(); kind_of(state) == StateKind::owned;
-       state = place.state->load()) {
-    if (state == mine && cache != nullptr && cache->keep(place)) return true;
-    if (central_.free(place, state)) return true;
+  const Place place = locate(tables(), offset_of(block));
+  // No reclaim takes this member's own blocks, so one look is enough for those.
+  if (place && place.state->load() == mine) {
+    ThreadCache* cache = ThreadCache::in_slot(slot_.index());
+    if ((cache != nullptr && cache->keep(place)) || central_.free(place, mine)) return true;
   }
-  return false;
+  for (;;) {
+    const Sighting seen = observe(tables(), offset_of(block));
+    if (kind_of(seen.state) != StateKind::owned) return false;
+    if (central_.free(seen.place, seen.state)) return true;
+  }
+}
+
+Result<Place> Heap::adopt(const void* block, const char* action) {
+  for (;;) {
+    auto seen = find_owned(block, action);
+    PINPOOL_TRY(seen);
+    central_.visit(seen->place.head);
+    const BlockState mine = owned_by(central_.members().own_record());
+    if (seen->place.state->compare_exchange_strong(seen->state, mine)) return seen->place;
+  }
 }
 
 Result<> Heap::free(void* block) {
@@ -169,37 +195,40 @@ Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {
   if (!place.is_large) return size <= place.size && 2 * std::max(size, min_alignment) > place.size;
   if (uses_slabs() && size <= max_slab_block) return false;
   if (bytes_of(pages_for(size)) == place.size) return true;
-  return central_.resize_run(place, pages_for(size));
+  for (;;) {
+    auto resized = central_.resize_run(place, pages_for(size));
+    PINPOOL_TRY(resized);
+    if (*resized != Resize::needs_absent_pages) return *resized == Resize::done;
+    PINPOOL_TRY(residency_.make_present(place.head, pages_for(size)));
+  }
 }
 
 Result<void*> Heap::reallocate(void* block, std::size_t size) {
   if (block == nullptr) return allocate(size, 0);
-  auto found = find_owned(block, "reallocate");
-  PINPOOL_TRY(found);
   PINPOOL_TRY(check_request(size, 0));
-  const Place& place = found->place;
+  auto adopted = adopt(block, "reallocate");
+  PINPOOL_TRY(adopted);
+  const Place& place = *adopted;
   size = std::max(size, std::size_t{1});
 
   auto in_place = resize_in_place(place, size);
   PINPOOL_TRY(in_place);
-  if (!*in_place) {
-    auto moved = allocate(size, 0);
-    if (moved) {
-      central_.backing().copy(offset_of(*moved), place.offset, std::min(size, place.size));
-      auto freed = free(block);
-      // Somebody freed or sent it meanwhile, so the copy may be of other bytes.
-      if (!freed) (void)free(*moved);
-      PINPOOL_TRY(freed);
-      return moved;
-    }
-    // With no room to move into, a block can still shrink where it is.
-    if (size > place.size) return moved;
-    if (place.is_large) in_place = central_.resize_run(place, pages_for(size));
-    if (place.is_large && !in_place.value_or(false)) return moved;
+  if (*in_place) return block;
+  auto moved = allocate(size, 0);
+  if (moved) {
+    central_.backing().copy(offset_of(*moved), place.offset, std::min(size, place.size));
+    auto freed = free(block);
+    // Somebody freed or sent it meanwhile, so the copy may be of other bytes.
+    if (!freed) try_free(*moved);
+    PINPOOL_TRY(freed);
+    return moved;
   }
-  central_.visit(place.head);
-  place.state->compare_exchange_strong(found->state, owned_by(central_.members().own_record()));
-  return block;
+  // With no room to move into, a block can still shrink where it is.
+  if (size <= place.size &&
+      (!place.is_large || central_.resize_run(place, pages_for(size)) == Resize::done)) {
+    return block;
+  }
+  return moved;
 }
 
 }  // namespace pinpool::heap

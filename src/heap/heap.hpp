@@ -34,19 +34,16 @@ class Heap {
   /// Gives back what the calling thread keeps and what dead members kept.
   Result<> gather();
 
-  struct Owned {
-    Place place;
-    BlockState state;
-  };
   /// A live block that some record owns. `action` names the caller's purpose in the error.
-  Result<Owned> find_owned(const void* block, const char* action) const {
-    const Place place = locate(tables(), offset_of(block));
-    const BlockState state = place ? place.state->load() : BlockState::free;
-    if (kind_of(state) != StateKind::owned) [[unlikely]] {
-      return refuse(block, state, action);
+  Result<Sighting> find_owned(const void* block, const char* action) const {
+    const Sighting seen = observe(tables(), offset_of(block));
+    if (kind_of(seen.state) != StateKind::owned) [[unlikely]] {
+      return refuse(block, seen.state, action);
     }
-    return Owned{place, state};
+    return seen;
   }
+  /// Makes this member its owner, so that no reclaim can take it.
+  Result<Place> adopt(const void* block, const char* action);
 
   [[nodiscard]] std::uint64_t offset_of(const void* address) const noexcept {
     return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/deadline.hpp"
 #include "core/error.hpp"
 #include "os/thread.hpp"
 
@@ -30,8 +29,7 @@ MemberLock::Guard MemberLock::take_from_dead(const Members& members) noexcept {
 
 // Waiters poll, as they must anyway to notice a death. That keeps unlocking a plain store.
 MemberLock::Guard MemberLock::wait(const Members& members, Timeout patience) noexcept {
-  core::Deadline deadline(patience);
-  std::uint64_t progress = progress_.load(std::memory_order_relaxed);
+  Patience waiting(*this, patience);
   for (Timeout nap = first_nap;; nap = std::min(2 * nap, longest_nap)) {
     for (unsigned spin = 0; spin < spins_before_sleep; ++spin) {
       if (holder_.load(std::memory_order_relaxed) == no_member) {
@@ -40,11 +38,7 @@ MemberLock::Guard MemberLock::wait(const Members& members, Timeout patience) noe
       os::cpu_relax();
     }
     if (Guard guard = take_from_dead(members)) return guard;
-    if (const auto now = progress_.load(std::memory_order_relaxed); now != progress) {
-      progress = now;
-      deadline = core::Deadline(patience);
-    }
-    if (deadline.passed()) return {};
+    if (waiting.is_exhausted()) return {};
     std::this_thread::sleep_for(nap);
   }
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/crash_point.hpp"
+#include "core/deadline.hpp"
 #include "heap/surroundings.hpp"
 
 namespace pinpool::heap {
@@ -39,6 +40,24 @@ class MemberLock {
 
     MemberLock* lock_ = nullptr;
     bool from_dead_ = false;
+  };
+
+  /// Runs out once the lock's holders have shown no progress for a time.
+  class Patience {
+   public:
+    Patience(const MemberLock& lock, Timeout limit) noexcept
+        : lock_(lock), limit_(limit), deadline_(limit), progress_(lock.progress_.load()) {}
+    bool is_exhausted() noexcept {
+      const std::uint64_t progress = lock_.progress_.load();
+      if (std::exchange(progress_, progress) != progress) deadline_ = core::Deadline(limit_);
+      return deadline_.passed();
+    }
+
+   private:
+    const MemberLock& lock_;
+    Timeout limit_;
+    core::Deadline deadline_;
+    std::uint64_t progress_;
   };
 
   /// Neither waits nor asks whether the holder lives.

@@ -20,12 +20,22 @@ Result<MemberLock::Guard> Residency::lock() {
   MemberLock& commit_lock = tables_.header->commit_lock;
   auto guard = commit_lock.lock(members, members.stall_timeout());
   if (!guard) return commit_lock.stalled("the pool's growth", members.stall_timeout());
+  if (guard.from_dead()) drop_unused_growth();
+  return guard;
+}
+
+void Residency::drop_unused_growth() const {
   const std::size_t size = bytes_of(tables_.size_pages());
-  if (guard.from_dead() && size < tables_.geometry.max_size) {
-    // It may have committed for a growth that never came. If this fails, the pages merely stay.
+  // If this fails, the pages merely stay.
+  if (size < tables_.geometry.max_size) {
     (void)central_.backing().decommit(size, tables_.geometry.max_size - size);
   }
-  return guard;
+}
+
+void Residency::recover() const {
+  if (const auto guard = tables_.header->commit_lock.take_from_dead(central_.members())) {
+    drop_unused_growth();
+  }
 }
 
 Result<> Residency::in_steps(std::uint64_t offset, std::size_t length,

@@ -24,13 +24,18 @@ class Residency {
   Result<bool> grow_for(RunRequest request);
 
   /// Call on newly allocated pages before using them.
-  Result<> make_present(const Run& run) noexcept {
-    if (!tables_.any_absent(read(run.first), read(run.pages))) [[likely]] {
+  Result<> make_present(PageIndex first, PageIndex pages) noexcept {
+    if (!tables_.any_absent(first, pages)) [[likely]] {
       return {};
     }
-    return lock_and_recommit(read(run.first), read(run.pages));
+    return lock_and_recommit(first, pages);
+  }
+  Result<> make_present(const Run& run) noexcept {
+    return make_present(read(run.first), read(run.pages));
   }
 
+  /// Returns what a member that died while growing the heap had committed. Never waits.
+  void recover() const;
   Result<std::size_t> trim();
   /// Commits the pages and marks their regions as pinned by this member, until unpin_region().
   Result<> pin(PageIndex first, PageIndex pages);
@@ -45,6 +50,7 @@ class Residency {
 
  private:
   Result<MemberLock::Guard> lock();
+  void drop_unused_growth() const;
   Result<> extend(std::size_t size);
   Result<> lock_and_recommit(PageIndex first, PageIndex pages) noexcept;
   Result<> recommit(PageIndex first, PageIndex pages);

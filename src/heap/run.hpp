@@ -33,23 +33,16 @@ inline constexpr RunId no_run = 0;
 
 enum class RunKind : std::uint16_t { spare, free, block, slab };
 
-/// The page map has one for a large block's first page and for every page of a slab. It repeats
-/// two facts of a slab, since waiting for its Run to learn them made free a fifth slower.
-enum class MapEntry : std::uint64_t { none = 0 };
-
-constexpr MapEntry make_entry(RunId run, unsigned size_class = 0,
-                              unsigned state_shift = 0) noexcept {
-  return MapEntry{std::uint64_t{run} << 32U | size_class << 8U | state_shift};
-}
-constexpr RunId run_of(MapEntry entry) noexcept {
-  return static_cast<RunId>(static_cast<std::uint64_t>(entry) >> 32U);
-}
-constexpr unsigned class_of(MapEntry entry) noexcept {
-  return static_cast<std::uint8_t>(static_cast<std::uint64_t>(entry) >> 8U);
-}
-constexpr unsigned state_shift_of(MapEntry entry) noexcept {
-  return static_cast<std::uint64_t>(entry) % 64;
-}
+/// The page map has one for each page, filled in for a large block's first and all of a slab's.
+struct alignas(8) MapEntry {
+  std::atomic<RunId> run;  ///< stored last; the rest means nothing while it is no_run
+  // Repeated from a slab's Run, since waiting for that made free a fifth slower.
+  std::atomic<std::uint8_t> state_shift;  ///< 0 for a large block
+  std::atomic<std::uint8_t> size_class;
+  /// Of a large block, and else `free`. It is here and not in the Run, which may come to describe
+  /// other pages: a late exchange on a state word must never hit a block at another address.
+  StateWord state;
+};
 
 /// The one thread that may allocate from a slab: a serial number above its member's record.
 /// Serial 0 is the member itself, while it holds the lock and releases the slab.
@@ -76,8 +69,6 @@ struct alignas(64) Run {
   std::atomic<PageIndex> first;
   std::atomic<PageIndex> pages;
   std::atomic<RunKind> kind;
-
-  StateWord state;  ///< of a large block
 
   // Of a slab.
   std::atomic<std::uint16_t> size_class;

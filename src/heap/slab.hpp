@@ -77,17 +77,34 @@ struct Place {
 /// Takes no lock. The answer holds for as long as the block is live.
 inline Place locate(const Tables& tables, std::uint64_t offset) noexcept {
   if (offset >= bytes_of(tables.size_pages())) return {};
-  const MapEntry entry = tables.page_map[page_at(offset)].load(std::memory_order_acquire);
-  if (entry == MapEntry::none) return {};
-  Run& run = tables.runs[run_of(entry)];
-  const PageIndex head = read(run.first);
-  if (state_shift_of(entry) == 0) {
-    if (offset != bytes_of(head)) return {};
-    return {&run.state, &run, offset, bytes_of(read(run.pages)), head, true};
+  MapEntry& entry = tables.page_map[page_at(offset)];
+  const RunId id = entry.run.load(std::memory_order_acquire);
+  if (id == no_run) return {};
+  Run& run = tables.runs[id];
+  const unsigned shift = read(entry.state_shift);
+  if (shift == 0) {
+    if (offset % page_size != 0) return {};
+    return {&entry.state, &run, offset, bytes_of(read(run.pages)), page_at(offset), true};
   }
   if (!is_block_boundary(run, offset)) return {};
-  StateWord& state = tables.states[tables.state_index(offset, state_shift_of(entry))];
-  return {&state, &run, offset, read(run.block_size), head, false};
+  StateWord& state = tables.states[tables.state_index(offset, shift)];
+  return {&state, &run, offset, read(run.block_size), read(run.first), false};
+}
+
+/// A place and its state, as they were at one moment.
+struct Sighting {
+  Place place;
+  BlockState state = BlockState::free;
+};
+
+/// For a block that may be freed meanwhile, as by a reclaim. An exchange from the state that this
+/// gives either hits the block at `offset`, or fails.
+inline Sighting observe(const Tables& tables, std::uint64_t offset) noexcept {
+  StateWord* word = locate(tables, offset).state;
+  if (word == nullptr) return {};
+  const BlockState state = word->load();
+  const Place place = locate(tables, offset);
+  return {place, place.state == word ? state : BlockState::free};
 }
 
 }  // namespace pinpool::heap

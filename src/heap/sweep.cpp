@@ -22,7 +22,7 @@ class Sweeper {
       Run& run = tables_.run_at(page);
       if (read(run.first) != page) continue;
       if (read(run.kind) == RunKind::block) {
-        sweep_block(run.state, bytes_of(read(run.pages)));
+        sweep_block(tables_.page_map[page].state, bytes_of(read(run.pages)));
         central_.release_if_unused(page);
       } else if (read(run.kind) == RunKind::slab) {
         sweep_slab(Slab(tables_, run));

@@ -94,7 +94,7 @@ class Tables {
   }
   /// Takes no lock. Acquires what was stored in the Run before it was entered in the map.
   [[nodiscard]] Run& run_at(PageIndex page) const noexcept {
-    return runs[run_of(page_map[page].load(std::memory_order_acquire))];
+    return runs[page_map[page].run.load(std::memory_order_acquire)];
   }
   [[nodiscard]] RunId id_of(const Run& run) const noexcept {
     return static_cast<RunId>(&run - runs.data());
@@ -131,7 +131,7 @@ class Tables {
   Geometry geometry;
   Header* header = nullptr;
   core::AtomicWord* committed_chunks = nullptr;
-  std::atomic<MapEntry>* page_map = nullptr;
+  MapEntry* page_map = nullptr;
   std::span<Run> runs;
   ZoneVisits* zone_visits = nullptr;
   RegionPins* region_pins = nullptr;

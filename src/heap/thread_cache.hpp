@@ -42,20 +42,20 @@ class ThreadCache final : public process::ThreadValue {
       return false;
     }
     // Relaxed suffices: only this thread stores its own name, and then the slab cannot change.
-    const MapEntry entry = read(page_map_[offset >> page_shift]);
-    if (state_shift_of(entry) == 0) [[unlikely]] {
+    const MapEntry& entry = page_map_[offset >> page_shift];
+    const unsigned shift = read(entry.state_shift);
+    if (shift == 0) [[unlikely]] {
       return false;
     }
-    const Run& slab = runs_[run_of(entry)];
+    const Run& slab = runs_[read(entry.run)];
     if (read(slab.keeper) != keeper_ || !is_block_boundary(slab, offset)) [[unlikely]] {
       return false;
     }
-    StateWord& state =
-        states_[(reinterpret_cast<std::uintptr_t>(address) + state_bias_) >> state_shift_of(entry)];
+    StateWord& state = states_[(reinterpret_cast<std::uintptr_t>(address) + state_bias_) >> shift];
     if (read(state) != owned_) [[unlikely]] {
       return false;
     }
-    Bin& bin = bins_[class_of(entry)];
+    Bin& bin = bins_[read(entry.size_class)];
     state.store(BlockState::free, std::memory_order_release);
     *bin.top++ = {address, &state};
     return true;
@@ -125,7 +125,7 @@ class ThreadCache final : public process::ThreadValue {
 
   std::uintptr_t base_;
   std::uint64_t known_size_;
-  const std::atomic<MapEntry>* page_map_;
+  const MapEntry* page_map_;
   Run* runs_;
   StateWord* states_;
   std::uint64_t state_bias_;  ///< makes Tables::state_index work on an address

@@ -147,8 +147,10 @@ Result<> ChannelEnd::transfer(Timeout timeout, const Attempt& attempt) {
         if (is_polled_) refresh_descriptor();
         return waited;
       }
+      remaining = deadline->remaining();
     }
-    const Timeout patience = std::max(remaining, least_lock_patience);
+    const Timeout patience =
+        std::max(std::min(remaining, pool_->membership().stall_timeout()), least_lock_patience);
     switch (attempt(patience)) {
       case Ring::Outcome::done:
         if (is_polled_.load(std::memory_order_acquire)) refresh_descriptor();
@@ -185,7 +187,7 @@ Result<> ChannelEnd::send(void* block, std::size_t block_size, std::span<const s
         return fail(Status::invalid_argument, "cannot send {} bytes of a block that has {}",
                     block_size, found->place.size);
       }
-      message.state = found->place.state;
+      message.state = found->state;
       message.block = found->place.offset + 1;
       message.block_size = block_size;
     }

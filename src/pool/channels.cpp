@@ -19,6 +19,13 @@ void for_each_member(ChannelSide& side, const Action& action) {
   }
 }
 
+void tell_of_death(const Ring& ring, Role role, MemberId gone) noexcept {
+  // Its last message must be there before its death is.
+  ring.repair_if_abandoned();
+  ring.side(role).ever_opened.store(true);
+  ring.side(role).last_dead.store(gone);
+}
+
 Result<> check_arguments(std::string_view name, const ChannelOptions& options) {
   if (name.empty() || name.size() > max_channel_name) {
     return fail(Status::invalid_argument, "a channel's name has 1 to {} bytes, and {} has {}",
@@ -50,10 +57,7 @@ bool Channels::is_present(Owner owner) const noexcept {
 void Channels::strike_off(const Ring& ring, Role role, MemberId gone) noexcept {
   ChannelSide& side = ring.side(role);
   if (!members_of(side).test(heap::owner_of(gone))) return;
-  // Its last message must be there before its death is.
-  ring.repair_if_abandoned();
-  side.ever_opened.store(true);
-  side.last_dead.store(gone);
+  tell_of_death(ring, role, gone);
   members_of(side).clear(heap::owner_of(gone));
   ring.wake(opposite(role));
 }
@@ -66,12 +70,19 @@ void Channels::strike_off_dead(const Ring& ring, Role role) noexcept {
 
 std::size_t Channels::probe(const Ring& ring, Role role) noexcept {
   std::size_t present = 0;
-  std::size_t absent = 0;
-  for_each_member(ring.side(role), [&](Owner owner) { ++(is_present(owner) ? present : absent); });
-  if (absent != 0) {
-    if (const auto guard = directory_.lock.lock(membership_, Timeout::zero())) {
-      strike_off_dead(ring, role);
+  MemberId dead = heap::no_member;
+  for_each_member(ring.side(role), [&](Owner owner) {
+    if (is_present(owner)) {
+      ++present;
+    } else if (members_of(ring.side(role)).test(owner)) {  // One that closes clears it first.
+      dead = membership_.standing(owner).id;
     }
+  });
+  if (dead == heap::no_member) return present;
+  if (const auto guard = directory_.lock.lock(membership_, Timeout::zero())) {
+    strike_off_dead(ring, role);
+  } else {
+    tell_of_death(ring, role, dead);
   }
   return present;
 }
@@ -109,11 +120,23 @@ Result<> Channels::forget(MemberId gone, Timeout patience) {
 }
 
 Result<unsigned> Channels::append(std::uint32_t cells) {
+  const auto first_free_cell = [&]() -> std::uint32_t {
+    return count() == 0 ? 0 : record(count() - 1).first_cell + record(count() - 1).reserved_cells;
+  };
+  const auto has_room = [&] {
+    return count() < max_channels && first_free_cell() <= cell_count - cells;
+  };
+  for (unsigned index = 0; !has_room() && index < count(); ++index) {
+    if (record(index).reserved_cells >= cells && is_abandoned(index)) return index;
+  }
+  while (!has_room() && is_abandoned(count() - 1)) {
+    directory_.records[count() - 1].ready = false;
+    ++directory_.records[count() - 1].interventions;
+    --directory_.count;
+  }
   const unsigned index = count();
-  const std::uint32_t first =
-      index == 0 ? 0 : record(index - 1).first_cell + record(index - 1).reserved_cells;
-  if (index == max_channels || first > cell_count - cells) {
-    if (const auto abandoned = find_abandoned(cells)) return *abandoned;
+  const std::uint32_t first = first_free_cell();
+  if (!has_room()) {
     return fail(Status::limit_reached,
                 "cannot add a channel for {} messages: the pool has {} channels for {}, and the "
                 "limits are {} and {}",
@@ -131,21 +154,15 @@ Result<unsigned> Channels::append(std::uint32_t cells) {
   return index;
 }
 
-std::optional<unsigned> Channels::find_abandoned(std::uint32_t cells) noexcept {
-  for (unsigned index = 0; index < count(); ++index) {
-    if (record(index).reserved_cells < cells) continue;
-    const Ring each = ring(index);
-    const auto is_idle = [&](Role role) {
-      strike_off_dead(each, role);
-      return !members_of(each.side(role)).any(0, heap::owner_count) &&
-             each.side(role).lock.holder() == heap::no_member;
-    };
-    if (is_idle(Role::sender) && is_idle(Role::receiver) &&
-        each.side(Role::sender).position == each.side(Role::receiver).position) {
-      return index;
-    }
-  }
-  return std::nullopt;
+bool Channels::is_abandoned(unsigned index) noexcept {
+  const Ring each = ring(index);
+  const auto is_idle = [&](Role role) {
+    strike_off_dead(each, role);
+    return !members_of(each.side(role)).any(0, heap::owner_count) &&
+           each.side(role).lock.holder() == heap::no_member;
+  };
+  return is_idle(Role::sender) && is_idle(Role::receiver) &&
+         each.side(Role::sender).position == each.side(Role::receiver).position;
 }
 
 Result<unsigned> Channels::find_or_create(std::string_view name,

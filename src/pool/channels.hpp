@@ -22,8 +22,8 @@ class Channels {
   Result<Ring> open(std::string_view name, Role role, const ChannelOptions& options);
   void close(const Ring& ring, Role role) noexcept;
 
-  /// Asks the kernel about every member on that side, and strikes off the dead unless that would
-  /// mean waiting. Returns how many live.
+  /// Asks the kernel about every member on that side, and makes deaths known without
+  /// waiting. Returns how many live.
   std::size_t probe(const Ring& ring, Role role) noexcept;
   /// Never waits.
   void repair_if_abandoned(unsigned index) noexcept;
@@ -44,7 +44,8 @@ class Channels {
   Result<heap::MemberLock::Guard> lock(Timeout patience);
   Result<unsigned> find_or_create(std::string_view name, std::optional<std::size_t> capacity);
   Result<unsigned> append(std::uint32_t cells);
-  std::optional<unsigned> find_abandoned(std::uint32_t cells) noexcept;
+  /// Empty, and open in no member.
+  bool is_abandoned(unsigned index) noexcept;
   [[nodiscard]] bool is_present(heap::Owner owner) const noexcept;
   /// These two are called under the lock.
   void strike_off(const Ring& ring, Role role, MemberId gone) noexcept;

@@ -47,6 +47,10 @@ class Membership final : public heap::Members {
   [[nodiscard]] Standing standing(heap::Owner owner) const noexcept;
   /// Of every record that is not vacant.
   [[nodiscard]] std::vector<Standing> standings() const;
+  [[nodiscard]] bool has_record_of(MemberId member) const noexcept {
+    const Standing now = standing(heap::owner_of(member));
+    return now.id == member && now.phase != Phase::vacant;
+  }
   [[nodiscard]] bool was_ever_member(MemberId member) const noexcept;
   [[nodiscard]] Member describe(Standing standing) const noexcept;
   /// Under the heap's lock, at the end of the sweep of a member that has gone.

@@ -50,7 +50,8 @@ Result<> Name::claim() {
 
 Result<PoolFiles> Name::ask(Timeout patience) {
   // Uninherited, since the listener lies in its queue.
-  process::UninheritedDescriptor connection;
+  const auto owner = std::make_unique<process::UninheritedDescriptor>();
+  process::UninheritedDescriptor& connection = *owner;
   {
     const process::StateLock lock;
     auto socket = os::connect_socket(address_);

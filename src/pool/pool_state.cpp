@@ -28,7 +28,7 @@ PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout
       heap_(source_->heap_tables(), source_->base(), membership_, *source_,
             [this] { return recovery_.sweep_departed(membership_.stall_timeout()); }),
       channels_(source_->shared().channels, heap_, membership_, source_->files().doorbell.get()),
-      recovery_(membership_, heap_.central(), channels_),
+      recovery_(membership_, heap_, channels_),
       doorbell_(source_->files().doorbell.get()) {}
 
 Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source> source,

@@ -17,20 +17,18 @@ constexpr std::size_t few_records = 16;
 Result<Reclaimed> Recovery::sweep(Standing gone, Disposal disposal, Timeout patience) {
   const bool is_own_record = gone.id == membership_.self();
   PINPOOL_TRY(channels_.forget(gone.id, patience));
+  heap_.residency().recover();
   return heap::sweep(
-      central_, {.gone = gone.owner(),
-                 .disposal = gone.phase == Phase::inheriting ? Disposal::give_to_pool : disposal,
-                 .patience = patience,
-                 .still_gone =
-                     [&] {
-                       const Standing now = membership_.standing(gone.owner());
-                       return now.id == gone.id && now.phase != Phase::vacant;
-                     },
-                 .finish =
-                     [&](bool owns_blocks) {
-                       if (is_own_record) return membership_.finish_inheriting();
-                       membership_.mark_swept(gone.id, owns_blocks);
-                     }});
+      heap_.central(),
+      {.gone = gone.owner(),
+       .disposal = gone.phase == Phase::inheriting ? Disposal::give_to_pool : disposal,
+       .patience = patience,
+       .still_gone = [&] { return membership_.has_record_of(gone.id); },
+       .finish =
+           [&](bool owns_blocks) {
+             if (is_own_record) return membership_.finish_inheriting();
+             membership_.mark_swept(gone.id, owns_blocks);
+           }});
 }
 
 Result<> Recovery::sweep_departed(Timeout patience) {
@@ -86,7 +84,11 @@ Result<Reclaimed> Recovery::reclaim_dead() {
 Result<std::vector<Member>> Recovery::members() {
   (void)sweep_departed(brief);
   std::vector<Member> all;
-  for (const Standing& each : membership_.standings()) all.push_back(membership_.describe(each));
+  for (const Standing& each : membership_.standings()) {
+    const Member member = membership_.describe(each);
+    // If its record has been vacated since, how it went can no longer be told.
+    if (membership_.has_record_of(each.id)) all.push_back(member);
+  }
   return all;
 }
 

@@ -12,8 +12,8 @@ namespace pinpool::pool {
 /// What survivors do about members that have gone. Any member may do it, at any time, again.
 class Recovery {
  public:
-  Recovery(Membership& membership, heap::CentralHeap& central, Channels& channels) noexcept
-      : membership_(membership), central_(central), channels_(channels) {}
+  Recovery(Membership& membership, heap::Heap& heap, Channels& channels) noexcept
+      : membership_(membership), heap_(heap), channels_(channels) {}
 
   /// Takes a record, passing its last member's blocks to the pool if need be.
   Result<> join();
@@ -27,7 +27,7 @@ class Recovery {
   Result<Reclaimed> sweep(Standing gone, heap::Disposal disposal, Timeout patience);
 
   Membership& membership_;
-  heap::CentralHeap& central_;
+  heap::Heap& heap_;
   Channels& channels_;
 };
 

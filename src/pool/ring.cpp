@@ -49,11 +49,11 @@ Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexce
     std::ranges::copy(message.bytes, cell.bytes.begin());
     if (message.block != 0) {
       // Read under the lock: if a repair finds the block queued here, it was by this very send.
-      BlockState state = message.state->load();
-      if (heap::kind_of(state) != heap::StateKind::owned) return Outcome::bad_block;
+      auto [place, state] = heap::observe(heap_->tables(), message.block - 1);
+      if (state != message.state || message.block_size > place.size) return Outcome::bad_block;
       senders.moving.store(message.block, release);
       crash_point(CrashPoint::send_logged);
-      if (!message.state->compare_exchange_strong(state, queued_state())) {
+      if (!place.state->compare_exchange_strong(state, queued_state())) {
         senders.moving.store(0, release);
         return Outcome::bad_block;
       }

@@ -14,8 +14,8 @@ constexpr Role opposite(Role role) noexcept {
 }
 
 struct Outgoing {
-  std::uint64_t block = 0;  ///< as Cell::block
-  heap::StateWord* state = nullptr;
+  std::uint64_t block = 0;   ///< as Cell::block
+  heap::BlockState state{};  ///< as it was before any wait
   std::size_t block_size = 0;
   std::span<const std::byte> bytes;
 };

@@ -19,7 +19,8 @@ class StateLock {
 };
 
 /// Runs a function in every child of fork, under the StateLock, for as long as it lives. Declare
-/// it after the fields that the function touches.
+/// it after the fields that the function touches, and never on a stack: a child reuses the stacks
+/// of the threads that it lacks, and their hooks would still run in its own children.
 class ForkHook {
  public:
   explicit ForkHook(std::function<void()> in_child);
