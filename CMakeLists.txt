@@ -19,6 +19,7 @@ set(PINPOOL_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as addre
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion
                     $<$<BOOL:${PINPOOL_WERROR}>:-Werror>)
 if(PINPOOL_SANITIZE)

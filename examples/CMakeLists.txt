@@ -1,0 +1,6 @@
+foreach(source pipeline.cpp crash.c)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE pinpool::pinpool)
+  add_test(NAME example_${name} COMMAND example_${name})
+endforeach()

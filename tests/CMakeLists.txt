@@ -1,0 +1,41 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+include(GoogleTest)
+
+# Static, since some tests reach the crash points and the shared layout.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC pinpool_static pinpool_internals GTest::gmock_main)
+# -O0 compiles much faster, and leaves the library under test as it is. The warning is about
+# GoogleTest's own macros.
+target_compile_options(test_support PUBLIC -O0 -Wno-dangling-else)
+
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp *.c)
+add_executable(pinpool_tests ${host_sources})
+target_link_libraries(pinpool_tests PRIVATE test_support rapidcheck)
+gtest_discover_tests(pinpool_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                     PROPERTIES TIMEOUT 300)
+
+file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp)
+add_executable(pinpool_guest_tests ${guest_sources})
+target_link_libraries(pinpool_guest_tests PRIVATE test_support)
+# The host's suites run there too, but for the slow ones: that kernel is years older.
+add_test(NAME guest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest sh -c
+  "$<TARGET_FILE:pinpool_guest_tests> && $<TARGET_FILE:pinpool_tests> --gtest_brief=1 \
+   --gtest_filter='Joining.*:Fork.*:Channel.*:Memory.*:-*Many*'")
+set_tests_properties(guest PROPERTIES LABELS guest SKIP_RETURN_CODE 77 TIMEOUT 900)
+
+if(PINPOOL_CLI)
+  add_test(NAME command COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py -v)
+  set_tests_properties(command PROPERTIES
+    TIMEOUT 300 ENVIRONMENT "TESTED_COMMAND=$<TARGET_FILE:pinpool_cli>")
+endif()
+
+if(PINPOOL_CLI AND PINPOOL_INSTALL AND NOT PINPOOL_SANITIZE)
+  add_test(NAME installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/installed.sh
+                                  ${PROJECT_BINARY_DIR})
+  add_test(NAME fetched COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/fetched.sh)
+  set_tests_properties(fetched PROPERTIES LABELS slow SKIP_RETURN_CODE 77 TIMEOUT 900)
+endif()

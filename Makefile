@@ -1,0 +1,59 @@
+# Each target installs the packages that it needs. CMake does the building; see README.md.
+
+.PHONY: demo test test-all test-slow test-sanitizers bench lint format clean
+.NOTPARALLEL:
+
+JOBS ?= $(shell nproc)
+CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
+# $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
+build = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(2) $(CMAKE_OPTIONS) && \
+        cmake --build build/$(1) --parallel $(JOBS) $(addprefix --target ,$(3))
+
+# Through the environment, so that the shell sees a file's name as plain text.
+demo: export DEMO_FILE = $(value FILE)
+demo:
+	@tools/install-packages build
+	$(call build,demo,-DBUILD_TESTING=OFF)
+	build/demo/bin/pinpool demo $${DEMO_FILE:+-- "$$DEMO_FILE"}
+
+test:
+	@tools/install-packages build test
+	$(call build,test)
+	$(CTEST) build/test --label-exclude 'guest|slow'
+
+test-all: test test-slow test-sanitizers
+
+test-slow:
+	@tools/install-packages build test slow
+	$(call build,test)
+	$(CTEST) build/test --label-regex 'guest|slow' --verbose
+
+# ThreadSanitizer cannot follow a fork of a process with threads, so it gets the tests without one.
+# Older sanitizers also cannot start where the kernel randomizes addresses widely.
+SANITIZED = -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
+test-sanitizers:
+	@tools/install-packages build test
+	$(call build,asan,$(SANITIZED) '-DPINPOOL_SANITIZE=address$(COMMA)undefined')
+	setarch -R $(CTEST) build/asan --label-exclude 'guest|slow'
+	$(call build,tsan,$(SANITIZED) -DPINPOOL_SANITIZE=thread -DPINPOOL_CLI=OFF,pinpool_tests)
+	setarch -R $(CTEST) build/tsan --tests-regex 'Threads|^Contract|^Model|^CInterface\.(Each|AChannel)'
+COMMA = ,
+
+PEERS = $(CURDIR)/build/peers
+bench:
+	@tools/install-packages build test bench
+	@tools/install-peers $(PEERS)
+	$(call build,bench,-DCMAKE_INCLUDE_PATH=$(PEERS)/include -DCMAKE_LIBRARY_PATH=$(PEERS)/lib,pinpool_bench)
+	build/bench/bench/pinpool_bench $(BENCH_OPTIONS)
+
+lint:
+	@tools/install-packages build test bench lint
+	$(call build,test,,pinpool_bench)
+	tools/lint build/test
+
+format:
+	@tools/install-packages lint
+	git ls-files -z '*.c' '*.h' '*.cpp' '*.hpp' | xargs -0 clang-format-19 -i
+
+clean:
+	rm -rf build

@@ -1,0 +1,279 @@
+"""Tests of `pinpool demo`, `send` and `recv`, as a user runs them."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import pty
+import random
+import re
+import resource
+import shutil
+import signal
+import struct
+import subprocess
+import tempfile
+import time
+import unittest
+import uuid
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+MIB = 1 << 20
+PATIENCE = 60
+IO_URING_SETUP = 425
+
+
+def io_uring_works():
+    ring = ctypes.CDLL(None).syscall(IO_URING_SETUP, 1, ctypes.create_string_buffer(120))
+    if ring >= 0:
+        os.close(ring)
+    return ring >= 0
+
+
+def refuse_io_uring():
+    """Filters the system call as a container does."""
+    load_number, jump_if_equal, give = 0x20, 0x15, 0x06
+    program = ctypes.create_string_buffer(
+        struct.pack("HBBI", load_number, 0, 0, 0)
+        + struct.pack("HBBI", jump_if_equal, 0, 1, IO_URING_SETUP)
+        + struct.pack("HBBI", give, 0, 0, 0x50000 | errno.EPERM)
+        + struct.pack("HBBI", give, 0, 0, 0x7FFF0000)
+    )
+    no_new_privileges, set_seccomp, by_filter = 38, 22, 2
+    libc = ctypes.CDLL(None)
+    libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    libc.prctl(set_seccomp, by_filter, struct.pack("HP", 4, ctypes.addressof(program)))
+
+
+def as_ordinary_user(memlock):
+    def become():
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (memlock, memlock))
+        if os.geteuid() == 0:
+            os.setgroups([])
+            os.setgid(54323)
+            os.setuid(54323)
+
+    return become
+
+
+class CommandTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.folder.chmod(0o755)
+        # A copy, which another user can run wherever the build is.
+        self.command = shutil.copy(os.environ["TESTED_COMMAND"], self.folder)
+        self.out = self.folder / "out" / "file"
+        self.out.parent.mkdir()
+        self.name = uuid.uuid4().hex
+
+    def file_of(self, size):
+        path = self.folder / f"in {size}"
+        path.write_bytes(random.Random(size).randbytes(size))
+        path.chmod(0o644)
+        return path
+
+    def start(self, *arguments, **options):
+        options = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, **options}
+        process = self.enterContext(subprocess.Popen([self.command, *arguments], **options))
+        self.addCleanup(process.kill)
+        return process
+
+    def finish(self, process, status=0, data=None):
+        output, errors = process.communicate(data, timeout=PATIENCE)
+        errors = (errors or b"").decode()
+        self.assertEqual(process.returncode, status, errors)
+        return output, errors
+
+    def fails(self, cause, *arguments, status=1, **options):
+        self.assertIn(cause, self.finish(self.start(*arguments, **options), status)[1])
+
+    def wait_until(self, condition):
+        limit = time.monotonic() + PATIENCE
+        while not condition():
+            self.assertLess(time.monotonic(), limit)
+            time.sleep(0.002)
+
+    def wait_for_pool(self):
+        self.wait_until(lambda: self.name.encode() in Path("/proc/net/unix").read_bytes())
+
+    def start_stalled_transfer(self):
+        """Both sides have met, some bytes have passed, and the sender waits for more."""
+        receiver = self.start("recv", self.name, "-o", self.out)
+        sender = self.start("send", self.name, "-", stdin=PIPE)
+        sender.stdin.write(bytes(5 * MIB))
+        sender.stdin.flush()
+        return sender, receiver
+
+    def demo(self, *arguments, **options):
+        report = self.finish(self.start("demo", *arguments, **options))[0].decode()
+        checksums = re.findall(r"checksum (\w{16}) \(process (\d+)\)", report)
+        (sent, sender), (received, receiver) = checksums
+        self.assertEqual(sent, received)
+        self.assertNotEqual(sender, receiver)
+        self.assertRegex(report, r"rate +[\d.]+ \w+/s")
+        return report
+
+
+class Demo(CommandTest):
+    def test_without_a_file(self):
+        self.assertIn("128 MiB", self.demo())
+
+    def test_the_checksum_is_the_files(self):
+        path = self.file_of(3 * MIB + 1)
+        expected = subprocess.check_output(["xxhsum", "-H3"], input=path.read_bytes()).decode()
+        self.assertIn(re.search("[0-9a-f]{16}", expected)[0], self.demo(path))
+
+    @unittest.skipUnless(io_uring_works(), "io_uring is refused here")
+    def test_an_ordinary_user_gets_fixed_buffers_again_and_again(self):
+        path = self.file_of(20 * MIB)
+        for _ in range(6):
+            report = self.demo(path, preexec_fn=as_ordinary_user(8 * MIB))
+            self.assertRegex(report, "path +io_uring fixed buffers")
+
+    @unittest.skipUnless(io_uring_works(), "io_uring is refused here")
+    def test_too_little_memlock_means_plain_reads(self):
+        report = self.demo(self.file_of(5 * MIB), preexec_fn=as_ordinary_user(MIB))
+        self.assertIn("plain reads (cannot pin 2 MiB: RLIMIT_MEMLOCK is 1 MiB", report)
+
+    def test_no_io_uring_means_plain_reads(self):
+        report = self.demo(self.file_of(5 * MIB), preexec_fn=refuse_io_uring)
+        self.assertIn("plain reads (io_uring is refused", report)
+
+    def test_a_flag_beats_a_variable(self):
+        path = self.file_of(MIB)
+        environment = {**os.environ, "PINPOOL_SIZE": "3mb", "PINPOOL_PIECE_SIZE": "64k"}
+        self.assertRegex(self.demo(path, env=environment), "pool .*, 3 MiB")
+        self.assertRegex(self.demo(path, "--size", "0.5 MiB", env=environment), "pool .*, 512 KiB")
+
+
+class Transfer(CommandTest):
+    def test_any_size_in_either_order(self):
+        for size in (0, 1, 128 * 1024, 2 * MIB + 1, 40 * MIB):
+            path = self.file_of(size)
+            sides = [("send", self.name, path), ("recv", self.name, "-o", self.out)]
+            for first, second in (sides, sides[::-1]):
+                with self.subTest(size=size, first=first[0]):
+                    early = self.start(*first)
+                    self.wait_for_pool()
+                    self.finish(self.start(*second))
+                    self.finish(early)
+                    self.assertEqual(self.out.read_bytes(), path.read_bytes())
+                    self.assertEqual(list(self.out.parent.iterdir()), [self.out])
+                    self.out.unlink()
+
+    def test_standard_streams_through_the_smallest_pool(self):
+        path = self.file_of(3 * MIB)
+        cat = self.enterContext(subprocess.Popen(["cat", path], stdout=PIPE))
+        sender = self.start("send", self.name, "-", "--size=64k", "-q", stdin=cat.stdout)
+        receiver = self.start("recv", self.name, "-o", "-", "--size=64k", "-q")
+        self.assertEqual(self.finish(receiver), (path.read_bytes(), ""))
+        self.assertEqual(self.finish(sender), (b"", ""))
+
+    def test_a_file_that_tells_no_size(self):
+        sender = self.start("send", self.name, "/proc/version")
+        output, _ = self.finish(self.start("recv", self.name, "-o", "-"))
+        self.finish(sender)
+        self.assertEqual(output, Path("/proc/version").read_bytes())
+
+    def test_one_name_serves_many_transfers_in_a_row(self):
+        script = 'for n in $(seq 30); do {} || exit 1; done'
+        send = script.format('echo $n | "$0" send "$1" - -q')
+        receive = script.format('"$0" recv "$1" -o - -q')
+        sender, receiver = (
+            self.enterContext(
+                subprocess.Popen(["sh", "-c", loop, self.command, self.name], stdout=PIPE)
+            )
+            for loop in (send, receive)
+        )
+        self.assertEqual(list(map(int, self.finish(receiver)[0].split())), list(range(1, 31)))
+        self.finish(sender)
+
+    def test_an_older_file_keeps_its_mode_and_its_links(self):
+        self.out.write_text("old")
+        self.out.chmod(0o600)
+        link = self.folder / "link"
+        link.symlink_to(self.out)
+        receiver = self.start("recv", self.name, "-o", link)
+        self.finish(self.start("send", self.name, "-", stdin=PIPE), data=b"new")
+        self.finish(receiver)
+        self.assertTrue(link.is_symlink())
+        self.assertEqual((self.out.read_text(), self.out.stat().st_mode & 0o777), ("new", 0o600))
+
+    def test_progress_shows_on_a_terminal_only(self):
+        terminal, its_other_end = pty.openpty()
+        self.addCleanup(os.close, terminal)
+        receiver = self.start("recv", self.name, "-o", self.out, stderr=its_other_end)
+        os.close(its_other_end)
+        _, errors = self.finish(self.start("send", self.name, self.file_of(4 * MIB)))
+        self.finish(receiver)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while part := os.read(terminal, 4096):
+                shown += part
+        self.assertRegex(shown, rb"waiting for the sender.*of 4 MiB \(\d+%\).*\[Kreceived 4 MiB")
+        self.assertRegex(errors, r"\Asent 4 MiB at [^\r]*\n\Z")
+
+
+class Deaths(CommandTest):
+    def test_a_dead_sender_leaves_the_older_file_and_no_other(self):
+        self.out.write_text("old")
+        sender, receiver = self.start_stalled_transfer()
+        sender.kill()
+        self.assertIn("the sender died", self.finish(receiver, 1)[1])
+        self.assertEqual(list(self.out.parent.iterdir()), [self.out])
+        self.assertEqual(self.out.read_text(), "old")
+
+    def test_a_sender_that_waits_for_input_notices_a_dead_receiver(self):
+        sender, receiver = self.start_stalled_transfer()
+        receiver.kill()
+        self.assertEqual(sender.wait(PATIENCE), 1)
+        self.assertIn(b"the receiver died", sender.stderr.read())
+        self.assertEqual(list(self.out.parent.iterdir()), [])
+
+    def test_a_sender_that_waits_for_room_notices_an_interrupted_receiver(self):
+        sender = self.start("send", self.name, "/dev/zero")
+        receiver = self.start("recv", self.name, "-o", "-")
+        receiver.stdout.read(MIB)
+        receiver.send_signal(signal.SIGTERM)
+        self.assertIn("the receiver died", self.finish(sender, 1)[1])
+
+    def test_a_full_disk_fails_both_sides(self):
+        sender = self.start("send", self.name, self.file_of(10))
+        self.fails("No space left", "recv", self.name, "-o", "/dev/full")
+        self.assertIn("the receiver died or gave up", self.finish(sender, 1)[1])
+
+    def test_a_rival_is_refused_and_harms_nothing(self):
+        sender, receiver = self.start_stalled_transfer()
+        self.fails("has a sender already", "send", self.name, "/dev/null")
+        self.fails("has a receiver already", "recv", self.name, "-o", "-")
+        self.finish(sender)
+        self.finish(receiver)
+        self.assertEqual(self.out.read_bytes(), bytes(5 * MIB))
+
+
+class BadInput(CommandTest):
+    def test_files(self):
+        self.fails('cannot open "no\\x1b[2Jfile": No such file', "send", "n", "no\x1b[2Jfile")
+        self.fails("it is a folder", "demo", self.folder)
+        self.fails("Is a directory", "recv", "n", "-o", self.folder)
+        self.fails("No such file", "recv", "n", "-o", self.folder / "absent" / "file")
+
+    def test_arguments(self):
+        self.fails("Subcommands", status=2)
+        self.fails("FILE is required", "send", "n", status=2)
+        self.fails("--output is required", "recv", "n", status=2)
+        self.fails("\\x1b[2J", "\x1b[2J", status=2)
+        self.fails('"lots" for option size', "demo", "--size=lots", status=2)
+        self.fails("at least 64 KiB", "send", "n", "-", "--size=4k")
+        self.fails("1 to 80 bytes", "send", "n" * 81, "-")
+        self.fails("1 to 80 bytes", "send", "", "-")
+
+    def test_nobody_comes(self):
+        self.fails("no sender came", "recv", self.name, "-o", self.out, "--timeout=50ms")
+        self.fails("no receiver came", "send", self.name, "-", "--timeout=0")
+        self.assertFalse(self.out.exists())
+
+
+if __name__ == "__main__":
+    unittest.main()

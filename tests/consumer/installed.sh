@@ -1,0 +1,46 @@
+#!/bin/bash
+# usage: installed.sh BUILD_FOLDER
+# Installs pinpool, moves it, and uses it in each way that a consumer can.
+set -euxo pipefail
+here=$(dirname "$(realpath "$0")")
+examples=$here/../../examples
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+cmake --install "$1" --prefix "$scratch/first"
+cd "$scratch"
+mv first prefix
+library=$(find "$PWD/prefix" -name libpinpool.so)
+folder=$(dirname "$library")
+prefix/bin/pinpool demo "$library"
+
+readelf --dynamic "$library" >dynamic
+grep 'SONAME.*\[libpinpool\.so\.0\]' dynamic
+# Every declared C function is exported, and nothing but the public interface is.
+nm --dynamic --defined-only --demangle "$library" | cut -d' ' -f3- | sort -u >exported
+diff <(grep -oE '\bpinpool_[a-z_]+\(' prefix/include/pinpool/pinpool.h | tr -d '(' | sort -u) \
+  <(grep '^pinpool_' exported)
+if grep -vE '^pinpool_|^([a-z ]+ for )?pinpool::([A-Z]|version\()' exported; then exit 1; fi
+if grep -rE 'fmt/|heap/|pool/layout' prefix/include; then exit 1; fi
+
+cmake -S "$here" -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$PWD/prefix" -DEXAMPLES="$examples"
+cmake --build consumer
+consumer/pipeline
+consumer/crash
+
+export PKG_CONFIG_PATH=$folder/pkgconfig
+read -r -a flags < <(pkg-config --cflags --libs pinpool)
+cc -std=c99 -D_DEFAULT_SOURCE -Wall -Wextra -Wpedantic -Werror "$examples/crash.c" "${flags[@]}" -o shared
+LD_LIBRARY_PATH=$folder ./shared
+python3 -c '
+import ctypes, sys
+library, pool = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
+assert library.pinpool_pool_create(b"shared", b"size=1M", ctypes.byref(pool)) == 0
+library.pinpool_alloc.restype = ctypes.c_void_p
+assert library.pinpool_alloc(pool, ctypes.c_size_t(64), ctypes.c_size_t(0))
+' "$library"
+
+rm "$folder"/libpinpool.so*
+read -r -a flags < <(pkg-config --static --cflags --libs pinpool)
+cc "$examples/crash.c" "${flags[@]}" -o static
+./static

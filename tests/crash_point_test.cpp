@@ -1,0 +1,73 @@
+#include <csignal>
+
+#include "support/crashes.hpp"
+
+namespace test {
+namespace {
+
+using core::CrashPoint;
+
+Pool make_growing_pool() { return Pool::create({.size = 512_KiB, .max_size = 3_MiB}).value(); }
+
+/// Leaves blocks, slabs, a queued block and half a change for the next member to deal with.
+void die_untidily(Pool& pool) {
+  for (const std::size_t size : {64UL, 64UL, 3000UL, 30_KiB}) allocate(pool, size);
+  pool.allocate(300).value();
+  auto sender = pool.sender(Survivor::channel).value();
+  sender.send(make_sealed(pool, 200)).value();
+  signal_at(CrashPoint::journal_stored, SIGKILL, 4);
+  allocate(pool, 70_KiB);
+}
+
+/// Passes every crash point.
+void do_everything(Pool& inherited) {
+  Pool pool = join(inherited);
+  pool.reclaim().value();
+
+  auto sender = pool.sender(Survivor::channel).value();
+  auto receiver = pool.receiver(Survivor::channel, {.wait_for_peers = true}).value();
+  pool.sender("another").value();
+  for (const std::size_t size : {64UL, 20_KiB}) {
+    sender.send(make_sealed(pool, size)).value();
+    EXPECT_TRUE(is_sealed(receiver.receive().value().block().data()));
+  }
+
+  for (int round = 0; round < 2; ++round) {
+    std::vector<void*> blocks(24);
+    for (void*& block : blocks) block = allocate(pool, 2000);
+    for (std::size_t index = 0; index < blocks.size(); ++index) {
+      pool.free(blocks[index * 7 % blocks.size()]).value();
+    }
+  }
+  Block large = pool.allocate(1_MiB, 64_KiB).value();
+  large.resize(1500_KiB).value();
+  large.resize(200_KiB).value();
+  pool.trim().value();
+  pool.allocate(900).value();
+  large = pool.allocate(300_KiB).value();
+}
+
+class CrashPoints : public testing::TestWithParam<std::size_t> {};
+INSTANTIATE_TEST_SUITE_P(, CrashPoints, testing::Range(0UL, core::crash_point_names.size()),
+                         [](const auto& point) { return core::crash_point_names.at(point.param); });
+
+TEST_P(CrashPoints, ADeathAtEachPassageLosesNothing) {
+  for (unsigned nth = 1;; ++nth) {
+    Pool pool = make_growing_pool();
+    Survivor survivor(pool);
+    ASSERT_TRUE(Child([&] { die_untidily(pool); }).was_killed());
+    Child victim([&] {
+      signal_at(static_cast<CrashPoint>(GetParam()), SIGKILL, nth);
+      do_everything(pool);
+    });
+    const bool was_killed = victim.was_killed();
+    ASSERT_TRUE(survivor.gets_everything_back()) << "at passage " << nth;
+    if (was_killed) continue;
+    EXPECT_TRUE(victim.succeeds());
+    EXPECT_GT(nth, 1U) << "the point is never reached";
+    return;
+  }
+}
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,144 @@
+// Needs the guest of tools/run-in-guest: two NUMA nodes with eight huge pages each, and root.
+
+#include <sched.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "support/pools.hpp"
+
+namespace test {
+namespace {
+
+using Nodes = std::vector<std::size_t>;
+
+Nodes nodes_of(Pool& pool) {
+  Nodes nodes = pool.placement().value().bytes_on_node;
+  nodes.resize(2);
+  return nodes;
+}
+
+/// Each of the guest's nodes has the one processor of its own number.
+void run_on_node(unsigned node) {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(node, &one);
+  ASSERT_EQ(::sched_setaffinity(0, sizeof one, &one), 0);
+}
+
+std::size_t free_huge_pages(int node) {
+  return read_field("/sys/devices/system/node/node" + std::to_string(node) + "/meminfo",
+                    "HugePages_Free:");
+}
+
+TEST(NumaNodes, APoolLiesOnItsNodeAlsoWhenTouchedInParallel) {
+  Pool first = Pool::create({.size = 96_MiB, .numa = Numa::on_node(0)}).value();
+  Pool second = Pool::create({.size = 96_MiB, .numa = Numa::on_node(1)}).value();
+  EXPECT_EQ(nodes_of(first), (Nodes{96_MiB, 0}));
+  EXPECT_EQ(nodes_of(second), (Nodes{0, 96_MiB}));
+  // The kernel's own count agrees.
+  EXPECT_GE(read_field("/sys/devices/system/node/node1/meminfo", "Shmem:"), 95_MiB / 1_KiB);
+}
+
+TEST(NumaNodes, InterleavingSharesThePagesEvenly) {
+  Pool pool = Pool::create({.size = 8_MiB, .numa = Numa::interleaved()}).value();
+  EXPECT_EQ(nodes_of(pool), (Nodes{4_MiB, 4_MiB}));
+}
+
+TEST(NumaNodes, WithoutAPolicyThePlacementIsWhereTheCreatorRan) {
+  Child child([] {
+    run_on_node(1);
+    Pool pool = make_pool(4_MiB);
+    EXPECT_EQ(nodes_of(pool), (Nodes{0, 4_MiB}));
+  });
+  EXPECT_TRUE(child.succeeds());
+}
+
+TEST(NumaNodes, AMemberOnAnotherNodeGrowsAndRecommitsOnThePoolsNode) {
+  for (const HugePages huge_pages : {HugePages::off, HugePages::required}) {
+    Pool pool =
+        Pool::create(
+            {.size = 2_MiB, .max_size = 8_MiB, .numa = Numa::on_node(1), .huge_pages = huge_pages})
+            .value();
+    Child child([&] {
+      run_on_node(0);
+      Pool mine = join(pool);
+      EXPECT_EQ(mine.trim().value(), 2_MiB);
+      EXPECT_OK(mine.allocate(8_MiB));
+    });
+    ASSERT_TRUE(child.succeeds());
+    EXPECT_EQ(nodes_of(pool), (Nodes{0, 8_MiB}));
+  }
+}
+
+TEST(NumaNodes, AMissingOrFullNodeIsRefused) {
+  EXPECT_FAILS(Pool::create({.numa = Numa::on_node(2)}), invalid_argument, "may use 0, 1");
+  EXPECT_FAILS(Pool::create({.size = 1100_MiB, .numa = Numa::on_node(1)}), out_of_memory,
+               "NUMA node 1 has");
+}
+
+TEST(HugePagePools, TheyAreTakenTrimmedAndGivenBack) {
+  {
+    Pool pool =
+        Pool::create({.size = 7_MiB, .numa = Numa::on_node(1), .huge_pages = HugePages::required})
+            .value();
+    EXPECT_EQ(pool.size(), 8_MiB);
+    EXPECT_EQ(pool.placement()->page_size, 2_MiB);
+    EXPECT_EQ(pool.placement()->fallback, "");
+    EXPECT_EQ(free_huge_pages(0), 8U);
+    EXPECT_EQ(free_huge_pages(1), 4U);
+
+    const Block block = pool.allocate(2_MiB + 4_KiB).value();
+    stamp(block.bytes(), 1);
+    EXPECT_EQ(pool.trim().value(), 4_MiB);
+    EXPECT_EQ(free_huge_pages(1), 6U);
+    EXPECT_TRUE(has_stamp(block.bytes(), 1));
+    EXPECT_OK(pool.allocate(3_MiB));
+    EXPECT_EQ(free_huge_pages(1), 5U);
+  }
+  EXPECT_EQ(free_huge_pages(1), 8U);
+}
+
+TEST(HugePagePools, TooFewIsAnErrorAndNoSigbus) {
+  EXPECT_FAILS(Pool::create({.size = 64_MiB, .huge_pages = HugePages::required}), out_of_memory,
+               "cannot get 32 more huge pages of 2 MiB: 16 are free");
+  EXPECT_FAILS(
+      Pool::create({.size = 20_MiB, .numa = Numa::on_node(1), .huge_pages = HugePages::required}),
+      out_of_memory, "8 are free on node 1");
+  EXPECT_FAILS(Pool::create({.huge_pages = HugePages::required, .huge_page_size = 4_MiB}),
+               unsupported, "no huge pages of 4 MiB");
+
+  Pool pool =
+      Pool::create({.size = 4_MiB, .max_size = 1_GiB, .huge_pages = HugePages::required}).value();
+  EXPECT_FAILS(pool.allocate(40_MiB), out_of_memory, "huge pages");
+  EXPECT_EQ(free_huge_pages(0) + free_huge_pages(1), 14U);
+  std::memset(allocate(pool, 32_MiB), 1, 32_MiB);
+}
+
+TEST(HugePagePools, PreferredOnesFallBackAndSayWhy) {
+  Pool small = Pool::create({.size = 4_MiB, .huge_pages = HugePages::preferred}).value();
+  EXPECT_EQ(small.placement()->page_size, 2_MiB);
+  Pool large = Pool::create({.size = 64_MiB, .huge_pages = HugePages::preferred}).value();
+  const Placement placement = join(large).placement().value();
+  EXPECT_EQ(placement.page_size, 4_KiB);
+  EXPECT_NE(placement.fallback.find("14 are free"), std::string::npos) << placement.fallback;
+  EXPECT_TRUE(is_all_free(large));
+}
+
+TEST(Cgroup, APoolBeyondTheHeadroomIsRefusedNotKilled) {
+  const std::filesystem::path limited = "/sys/fs/cgroup/limited";
+  std::ofstream("/sys/fs/cgroup/cgroup.subtree_control") << "+memory";
+  std::filesystem::create_directories(limited / "inner");
+  ASSERT_TRUE(std::ofstream(limited / "memory.max") << 64_MiB << std::flush);
+  Child child([&] {
+    ASSERT_TRUE(std::ofstream(limited / "inner/cgroup.procs") << ::getpid() << std::flush);
+    EXPECT_FAILS(Pool::create({.size = 128_MiB}), out_of_memory, "cgroup /limited has");
+    Pool pool = Pool::create({.size = 8_MiB, .max_size = 1_GiB}).value();
+    EXPECT_GE(fill_with(pool, 1_MiB).size(), 50U);
+    EXPECT_FAILS(pool.allocate(1_MiB), out_of_memory, "available of 64 MiB");
+  });
+  EXPECT_TRUE(child.succeeds());
+}
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,129 @@
+#include "support/pools.hpp"
+
+namespace test {
+namespace {
+
+/// Sets a variable for one scope.
+class Variable {
+ public:
+  Variable(const char* name, const char* value) : name_(name) { ::setenv(name, value, 1); }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable() { ::unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+TEST(Options, SizesAreReadAsPeopleTypeThem) {
+  const std::vector<std::pair<std::string, std::size_t>> sizes{
+      {"4096", 4096},        {"4096B", 4096},
+      {"12 bytes", 12},      {"64k", 64_KiB},
+      {"64M", 64_MiB},       {"64MiB", 64_MiB},
+      {"64mb", 64_MiB},      {"64Mi", 64_MiB},
+      {" 64 MB ", 64_MiB},   {"\t64M\r\n", 64_MiB},
+      {"1.5 GiB", 1536_MiB}, {".5g", 512_MiB},
+      {"0.1K", 103},         {"1TB", 1_TiB},
+      {"010", 10},           {"18446744073709551615", SIZE_MAX}};
+  for (const auto& [text, size] : sizes) {
+    EXPECT_EQ(PoolOptions::parse("size=" + text).value().size, size) << text;
+    PoolOptions options;
+    ASSERT_OK(options.set("size", text));
+    EXPECT_EQ(options.size, size) << text;
+    const Variable variable("PINPOOL_MAX_SIZE", text.c_str());
+    ASSERT_OK(options.read_environment());
+    EXPECT_EQ(options.max_size, size) << text;
+  }
+}
+
+TEST(Options, MalformedSizesAreRefused) {
+  for (const std::string text :
+       {"", "M", "-1", "1e6", "0x10", "64X", "64MM", "6 4M", "1.2.3M", ".", "1.500", "64 MiBs"}) {
+    EXPECT_FAILS(PoolOptions::parse("size=" + text), invalid_argument,
+                 "\"" + text + "\" for option size: expected a size");
+  }
+  EXPECT_FAILS(PoolOptions::parse("size=18446744073709551616"), invalid_argument, "too large");
+  EXPECT_FAILS(PoolOptions::parse("size=16777216T"), invalid_argument, "too large");
+  EXPECT_FAILS(PoolOptions::parse("size=1,5G"), invalid_argument, "\"5G\" has no value");
+}
+
+TEST(Options, SwitchesTimesAndWords) {
+  for (const std::string text : {"on", "TRUE", "1", " Yes "}) {
+    EXPECT_EQ(PoolOptions::parse("mlock=" + text).value().mlock, true);
+  }
+  for (const std::string text : {"off", "False", "0", "no"}) {
+    EXPECT_EQ(PoolOptions::parse("mlock=" + text).value().mlock, false);
+  }
+  const std::vector<std::pair<std::string, Timeout>> times{
+      {"0", 0s},      {"5", 5s},       {"1.5 s", 1500ms},    {"250MS", 250ms},
+      {"20us", 20us}, {"2 min", 120s}, {"forever", forever}, {"99999999999h", forever}};
+  for (const auto& [text, time] : times) {
+    EXPECT_EQ(OpenOptions::parse("timeout=" + text).value().timeout, time) << text;
+  }
+  const auto options = PoolOptions::parse("allocator=Pages,numa=1,huge_pages=preferred").value();
+  EXPECT_EQ(options.allocator, Allocator::pages);
+  EXPECT_EQ(options.numa, Numa::on_node(1));
+  EXPECT_EQ(options.huge_pages, HugePages::preferred);
+  EXPECT_EQ(PoolOptions::parse("numa=interleave")->numa, Numa::interleaved());
+  EXPECT_EQ(PoolOptions::parse("huge_pages=on")->huge_pages, HugePages::required);
+
+  EXPECT_FAILS(PoolOptions::parse("mlock=maybe"), invalid_argument, "on or off");
+  EXPECT_FAILS(PoolOptions::parse("allocator=buddy"), invalid_argument, "heap or pages");
+  EXPECT_FAILS(PoolOptions::parse("numa=-1"), invalid_argument, "node's number");
+  EXPECT_FAILS(OpenOptions::parse("timeout=soon"), invalid_argument, "expected a time");
+  EXPECT_FAILS(ChannelOptions::parse("capacity=1.5"), invalid_argument, "whole number");
+}
+
+TEST(Options, SpacesEscapesAndRepeats) {
+  const auto options =
+      PoolOptions::parse(R"( size = 1M , Max-Size=2M,, name = a\,b\\c=d e\  ,size=3M,)").value();
+  EXPECT_EQ(options.size, 3_MiB);
+  EXPECT_EQ(options.max_size, 2_MiB);
+  EXPECT_EQ(options.name, R"(a,b\c=d e )");
+  EXPECT_EQ(PoolOptions::parse("  ").value().size, std::nullopt);
+  EXPECT_FAILS(PoolOptions::parse("name=a\\"), invalid_argument, "backslash");
+  EXPECT_FAILS(PoolOptions::parse("mlock"), invalid_argument, "\"mlock\" has no value");
+  EXPECT_FAILS(PoolOptions::parse(std::string(5000, ',')), invalid_argument, "limit is 4096");
+}
+
+TEST(Options, UnknownKeysAreNamedAsPlainText) {
+  EXPECT_FAILS(PoolOptions::parse("sise=1M"), invalid_argument,
+               "unknown option \"sise\"; the options here are name, size");
+  EXPECT_FAILS(PoolOptions::parse("\x1b[2J{}%s=1"), invalid_argument, R"("\x1b[2J{}%s")");
+  EXPECT_FAILS(OpenOptions::parse("size=1M"), invalid_argument, "unknown option");
+  EXPECT_FAILS(PoolOptions::parse("restore=file"), unsupported, "no snapshots");
+}
+
+TEST(Options, AnExplicitOptionBeatsAVariable) {
+  const Variable size("PINPOOL_SIZE", " 2 mb ");
+  EXPECT_EQ(Pool::create({})->size(), 2_MiB);
+  EXPECT_EQ(Pool::create({.size = 1_MiB})->size(), 1_MiB);
+  EXPECT_EQ(Pool::create({.max_size = 1_MiB})->size(), 1_MiB);
+  const Variable max_size("PINPOOL_MAX_SIZE", "3M");
+  EXPECT_EQ(Pool::create({})->stats()->max_size, 3_MiB);
+  EXPECT_EQ(Pool::create({.size = 4_MiB})->size(), 4_MiB);
+}
+
+TEST(Options, AMalformedVariableIsNamed) {
+  const Variable size("PINPOOL_SIZE", "lots");
+  EXPECT_FAILS(Pool::create({}), invalid_argument, "\"lots\" for PINPOOL_SIZE");
+  EXPECT_OK(Pool::create({.size = 1_MiB}));
+}
+
+TEST(Options, ImpossiblePoolsAreRefused) {
+  EXPECT_FAILS(Pool::create({.size = 0}), invalid_argument, "size is 0 B");
+  EXPECT_FAILS(Pool::create({.size = SIZE_MAX}), invalid_argument, "to 8 TiB");
+  EXPECT_FAILS(Pool::create({.max_size = 9_TiB}), invalid_argument, "max_size is 9 TiB");
+  EXPECT_FAILS(Pool::create({.size = 2_MiB, .max_size = 1_MiB}), invalid_argument, "less than");
+  EXPECT_FAILS(Pool::create({.piece_size = 100'000}), invalid_argument, "piece_size");
+  EXPECT_FAILS(Pool::create({.huge_page_size = 3_MiB}), invalid_argument, "huge_page_size");
+  EXPECT_FAILS(Pool::create({.name = ""}), invalid_argument, "1 to 80 bytes");
+  EXPECT_FAILS(Pool::create({.name = std::string(81, 'n')}), invalid_argument, "1 to 80 bytes");
+  EXPECT_FAILS(Pool::create({.name = "a/b"}), invalid_argument, "slash");
+  EXPECT_FAILS(Pool::create({.kind = PoolKind::process_private, .name = "a"}), invalid_argument,
+               "only a shared pool");
+  EXPECT_EQ(Pool::create({.size = 1})->size(), static_cast<std::size_t>(::getpagesize()));
+}
+
+}  // namespace
+}  // namespace test

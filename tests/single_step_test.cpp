@@ -1,0 +1,98 @@
+// Kills a member after each single instruction of an operation, so that no window between two
+// named crash points goes untried. It calls the C interface, which adds no inline code to step
+// over.
+
+#include <pinpool/pinpool.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "support/crashes.hpp"
+
+namespace test {
+namespace {
+
+struct Victim {
+  explicit Victim(int descriptor) {
+    EXPECT_EQ(pinpool_pool_open_descriptor(descriptor, nullptr, &pool), PINPOOL_OK);
+    EXPECT_EQ(pinpool_sender_open(pool, Survivor::channel, nullptr, &sender), PINPOOL_OK);
+    EXPECT_EQ(pinpool_receiver_open(pool, Survivor::channel, nullptr, &receiver), PINPOOL_OK);
+    last_of_slab = sealed(16_KiB);
+    pinpool_alloc(pool, pinpool_pool_size(pool), 0);  // Fails, and so gives up that slab.
+    large = sealed(80_KiB);
+    small = sealed(64);
+    EXPECT_EQ(pinpool_send(sender, sealed(64), 64, nullptr, 0, 0), PINPOOL_OK);
+  }
+
+  [[nodiscard]] void* sealed(std::size_t size) const {
+    void* block = pinpool_alloc(pool, size, 0);
+    seal({static_cast<std::byte*>(block), size});
+    return block;
+  }
+
+  pinpool_pool* pool = nullptr;
+  pinpool_sender* sender = nullptr;
+  pinpool_receiver* receiver = nullptr;
+  pinpool_message message{};
+  void* small;
+  void* large;
+  void* last_of_slab;
+};
+
+using Operation = std::pair<const char*, void (*)(Victim&)>;
+
+const std::array<Operation, 6> operations{{
+    {"small_pair", [](Victim& v) { pinpool_free(v.pool, pinpool_alloc(v.pool, 64, 0)); }},
+    {"large_alloc", [](Victim& v) { pinpool_alloc(v.pool, 80 << 10, 0); }},
+    {"large_free", [](Victim& v) { pinpool_free(v.pool, v.large); }},
+    {"slab_release", [](Victim& v) { pinpool_free(v.pool, v.last_of_slab); }},
+    {"send", [](Victim& v) { pinpool_send(v.sender, v.small, 64, nullptr, 0, 0); }},
+    {"receive", [](Victim& v) { pinpool_receive(v.receiver, &v.message, 0); }},
+}};
+
+/// Gives the signal at which the traced child stopped, or 0 if it ended.
+int next_stop(pid_t child) {
+  siginfo_t event{};
+  ::waitid(P_PID, static_cast<id_t>(child), &event, WEXITED | WSTOPPED | WNOWAIT);
+  if (event.si_code != CLD_TRAPPED) return 0;
+  ::waitpid(child, nullptr, 0);
+  return event.si_status;
+}
+
+class SingleSteps : public testing::TestWithParam<Operation> {};
+INSTANTIATE_TEST_SUITE_P(, SingleSteps, testing::ValuesIn(operations),
+                         [](const auto& operation) { return operation.param.first; });
+
+TEST_P(SingleSteps, ADeathAfterEachInstructionLosesNothing) {
+  if (is_sanitized) GTEST_SKIP() << "the sanitizers add too many instructions";
+  Pool pool = make_pool(512_KiB);
+  const int descriptor = pool.export_descriptor().value();
+  const Shared<bool> finished;
+  volatile bool& finished_flag = *finished;
+  const auto operate = GetParam().second;
+  unsigned steps = 0;
+  for (; !finished_flag; ++steps) {
+    Survivor survivor(pool);
+    Child child([&] {
+      Victim victim(descriptor);
+      if (::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) return;
+      ::kill(::getpid(), SIGSTOP);
+      operate(victim);
+      finished_flag = true;
+      sleep_for_ever();
+    });
+    if (next_stop(child.pid()) != SIGSTOP && child.succeeds()) GTEST_SKIP() << "ptrace is refused";
+    for (unsigned step = 0; step < steps; ++step) {
+      ::ptrace(PTRACE_SINGLESTEP, child.pid(), nullptr, nullptr);
+      ASSERT_EQ(next_stop(child.pid()), SIGTRAP);
+    }
+    child.kill();
+    ASSERT_TRUE(survivor.gets_everything_back()) << "after " << steps << " instructions";
+  }
+  EXPECT_GT(steps, 50U);
+  ::close(descriptor);
+}
+
+}  // namespace
+}  // namespace test

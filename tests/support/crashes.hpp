@@ -1,0 +1,29 @@
+#pragma once
+
+#include "support/pools.hpp"
+
+namespace test {
+
+/// A block of at least 8 bytes that tells by its own bytes whether it is intact.
+Block make_sealed(Pool& pool, std::size_t size);
+void seal(std::span<std::byte> bytes);
+bool is_sealed(const void* block);
+
+/// A member with blocks of its own in slabs that others will use, which must see them through.
+class Survivor {
+ public:
+  static constexpr const char* channel = "traffic";
+  static constexpr std::size_t capacity = 4;
+
+  explicit Survivor(Pool& pool);
+
+  /// After the others have gone: the heap is sound, its own blocks and every queued one are intact,
+  /// and once it has reclaimed, the whole pool is free.
+  testing::AssertionResult gets_everything_back();
+
+ private:
+  Pool& pool_;
+  std::vector<Block> blocks_;
+};
+
+}  // namespace test

@@ -1,0 +1,137 @@
+#include <pthread.h>
+
+#include <barrier>
+#include <random>
+#include <thread>
+
+#include "support/kinds.hpp"
+
+namespace test {
+namespace {
+
+class Threads : public EveryKind {};
+INSTANTIATE_TEST_SUITE_P(, Threads, EveryKind::all(), EveryKind::name);
+
+void run_threads(unsigned count, const std::function<void(unsigned)>& body) {
+  std::vector<std::jthread> threads;
+  for (unsigned index = 0; index < count; ++index) threads.emplace_back(body, index);
+}
+
+TEST_P(Threads, BlocksChangeHandsWhileThePoolGrowsIsTrimmedAndIsChecked) {
+  Pool pool = create({.size = 1_MiB, .max_size = 256_MiB});
+  std::array<std::atomic<std::byte*>, 500> table{};
+  const auto verify_and_free = [&](std::byte* block) {
+    if (block == nullptr) return;
+    const std::uint64_t size = number_in({block, 8});
+    EXPECT_TRUE(has_stamp({block + 8, size - 8}, size));
+    EXPECT_OK(pool.free(block));
+  };
+  run_threads(4, [&](unsigned index) {
+    std::mt19937 random(index);
+    for (int step = 0; step < 15'000; ++step) {
+      const std::uint64_t size = 8 + random() % (16U << random() % 14);
+      auto* block = static_cast<std::byte*>(allocate(pool, size));
+      std::memcpy(block, &size, 8);
+      stamp({block + 8, size - 8}, size);
+      verify_and_free(table.at(random() % table.size()).exchange(block));
+      if (step % 500 == 0) ASSERT_OK(pool.check());
+      if (step % 3000 == 0) ASSERT_OK(pool.trim());
+    }
+  });
+  for (auto& block : table) verify_and_free(block);
+  EXPECT_TRUE(is_all_free(pool));
+}
+
+TEST_P(Threads, ThoseThatExitStrandNothing) {
+  Pool pool = create({.size = 64_MiB});
+  for (int round = 0; round < 50; ++round) {
+    run_threads(4, [&](unsigned) {
+      for (std::size_t size = 16; size <= 64_KiB; size *= 2) EXPECT_OK(pool.allocate(size));
+    });
+  }
+  EXPECT_EQ(pool.stats()->in_use, 0U);
+  EXPECT_TRUE(is_all_free(pool));
+}
+
+TEST_P(Threads, ThePoolCanBeUsedFromAThreadsExitHandlers) {
+  Pool pool = create({.size = 1_MiB});
+  pthread_key_t key{};
+  ASSERT_EQ(::pthread_key_create(
+                &key, [](void* used) { EXPECT_OK(static_cast<Pool*>(used)->allocate(64)); }),
+            0);
+  run_threads(1, [&](unsigned) {
+    thread_local const Block block = pool.allocate(64).value();
+    ::pthread_setspecific(key, &pool);
+  });
+  ::pthread_key_delete(key);
+  EXPECT_TRUE(is_all_free(pool));
+}
+
+TEST_P(Threads, AnIdleThreadKeepsNoMoreThanIsStated) {
+  constexpr std::size_t size = 32_MiB;
+  for (const bool frees_itself : {true, false}) {
+    for (const bool one_class : {true, false}) {
+      Pool pool = create({.size = size});
+      std::vector<void*> blocks;
+      const Flag idle;
+      const Flag finished;
+      const std::jthread producer([&] {
+        std::mt19937 random(1);
+        while (auto block =
+                   pool.allocate(one_class ? 256 : 1 + random() % (16U << random() % 13))) {
+          blocks.push_back(block->release());
+        }
+        std::ranges::shuffle(blocks, random);
+        if (frees_itself) free_all(pool, blocks);
+        idle.raise();
+        finished.await();
+      });
+      idle.await();
+      if (!frees_itself) free_all(pool, blocks);
+      const std::size_t stated = one_class ? 512_KiB : size / 16;
+      EXPECT_LE(pool.stats()->in_use, has_slabs() ? stated : 0);
+      EXPECT_GE(fill_with(pool, 4_KiB).size() * 4_KiB, size - stated);
+      finished.raise();
+    }
+  }
+}
+
+TEST_P(Threads, OfTwoRacingFreesOneSucceeds) {
+  Pool pool = create({.size = 64_MiB});
+  constexpr std::array sizes{64UL, 5000UL, 32_KiB, 1_MiB};
+  void* block = nullptr;
+  std::atomic<std::size_t> successes = 0;
+  std::barrier step(3);
+  constexpr std::size_t rounds = 1000;
+  run_threads(3, [&](unsigned index) {
+    for (std::size_t round = 0; round < rounds; ++round) {
+      if (index == 0) block = allocate(pool, sizes.at(round % sizes.size()));
+      step.arrive_and_wait();
+      if (index != 0 && pool.free(block)) ++successes;
+      step.arrive_and_wait();
+    }
+  });
+  EXPECT_EQ(successes, rounds);
+  EXPECT_TRUE(is_all_free(pool));
+}
+
+TEST(ThreadsAndClosing, APoolMayCloseBeforeAThreadThatUsedIt) {
+  Pool survivor = make_pool(4_MiB);
+  std::optional<Pool> pool = join(survivor);
+  const Flag used;
+  const Flag replaced;
+  const std::jthread thread([&] {
+    EXPECT_OK(pool->allocate(64));
+    used.raise();
+    replaced.await();
+    EXPECT_TRUE(pool->offset(pool->allocate(64)->data()).has_value());
+  });
+  used.await();
+  pool.reset();
+  EXPECT_EQ(survivor.stats()->in_use, 0U);
+  pool = make_pool(1_MiB);
+  replaced.raise();
+}
+
+}  // namespace
+}  // namespace test
