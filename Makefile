@@ -36,7 +36,7 @@ test-sanitizers:
 	$(call build,asan,$(SANITIZED) '-DPINPOOL_SANITIZE=address$(COMMA)undefined')
 	setarch -R $(CTEST) build/asan --label-exclude 'guest|slow'
 	$(call build,tsan,$(SANITIZED) -DPINPOOL_SANITIZE=thread -DPINPOOL_CLI=OFF,pinpool_tests)
-	setarch -R $(CTEST) build/tsan --tests-regex 'Threads|^Contract|^Model|^CInterface\.(Each|AChannel)'
+	setarch -R $(CTEST) build/tsan --tests-regex '^Threads|Channel.Threads|^Contract|^Model|^CInterface\.(Each|AChannel)'
 COMMA = ,
 
 PEERS = $(CURDIR)/build/peers

@@ -177,7 +177,7 @@ class Transfer(CommandTest):
         self.assertEqual(output, Path("/proc/version").read_bytes())
 
     def test_one_name_serves_many_transfers_in_a_row(self):
-        script = 'for n in $(seq 30); do {} || exit 1; done'
+        script = "for n in $(seq 30); do {} || exit 1; done"
         send = script.format('echo $n | "$0" send "$1" - -q')
         receive = script.format('"$0" recv "$1" -o - -q')
         sender, receiver = (

@@ -252,6 +252,7 @@ TEST(Joining, ClosingLeavesNoDescriptorOrMapping) {
 }
 
 TEST(Joining, RunningOutOfDescriptorsIsAnErrorAtEveryStep) {
+  if (is_sanitized) GTEST_SKIP() << "UBSan needs descriptors of its own";
   const std::string name = unique_name();
   const Pool pool = Pool::create({.name = name, .size = 1_MiB}).value();
   Child child([&] {

@@ -9,8 +9,10 @@ using heap::Disposal;
 
 /// For work that the caller need not see done.
 constexpr Timeout brief = std::chrono::milliseconds(10);
-/// With fewer vacant records than this, a joiner looks for some whose blocks have all been freed.
-constexpr std::size_t few_records = 16;
+/// With few vacant records left, each joiner looks at some of the departed for any whose blocks
+/// have all been freed since. The joins that use up the vacant ones get to see them all.
+constexpr std::size_t few_records = 256;
+constexpr std::size_t records_per_join = 16;
 
 }  // namespace
 
@@ -48,9 +50,11 @@ Result<> Recovery::join() {
     PINPOOL_TRY(sweep(*mine, Disposal::give_to_pool, membership_.stall_timeout()));
   }
   if (!sweep_departed(brief)) return {};
-  const auto taken = membership_.standings();
-  if (taken.size() + few_records < heap::owner_count) return {};
-  for (const Standing& each : taken) {
+  if (membership_.standings().size() + few_records < heap::owner_count) return {};
+  const std::uint64_t generation = static_cast<std::uint64_t>(mine->id) / heap::owner_count;
+  for (std::size_t count = 0; count < records_per_join; ++count) {
+    const Standing each = membership_.standing(
+        static_cast<heap::Owner>((generation * records_per_join + count) % heap::owner_count));
     if (each.is_swept() && !sweep(each, Disposal::keep, brief)) break;
   }
   return {};
