@@ -127,6 +127,7 @@ double handover(unsigned sides) {
 }  // namespace
 
 // A function template cannot be passed by name in any other way.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define ROW(key_, work_, workload, workers, target_)                                 \
   Row {                                                                              \
     .key = (key_), .work = (work_), .unit = "ns",                                    \
@@ -134,6 +135,8 @@ double handover(unsigned sides) {
     .peer = std::bind_front(workload<Mimalloc>, workers),                            \
     .boost = std::bind_front(workload<Boost>, workers), .target = (target_)          \
   }
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 std::vector<Row> allocation_rows() {
   return {

@@ -48,6 +48,7 @@ double run(unsigned count, const std::function<double(unsigned)>& work, Workers 
   };
   const auto all_threads = [&] {
     std::vector<std::jthread> threads;
+    threads.reserve(count);
     for (unsigned index = 0; index < count; ++index) threads.emplace_back(worker, index);
   };
   std::vector<pid_t> children;

@@ -29,7 +29,8 @@ Footprint footprint() {
     live = live - size + step.size;
     block = allocator.allocate(size = step.size);
     if (block == nullptr) throw std::runtime_error("the pool is too small");
-    if (++done < step_count / 4 || done % sample_every != 0) continue;
+    ++done;
+    if (done < step_count / 4 || done % sample_every != 0) continue;
     ++samples;
     live_sum += static_cast<double>(live);
     in_use_sum += allocator.in_use();

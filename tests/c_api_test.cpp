@@ -84,7 +84,7 @@ TEST_F(CInterface, KindsOptionsAndNullsAreChecked) {
   EXPECT_C_FAILS(pinpool_pool_create(nullptr, "", &made), PINPOOL_INVALID_ARGUMENT, "`kind`");
   EXPECT_C_FAILS(pinpool_pool_open("x", "", nullptr), PINPOOL_INVALID_ARGUMENT, "`pool`");
   EXPECT_C_FAILS(pinpool_pool_open("absent", "", &made), PINPOOL_NOT_FOUND, "absent");
-  EXPECT_C_FAILS(pinpool_free(nullptr, &made), PINPOOL_INVALID_ARGUMENT, "`pool`");
+  EXPECT_C_FAILS(pinpool_free(nullptr, name.data()), PINPOOL_INVALID_ARGUMENT, "`pool`");
   EXPECT_EQ(pinpool_alloc(nullptr, 1, 0), nullptr);
   pinpool_pool_close(nullptr);
   EXPECT_C_OK(pinpool_pool_create("private", nullptr, &made));

@@ -152,14 +152,14 @@ TEST_F(Channel, AnExclusiveSideHasOneMember) {
 }
 
 TEST_F(Channel, AbandonedOnesMakeRoomForMore) {
-  std::vector<Sender> senders;
+  std::list<Sender> senders;
   for (int count = 0; count < 1024; ++count) {
     senders.push_back(pool.sender(std::to_string(count)).value());
   }
   EXPECT_FAILS(pool.sender("more"), limit_reached, "limits are 1024");
-  ASSERT_OK(senders[0].send(bytes_of(7)));
-  ASSERT_OK(senders[1].send(bytes_of(8)));
-  ASSERT_OK(pool.receiver("1")->receive());
+  ASSERT_OK(senders.front().send(bytes_of(7)));
+  ASSERT_OK(senders.back().send(bytes_of(8)));
+  ASSERT_OK(pool.receiver("1023")->receive());
   senders.clear();
   for (std::uint64_t count = 0; count < 1500; ++count) {
     const std::string name = "new " + std::to_string(count);

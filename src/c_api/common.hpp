@@ -40,12 +40,10 @@ pinpool_status deliver(Result<T> result, const Store& store) noexcept {
 /// Puts a C++ handle in a new C one, or reports the error.
 template <class Handle, class T>
 pinpool_status deliver_handle(Result<T> result, Handle** handle) noexcept {
-  return status_of(core::guarded([&]() -> Result<> {
-    *handle = nullptr;
-    PINPOOL_TRY(result);
-    *handle = new Handle{std::move(*result)};
-    return {};
-  }));
+  *handle = nullptr;
+  if (!result) return report(result.error());
+  *handle = new (std::nothrow) Handle{std::move(*result)};
+  return *handle != nullptr ? PINPOOL_OK : report(core::no_memory().value());
 }
 
 /// Calls `open` with the options that the text gives.

@@ -12,8 +12,7 @@ static_assert(static_cast<int>(Status::interrupted) == PINPOOL_INTERRUPTED);
 pthread_key_t last_error_key;
 thread_local const Error* last_error = nullptr;
 
-const Error no_memory =
-    Error::from_literal(Status::out_of_memory, "the process's own heap is exhausted");
+const Error no_memory = core::no_memory().value();
 
 void forget_last_error(void* error) {
   last_error = nullptr;

@@ -29,6 +29,10 @@ inline Failure fail_literal(Status status, const char* message) noexcept {
   return Failure(Error::from_literal(status, message));
 }
 
+inline Failure no_memory() noexcept {
+  return fail_literal(Status::out_of_memory, "the process's own heap is exhausted");
+}
+
 /// "<attempt>: <what errno means>", with the status that fits and the limit to raise, if any.
 Failure fail_system(int system_errno, std::string_view attempt);
 
@@ -38,7 +42,7 @@ auto guarded(const Body& body) noexcept -> decltype(body()) {
   try {
     return body();
   } catch (const std::bad_alloc&) {
-    return fail_literal(Status::out_of_memory, "the process's own heap is exhausted");
+    return no_memory();
   } catch (const std::exception&) {
     return fail_literal(Status::system_error, "a call to the C++ standard library failed");
   }

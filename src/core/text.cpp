@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <bit>
 
 namespace pinpool::core {
 
@@ -12,9 +13,8 @@ std::string format_packed(fmt::string_view pattern, fmt::format_args arguments) 
 
 std::string size_text(std::uint64_t bytes) {
   constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  std::size_t unit = 0;
-  auto amount = static_cast<double>(bytes);
-  for (; amount >= 1024; amount /= 1024) ++unit;
+  const auto unit = static_cast<unsigned>(std::bit_width(bytes / 2)) / 10;
+  const double amount = static_cast<double>(bytes) / static_cast<double>(1ULL << (10 * unit));
   return core::format("{:.4g} {}", amount, units.at(unit));
 }
 

@@ -55,14 +55,16 @@ Result<Run*> CentralHeap::allocate_run(RunRequest request) {
   const auto fit = runs_.find(request);
   if (!fit) return nullptr;
   PINPOOL_TRY(reserve_spare_runs());
-  visit(fit->first);
-  Run& run = runs_.carve(*fit, request.pages);
+  visit(fit.first());
+  Run& run = runs_.carve(fit, request.pages);
   Journal& journal = tables_.header->journal;
   journal.set(run.kind, RunKind::block);
-  MapEntry& entry = tables_.page_map[fit->first];
+  MapEntry& entry = tables_.page_map[fit.first()];
   write(entry.state_shift, 0);
   journal.set(entry.state, owned_by(members_.own_record()));
   journal.commit_by(entry.run, tables_.id_of(run));
+  // What is left of the free run is likely to be taken soon, and its entry is not in the cache.
+  __builtin_prefetch(&entry + request.pages, 1);
   return &run;
 }
 
@@ -127,11 +129,11 @@ Result<Run*> CentralHeap::create_slab(unsigned size_class, PageIndex pages, Keep
   if (!fit) return nullptr;
   const unsigned shift = state_shift_for(block_size);
   // They are all `free` already: no slab is released otherwise.
-  PINPOOL_TRY(commit_state_words(tables_.state_index(bytes_of(fit->first), shift),
+  PINPOOL_TRY(commit_state_words(tables_.state_index(bytes_of(fit.first()), shift),
                                  bytes_of(pages) >> shift));
   PINPOOL_TRY(reserve_spare_runs());
-  visit(fit->first);
-  Run& run = runs_.carve(*fit, pages);
+  visit(fit.first());
+  Run& run = runs_.carve(fit, pages);
 
   // These mean nothing in another kind of Run, so they need not be logged.
   write(run.size_class, static_cast<std::uint16_t>(size_class));
@@ -141,7 +143,7 @@ Result<Run*> CentralHeap::create_slab(unsigned size_class, PageIndex pages, Keep
   Journal& journal = tables_.header->journal;
   journal.set(run.kind, RunKind::slab);
   journal.set(run.keeper, keeper);
-  for (auto& entry : std::span(&tables_.page_map[fit->first], pages)) {
+  for (auto& entry : std::span(&tables_.page_map[fit.first()], pages)) {
     write(entry.state_shift, static_cast<std::uint8_t>(shift));
     write(entry.size_class, static_cast<std::uint8_t>(size_class));
     journal.set(entry.run, tables_.id_of(run));

@@ -59,7 +59,8 @@ class Checker {
 
   [[nodiscard]] Result<> check_map(const Run& run) const {
     const bool is_slab = run.kind == RunKind::slab;
-    const PageIndex mapped = is_slab ? run.pages.load() : (run.kind == RunKind::block ? 1 : 0);
+    PageIndex mapped = run.kind == RunKind::block ? 1 : 0;
+    if (is_slab) mapped = run.pages;
     const unsigned shift = is_slab ? state_shift_for(run.block_size) : 0;
     const std::span entries(&tables_.page_map[run.first], run.pages.load());
     for (PageIndex distance = 0; distance < entries.size(); ++distance) {

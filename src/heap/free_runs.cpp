@@ -31,22 +31,22 @@ std::uint64_t FreeRuns::place(std::uint64_t run, RunRequest request) const noexc
   return crosses_piece(first, request.pages) ? core::round_up(first, piece_pages_) : first;
 }
 
-inline std::optional<FreeRuns::Fit> FreeRuns::search(unsigned bin, RunRequest request,
-                                                     std::size_t tries) const noexcept {
+inline FreeRuns::Fit FreeRuns::search(unsigned bin, RunRequest request,
+                                      std::size_t tries) const noexcept {
   for (bin = next_occupied(bin); bin < bin_count; bin = next_occupied(bin + 1)) {
     for (RunId id = read(header_.bins[bin]); id != no_run; id = read(runs_[id].next)) {
       Run& run = runs_[id];
       const std::uint64_t first = place(read(run.first), request);
       if (first + request.pages <= read(run.first) + read(run.pages)) {
-        return Fit{&run, static_cast<PageIndex>(first)};
+        return {&run, first};
       }
-      if (--tries == 0) return std::nullopt;
+      if (--tries == 0) return {};
     }
   }
-  return std::nullopt;
+  return {};
 }
 
-std::optional<FreeRuns::Fit> FreeRuns::find(RunRequest request) const noexcept {
+FreeRuns::Fit FreeRuns::find(RunRequest request) const noexcept {
   const unsigned bin = bin_for(request.pages);
   // Only the request's own bin can have runs that are too short. Judging it by its first, without
   // a branch, makes the first run that the search looks at almost always the last.
@@ -154,12 +154,12 @@ Run& FreeRuns::carve(Fit fit, PageIndex pages) const noexcept {
   const PageIndex start = read(run->first);
   const PageIndex end = start + read(run->pages);
   remove(*run);
-  if (fit.first > start) {
-    insert(*run, fit.first - start);
-    run = &add(*run, fit.first);
+  if (fit.first() > start) {
+    insert(*run, fit.first() - start);
+    run = &add(*run, fit.first());
   }
   journal_.set(run->pages, pages);
-  if (const PageIndex rest = fit.first + pages; rest < end) insert(add(*run, rest), end - rest);
+  if (const PageIndex rest = fit.first() + pages; rest < end) insert(add(*run, rest), end - rest);
   count_in_use(pages, 0);
   return *run;
 }

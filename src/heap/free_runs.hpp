@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "heap/tables.hpp"
 
 namespace pinpool::heap {
@@ -15,9 +13,13 @@ struct RunRequest {
 /// The caller holds run_lock, and commits the journal unless a method says that it does.
 class FreeRuns {
  public:
+  /// Two whole words, so that it is returned in registers.
   struct Fit {
-    Run* run;
-    PageIndex first;
+    Run* run = nullptr;
+    std::uint64_t first_page = 0;
+
+    explicit operator bool() const noexcept { return run != nullptr; }
+    [[nodiscard]] PageIndex first() const noexcept { return static_cast<PageIndex>(first_page); }
   };
 
   explicit FreeRuns(const Tables& tables) noexcept
@@ -26,7 +28,7 @@ class FreeRuns {
         runs_(tables.runs.data()),
         piece_pages_(page_at(tables.geometry.piece_size)) {}
 
-  [[nodiscard]] std::optional<Fit> find(RunRequest request) const noexcept;
+  [[nodiscard]] Fit find(RunRequest request) const noexcept;
   /// How many new Runs one change may need. The caller sees to it that they are committed.
   static constexpr RunId spares_needed = 2;
 
@@ -58,8 +60,7 @@ class FreeRuns {
 
  private:
   [[nodiscard]] std::uint64_t place(std::uint64_t run, RunRequest request) const noexcept;
-  [[nodiscard]] std::optional<Fit> search(unsigned bin, RunRequest request,
-                                          std::size_t tries) const noexcept;
+  [[nodiscard]] Fit search(unsigned bin, RunRequest request, std::size_t tries) const noexcept;
   [[nodiscard]] RunId id_of(const Run& run) const noexcept {
     return static_cast<RunId>(&run - runs_);
   }

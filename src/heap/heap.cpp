@@ -1,6 +1,7 @@
 #include "heap/heap.hpp"
 
 #include <limits>
+#include <optional>
 
 #include "core/error.hpp"
 
@@ -82,14 +83,11 @@ Result<> Heap::gather() {
   return recover_();
 }
 
-template <class Attempt>
-Result<Run*> Heap::find_room(RunRequest request, std::size_t size, const Attempt& attempt) {
-  auto run = attempt();
-  if (!run || *run != nullptr) [[likely]] {
-    return run;
-  }
+Result<Run*> Heap::make_room_and_retry(RunRequest request, std::size_t size,
+                                       const std::function<Result<Run*>()>& attempt) {
   // If a stopped member is in the way of this, growing may still do.
   auto gathered = gather();
+  Result<Run*> run;
   while ((run = attempt()) && *run == nullptr) {
     auto grown = residency_.grow_for(request);
     PINPOOL_TRY(grown);
@@ -110,11 +108,13 @@ Result<void*> Heap::allocate_small(unsigned size_class) {
     if (void* block = cache.pop(size_class)) return block;
     if (cache.harvest(size_class)) continue;
     cache.make_room(size_class);
-    auto slab = find_room({pages_for(size)}, size, [&]() -> Result<Run*> {
+    const auto attempt = [&]() -> Result<Run*> {
       if (Run* adopted = cache.adopt_slab(size_class)) return adopted;
       return central_.create_slab(size_class, cache.slab_pages(size_class), cache.keeper(),
                                   pause_between_looks);
-    });
+    };
+    auto slab = attempt();
+    if (slab && *slab == nullptr) slab = make_room_and_retry({pages_for(size)}, size, attempt);
     // While a stopped member holds the lock, a block of this class may come free.
     if (slab.status() == Status::timed_out) {
       const MemberLock& lock = tables().header->run_lock;
@@ -133,7 +133,9 @@ Result<void*> Heap::allocate_small(unsigned size_class) {
 }
 
 inline Result<void*> Heap::allocate_run(RunRequest request, std::size_t size) {
-  auto run = find_room(request, size, [&] { return central_.allocate_run(request); });
+  const auto attempt = [this, request] { return central_.allocate_run(request); };
+  auto run = attempt();
+  if (run && *run == nullptr) run = make_room_and_retry(request, size, attempt);
   PINPOOL_TRY(run);
   const std::uint64_t offset = bytes_of(read((*run)->first));
   auto present = residency_.make_present(**run);

@@ -60,8 +60,9 @@ class Heap {
   Result<ThreadCache*> thread_cache();
   Result<void*> allocate_small(unsigned size_class);
   Result<void*> allocate_run(RunRequest request, std::size_t size);
-  template <class Attempt>
-  Result<Run*> find_room(RunRequest request, std::size_t size, const Attempt& attempt);
+  /// `attempt` gives null if there is no room.
+  Result<Run*> make_room_and_retry(RunRequest request, std::size_t size,
+                                   const std::function<Result<Run*>()>& attempt);
   Result<bool> resize_in_place(const Place& place, std::size_t size);
   [[nodiscard]] bool uses_slabs() const noexcept { return tables().geometry.use_slabs != 0; }
   [[nodiscard, gnu::always_inline]] Result<> check_request(std::size_t size,

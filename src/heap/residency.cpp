@@ -100,7 +100,7 @@ Result<bool> Residency::grow_for(RunRequest request) {
     // Another thread may have made the last growth just now.
     auto guard = central_.lock();
     PINPOOL_TRY(guard);
-    return central_.runs().find(request).has_value();
+    return static_cast<bool>(central_.runs().find(request));
   }
   auto guard = lock();
   PINPOOL_TRY(guard);

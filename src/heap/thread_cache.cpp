@@ -142,7 +142,7 @@ void ThreadCache::harvest_slab(Run& run) noexcept {
 }
 
 bool ThreadCache::harvest(unsigned size_class) noexcept {
-  Bin& bin = bins_[size_class];
+  const Bin& bin = bins_[size_class];
   const Kept& kept = kept_[size_class];
   for (const KeptSlab& slab : std::span(kept.slabs).first(kept.count)) {
     harvest_slab(runs_[slab.run]);

@@ -134,40 +134,42 @@ Result<> ChannelEnd::wait(const core::Deadline& deadline) {
   }
 }
 
+inline bool ChannelEnd::is_soon_ready(Timeout timeout) const noexcept {
+  for (unsigned looks = timeout > 0ns && spin_ > 0ns ? eager_looks : 1; looks != 0; --looks) {
+    if (ring_.is_ready(role_)) return true;
+  }
+  return false;
+}
+
+core::Failure ChannelEnd::refusal(Ring::Outcome outcome, Timeout patience) const {
+  if (outcome == Ring::Outcome::stalled) {
+    return ring_.side(role_).lock.stalled("this side of the channel", patience);
+  }
+  if (role_ == Role::receiver) return heap::corrupt("a queued block is not marked so");
+  return fail(Status::invalid_argument, "cannot send a block that was freed or sent meanwhile");
+}
+
 template <class Attempt>
 Result<> ChannelEnd::transfer(Timeout timeout, const Attempt& attempt) {
+  // Made only when needed, since reading the clock takes as long as the rest.
   std::optional<core::Deadline> deadline;
-  for (Timeout remaining = timeout;;) {
-    unsigned looks = remaining > 0ns && spin_ > 0ns ? eager_looks : 0;
-    bool ready = ring_.is_ready(role_);
-    while (!ready && looks-- != 0) ready = ring_.is_ready(role_);
-    if (!ready) {
+  Result<> result;
+  for (bool is_ready = is_soon_ready(timeout);; is_ready = false) {
+    if (!is_ready) {
       if (!deadline) deadline.emplace(timeout);
-      if (auto waited = wait(*deadline); !waited) {
-        if (is_polled_) refresh_descriptor();
-        return waited;
-      }
-      remaining = deadline->remaining();
+      result = wait(*deadline);
+      if (!result) break;
     }
+    const Timeout remaining = deadline ? deadline->remaining() : timeout;
     const Timeout patience =
         std::max(std::min(remaining, pool_->membership().stall_timeout()), least_lock_patience);
-    switch (attempt(patience)) {
-      case Ring::Outcome::done:
-        if (is_polled_.load(std::memory_order_acquire)) refresh_descriptor();
-        return {};
-      case Ring::Outcome::must_wait:
-        break;
-      case Ring::Outcome::stalled:
-        return ring_.side(role_).lock.stalled("this side of the channel", patience);
-      case Ring::Outcome::bad_block:
-        if (role_ == Role::receiver) return heap::corrupt("a queued block is not marked so");
-        return fail(Status::invalid_argument,
-                    "cannot send a block that was freed or sent meanwhile");
-    }
-    // Another on this side was faster.
-    if (!deadline) deadline.emplace(timeout);
-    remaining = deadline->remaining();
+    const Ring::Outcome outcome = attempt(patience);
+    if (outcome == Ring::Outcome::done) break;
+    // Unless another on this side was faster.
+    if (outcome != Ring::Outcome::must_wait) return refusal(outcome, patience);
   }
+  if (is_polled_.load(std::memory_order_acquire)) refresh_descriptor();
+  return result;
 }
 
 Result<> ChannelEnd::send(void* block, std::size_t block_size, std::span<const std::byte> bytes,

@@ -45,6 +45,9 @@ class ChannelEnd {
 
   template <class Attempt>
   Result<> transfer(Timeout timeout, const Attempt& attempt);
+  /// Looks for about a microsecond, if the caller may wait at all.
+  [[nodiscard]] bool is_soon_ready(Timeout timeout) const noexcept;
+  [[gnu::cold]] core::Failure refusal(pool::Ring::Outcome outcome, Timeout patience) const;
   /// Succeeds once the ring is ready.
   Result<> wait(const core::Deadline& deadline);
   [[nodiscard]] bool spin(const core::Deadline& deadline) const noexcept;
@@ -69,7 +72,7 @@ class ChannelEnd {
   ChannelOptions options_;
   Timeout spin_;
   std::atomic<MemberId> reported_dead_;
-  std::atomic<core::Deadline::Clock::time_point> next_probe_{};
+  std::atomic<core::Deadline::Clock::time_point> next_probe_;
   process::UninheritedDescriptor event_;
   std::mutex reopening_;  // Lets one thread of a child reopen for all.
   process::ForkHook fork_hook_{[this] { forget_parent(); }};

@@ -26,6 +26,15 @@ void tell_of_death(const Ring& ring, Role role, MemberId gone) noexcept {
   ring.side(role).last_dead.store(gone);
 }
 
+/// Under the directory's lock.
+void strike_off(const Ring& ring, Role role, MemberId gone) noexcept {
+  ChannelSide& side = ring.side(role);
+  if (!members_of(side).test(heap::owner_of(gone))) return;
+  tell_of_death(ring, role, gone);
+  members_of(side).clear(heap::owner_of(gone));
+  ring.wake(opposite(role));
+}
+
 Result<> check_arguments(std::string_view name, const ChannelOptions& options) {
   if (name.empty() || name.size() > max_channel_name) {
     return fail(Status::invalid_argument, "a channel's name has 1 to {} bytes, and {} has {}",
@@ -52,14 +61,6 @@ bool Channels::is_present(Owner owner) const noexcept {
   // While a record is being inherited, its bits are those of its last member.
   const Standing standing = membership_.standing(owner);
   return standing.phase == Phase::joined && membership_.is_alive(standing.id);
-}
-
-void Channels::strike_off(const Ring& ring, Role role, MemberId gone) noexcept {
-  ChannelSide& side = ring.side(role);
-  if (!members_of(side).test(heap::owner_of(gone))) return;
-  tell_of_death(ring, role, gone);
-  members_of(side).clear(heap::owner_of(gone));
-  ring.wake(opposite(role));
 }
 
 void Channels::strike_off_dead(const Ring& ring, Role role) noexcept {

@@ -47,8 +47,7 @@ class Channels {
   /// Empty, and open in no member.
   bool is_abandoned(unsigned index) noexcept;
   [[nodiscard]] bool is_present(heap::Owner owner) const noexcept;
-  /// These two are called under the lock.
-  void strike_off(const Ring& ring, Role role, MemberId gone) noexcept;
+  /// Under the lock.
   void strike_off_dead(const Ring& ring, Role role) noexcept;
 
   ChannelDirectory& directory_;

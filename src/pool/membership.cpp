@@ -30,7 +30,7 @@ bool Membership::change(Owner owner, Standing from, Standing to) noexcept {
 
 std::vector<Standing> Membership::standings() const {
   std::vector<Standing> all;
-  const unsigned last = table_.last_used.load() % heap::owner_count;
+  const auto last = static_cast<Owner>(table_.last_used.load() % heap::owner_count);
   for (Owner owner = 1; owner <= last; ++owner) {
     if (const Standing each = standing(owner); each.phase != Phase::vacant) all.push_back(each);
   }

@@ -100,7 +100,7 @@ Result<int> Pool::export_descriptor() noexcept {
 
 Result<Block> Pool::allocate(std::size_t size, std::size_t alignment) noexcept {
   if (void* block = heap::allocate_cached(state_->slot(), size, alignment)) [[likely]] {
-    return Result<Block>(tl::in_place, Access::make_block(block, size, state_->token()));
+    return Access::make_block(block, size, state_->token());
   }
   return allocate_slowly(*state_, size, alignment);
 }

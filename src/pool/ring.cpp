@@ -10,7 +10,6 @@ namespace pinpool::pool {
 
 using core::crash_point;
 using core::CrashPoint;
-using heap::BlockState;
 constexpr auto relaxed = std::memory_order_relaxed;
 constexpr auto release = std::memory_order_release;
 
@@ -59,7 +58,8 @@ Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexce
       }
       crash_point(CrashPoint::send_queued);
     }
-    cell.stamp.store(stamp_for(tail));
+    // No exchange here: the receiver would pull the line away between the stores and it.
+    cell.stamp.store(stamp_for(tail), release);
     crash_point(CrashPoint::send_published);
     senders.moving.store(0, release);
     senders.position.store(tail + 1, release);
@@ -83,7 +83,7 @@ Ring::Outcome Ring::pop(Incoming& message, Timeout patience) const noexcept {
     message.size = std::min<std::size_t>(cell.inline_size, max_inline_bytes);
     std::ranges::copy(cell.bytes, message.bytes);
     if (block == 0) {
-      receivers.position.store(head + 1);
+      receivers.position.store(head + 1, release);
     } else {
       const heap::Place place = heap::locate(heap_->tables(), block - 1);
       if (!place || place.state->load() != queued_state()) return Outcome::bad_block;
@@ -97,7 +97,7 @@ Ring::Outcome Ring::pop(Incoming& message, Timeout patience) const noexcept {
       // from the same one freed and sent again.
       place.state->store(receiving_state(), release);
       crash_point(CrashPoint::receive_marked);
-      receivers.position.store(head + 1);
+      receivers.position.store(head + 1, release);
       crash_point(CrashPoint::receive_advanced);
       place.state->store(heap::owned_by(self), release);
       crash_point(CrashPoint::receive_owned);

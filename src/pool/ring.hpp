@@ -65,14 +65,13 @@ class Ring {
            tail < head.load() + capacity_;
   }
 
-  /// Announces a sleeper and returns the futex's value. It then asks is_ready() again: this and
-  /// the other side's store and load are all sequentially consistent, so one of them sees the
-  /// other.
+  /// Announces a sleeper and returns the futex's value. It then asks is_ready() again. This and
+  /// wake() both write the word, so whichever is later sees all that the other did before.
   [[nodiscard]] std::uint32_t announce(Role role, Sleeper sleeper) const noexcept {
     return side(role).sleepers.fetch_or(sleeper) | sleeper;
   }
   void wake(Role role) const noexcept {
-    if ((side(role).sleepers.load() & (on_futex | on_doorbell)) != 0) [[unlikely]] {
+    if ((side(role).sleepers.fetch_add(0) & (on_futex | on_doorbell)) != 0) [[unlikely]] {
       wake_sleepers(role);
     }
   }

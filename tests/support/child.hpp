@@ -49,7 +49,7 @@ class Shared {
                           -1, 0)) T()) {}
   Shared(const Shared&) = delete;
   Shared& operator=(const Shared&) = delete;
-  ~Shared() { ::munmap(value_, sizeof(T)); }
+  ~Shared() { ::munmap(static_cast<void*>(value_), sizeof(T)); }
 
   T& operator*() const { return *value_; }
   T* operator->() const { return value_; }
