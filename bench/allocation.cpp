@@ -80,7 +80,9 @@ double batches(unsigned processes) {
   });
 }
 
-/// One producer and one consumer. Each looks at the other's position only when it must.
+/// One producer and one consumer. Each looks at the other's position only when it must, and the
+/// consumer tells its own after every `Batch` pointers.
+template <std::size_t Batch>
 class PointerRing {
  public:
   void push(void* block) {
@@ -90,10 +92,9 @@ class PointerRing {
     tail_.store(tail + 1, std::memory_order_release);
   }
   void* pop() {
-    const std::size_t head = head_.load(std::memory_order_relaxed);
-    while (head == known_tail_) known_tail_ = tail_.load(std::memory_order_acquire);
-    void* block = cells_[head % cells_.size()];
-    head_.store(head + 1, std::memory_order_release);
+    while (taken_ == known_tail_) known_tail_ = tail_.load(std::memory_order_acquire);
+    void* block = cells_[taken_++ % cells_.size()];
+    if (taken_ % Batch == 0) head_.store(taken_, std::memory_order_release);
     return block;
   }
 
@@ -102,15 +103,16 @@ class PointerRing {
   alignas(128) std::size_t known_head_ = 0;
   alignas(128) std::atomic<std::size_t> head_ = 0;
   alignas(128) std::size_t known_tail_ = 0;
+  std::size_t taken_ = 0;
   alignas(128) std::array<void*, 1024> cells_{};
 };
 
-template <class Allocator>
+template <class Allocator, std::size_t Batch = 1>
 double handover(unsigned sides) {
-  Allocator allocator(small_pool);
+  Allocator allocator(small_pool / 4);
   const Shared<Barrier> barrier;
-  const Shared<PointerRing> ring;
-  constexpr std::size_t count = operations / Allocator::slowness;
+  const Shared<PointerRing<Batch>> ring;
+  constexpr std::size_t count = operations / 5 / Allocator::slowness;
   const auto produce = [&] {
     for (std::size_t done = 0; done < count; ++done) ring->push(touched(allocator.allocate(64)));
   };
@@ -124,29 +126,37 @@ double handover(unsigned sides) {
   return run(sides, work, Allocator::across);
 }
 
+template <class Allocator>
+double batched_handover(unsigned sides) {
+  return handover<Allocator, 64>(sides);
+}
+
 }  // namespace
 
 // A function template cannot be passed by name in any other way.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define ROW(key_, work_, workload, workers, target_)                                 \
+#define ROW(key_, work_, workload, workers, target_, repetitions_)                   \
   Row {                                                                              \
     .key = (key_), .work = (work_), .unit = "ns",                                    \
     .pinpool = std::bind_front(workload<Pinpool>, workers), .peer_name = "mimalloc", \
     .peer = std::bind_front(workload<Mimalloc>, workers),                            \
-    .boost = std::bind_front(workload<Boost>, workers), .target = (target_)          \
+    .boost = std::bind_front(workload<Boost>, workers), .target = (target_),         \
+    .repetitions = (repetitions_)                                                    \
   }
 
 // NOLINTEND(bugprone-macro-parentheses)
 
 std::vector<Row> allocation_rows() {
   return {
-      ROW("pair1", "alloc+free of 64 B", pairs, 1U, 1.5),
-      ROW("pair2", "the same, two processes at once", pairs, 2U, 1.5),
-      ROW("random1", "random 16 B to 64 KiB, 10,000 live", random_small, 1U, 1.25),
-      ROW("random2", "the same, two processes at once", random_small, 2U, 1.5),
-      ROW("batch", "1,000 allocations, then their frees", batches, 1U, 2),
-      ROW("handover", "one process allocates, another frees", handover, 2U, 1.2),
-      ROW("large", "128 KiB to 16 MiB, 1,000 live", random_large, 1U, 0.1),
+      ROW("pair1", "alloc+free of 64 B", pairs, 1U, 1.5, 7),
+      ROW("pair2", "the same, two processes at once", pairs, 2U, 1.5, 7),
+      ROW("random1", "random 16 B to 64 KiB, 10,000 live", random_small, 1U, 1.25, 7),
+      ROW("random2", "the same, two processes at once", random_small, 2U, 1.5, 7),
+      ROW("batch", "1,000 allocations, then their frees", batches, 1U, 2, 7),
+      ROW("handover", "one process allocates, another frees", handover, 2U, 1.2, 21),
+      ROW("batched_handover", "the same, the ring making room 64 at a time", batched_handover, 2U,
+          1.2, 21),
+      ROW("large", "128 KiB to 16 MiB, 1,000 live", random_large, 1U, 0.1, 5),
   };
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 using namespace pinpool::literals;
 
-constexpr std::size_t round_trips = 100'000;
+constexpr std::size_t round_trips = 20'000;
 
 /// Side 0 sends a number and waits for it to come back.
 template <class Send, class Receive>
@@ -74,7 +74,7 @@ std::vector<Row> channel_rows() {
            .peer_name = "cache line",
            .peer = bare_lines,
            .target = 1.5,
-           .repetitions = 15}};
+           .repetitions = 41}};
 }
 
 }  // namespace bench

@@ -29,7 +29,9 @@ class TableReporter : public benchmark::BenchmarkReporter {
   void ReportRuns(const std::vector<Run>& runs) override {
     for (const Run& run : runs) {
       if (run.run_type != Run::RT_Iteration) continue;
-      values_[run.run_name.function_name].push_back(run.counters.at("value"));
+      for (const auto& [column, value] : run.counters) {
+        values_[run.run_name.function_name + "/" + column].push_back(value);
+      }
     }
   }
 
@@ -56,7 +58,7 @@ class TableReporter : public benchmark::BenchmarkReporter {
     const auto ours = median(row, "pinpool");
     if (!ours) return;
     const auto peer = median(row, "peer");
-    const std::optional<double> ratio = peer ? std::optional(*ours / *peer) : std::nullopt;
+    const auto ratio = median(row, "ratio");
     const auto judged = row.peer ? ratio : ours;
     std::string verdict;
     if (judged) {
@@ -72,18 +74,21 @@ class TableReporter : public benchmark::BenchmarkReporter {
   std::map<std::string, std::vector<double>> values_;
 };
 
-void add(const Row& row, const char* column, const Measure& measure) {
-  if (!measure) return;
-  const auto body = [measure](benchmark::State& state) {
-    while (state.KeepRunning()) state.counters["value"] = measure();
+// A virtual machine's processors move, which changes a cache line's journey several times over. So
+// each repetition measures both sides in a row, and the ratio is the median of those pairs' own.
+void add(const Row& row) {
+  const auto body = [&row](benchmark::State& state) {
+    while (state.KeepRunning()) {
+      const double ours = state.counters["pinpool"] = row.pinpool();
+      if (row.peer) state.counters["ratio"] = ours / (state.counters["peer"] = row.peer());
+      if (row.boost) state.counters["boost"] = row.boost();
+    }
   };
-  benchmark::RegisterBenchmark((row.key + "/" + column).c_str(), body)
-      ->Iterations(1)
-      ->Repetitions(row.repetitions);
+  benchmark::RegisterBenchmark(row.key.c_str(), body)->Iterations(1)->Repetitions(row.repetitions);
 }
 
 void run_all(std::vector<char*> arguments) {
-  // Interleaved, so that a busy minute hurts every column alike.
+  // Interleaved, so that a busy minute spoils no row.
   std::string interleave = "--benchmark_enable_random_interleaving=true";
   arguments.insert(arguments.begin() + 1, interleave.data());
   int count = static_cast<int>(arguments.size());
@@ -96,11 +101,7 @@ void run_all(std::vector<char*> arguments) {
   for (const auto& group : {allocation_rows(), channel_rows(), memory_rows(), survival_rows()}) {
     rows.insert(rows.end(), group.begin(), group.end());
   }
-  for (const Row& row : rows) {
-    add(row, "pinpool", row.pinpool);
-    add(row, "peer", row.peer);
-    add(row, "boost", row.boost);
-  }
+  for (const Row& row : rows) add(row);
   TableReporter reporter(rows);
   benchmark::RunSpecifiedBenchmarks(&reporter);
 }

@@ -73,7 +73,7 @@ Result<CentralHeap::Resize> CentralHeap::resize_run(const Place& place, PageInde
   PINPOOL_TRY(guard);
   // Looks again, so that a racing free of the same block cannot break the heap.
   const Place now = locate(tables_, place.offset);
-  if (!now.is_large || runs_.crosses_piece(now.head, pages)) return Resize::impossible;
+  if (!now.is_large() || runs_.crosses_piece(now.head, pages)) return Resize::impossible;
   const PageIndex before = page_at(now.size);
   if (pages == before) return Resize::done;
   if (pages > before) {
@@ -168,7 +168,7 @@ Run* CentralHeap::adopt_slab(unsigned size_class, Keeper keeper) noexcept {
   }
 }
 
-// This stores the keeper and then reads the groups; note_freed_block does the reverse. Both are
+// This stores the keeper and then reads the groups; free() does the reverse. Both are
 // sequentially consistent, so at least one of them offers the slab.
 bool CentralHeap::unkeep(const Slab& slab) noexcept {
   slab.run->keeper.store(slab.nobody());
@@ -183,33 +183,16 @@ void CentralHeap::disown(Run& slab) noexcept {
   if (unkeep(kept)) give_back(kept.head);
 }
 
-inline void CentralHeap::note_freed_block(const Slab& slab, unsigned index) noexcept {
-  auto& freed_groups = slab.run->freed_groups;
-  const unsigned group = index / words_per_group;
-  if ((freed_groups.load() >> group & 1U) == 0) freed_groups.fetch_or(1U << group);
-  core::crash_point(CrashPoint::slab_hinted);
-  if (slab.run->keeper.load() != slab.nobody()) return;
+void CentralHeap::offer(Run& run, unsigned group) noexcept {
+  // The Run may describe something else by now. If so, the slab has no more use for an offer.
+  const Slab slab(tables_, run);
+  if (run.keeper.load() != slab.nobody()) return;
   sets_.add(slab.size_class, slab.head);
   // The cheaper tests go first, so that emptying a slab takes linear time in any order.
-  if ((~freed_groups.load() & slab.group_mask()) == 0 && all_free(slab.group(group)) &&
+  if ((~run.freed_groups.load() & slab.group_mask()) == 0 && all_free(slab.group(group)) &&
       all_free(slab.words)) {
     give_back(slab.head);
   }
-}
-
-bool CentralHeap::free(const Place& place, BlockState expected) noexcept {
-  // Read now, since freeing the block may be the end of its slab.
-  const Slab slab = place.is_large ? Slab() : Slab(tables_, *place.run);
-  visit(place.head);
-  if (!place.state->compare_exchange_strong(expected, BlockState::free)) return false;
-  core::crash_point(CrashPoint::block_freed);
-  if (place.is_large) {
-    give_back(place.head);
-  } else if (const auto index = static_cast<std::size_t>(place.state - slab.words.data());
-             index < std::min<std::size_t>(slab.words.size(), max_slab_words)) {
-    note_freed_block(slab, static_cast<unsigned>(index));
-  }
-  return true;
 }
 
 }  // namespace pinpool::heap

@@ -67,7 +67,22 @@ class CentralHeap {
   void disown(Run& slab) noexcept;
   static void rescan(Run& slab) noexcept { slab.freed_groups.fetch_or(all_groups); }
   /// Frees a block if its state is still `expected`.
-  bool free(const Place& place, BlockState expected) noexcept;
+  [[gnu::always_inline]] bool free(const Place& place, BlockState expected) noexcept {
+    visit(place.head);
+    if (!place.state->compare_exchange_strong(expected, BlockState::free)) return false;
+    core::crash_point(core::CrashPoint::block_freed);
+    if (place.is_large()) {
+      give_back(place.head);
+      return true;
+    }
+    Run& slab = *place.run;
+    const std::uint64_t word = (place.offset - bytes_of(place.head)) >> place.state_shift;
+    const auto group = static_cast<unsigned>(word % max_slab_words / words_per_group);
+    if ((slab.freed_groups.load() >> group & 1U) == 0) slab.freed_groups.fetch_or(1U << group);
+    core::crash_point(core::CrashPoint::slab_hinted);
+    if (owner_of(slab.keeper.load()) == pool_owner) offer(slab, group);
+    return true;
+  }
 
   /// Under the lock: returns a freed run, or an empty slab that nobody keeps, to the free runs.
   /// Safe on any page.
@@ -80,7 +95,8 @@ class CentralHeap {
   void release_slab(const Slab& slab) noexcept;
   /// Lets go of a slab, and tells whether it seems empty.
   bool unkeep(const Slab& slab) noexcept;
-  void note_freed_block(const Slab& slab, unsigned index) noexcept;
+  /// After a free into a slab that nobody keeps.
+  void offer(Run& run, unsigned group) noexcept;
   Result<> commit_bookkeeping(std::span<std::byte> range);
   Result<> commit_more_runs();
   Result<> commit_state_words(std::uint64_t first, std::size_t count);

@@ -98,37 +98,56 @@ Result<Run*> Heap::make_room_and_retry(RunRequest request, std::size_t size,
   return run;
 }
 
+Result<Run*> Heap::obtain_slab(ThreadCache& cache, unsigned size_class) {
+  if (Run* adopted = cache.adopt_slab(size_class)) return adopted;
+  return central_.create_slab(size_class, cache.slab_pages(size_class), cache.keeper(),
+                              pause_between_looks);
+}
+
+Result<> Heap::hand_over(Run& slab, ThreadCache& cache) noexcept {
+  // An adopted slab too: its maker may have died before committing it.
+  auto present = residency_.make_present(slab);
+  if (present) {
+    cache.add_slab(slab);
+  } else {
+    central_.disown(slab);
+  }
+  return present;
+}
+
+void Heap::add_spare_slab(ThreadCache& cache, unsigned size_class) {
+  // The thread has a block to go on with, so this is not worth waiting for.
+  const Header& header = *tables().header;
+  if (header.run_lock.holder() != no_member || header.commit_lock.holder() != no_member) return;
+  if (Run* slab = obtain_slab(cache, size_class).value_or(nullptr)) (void)hand_over(*slab, cache);
+}
+
 Result<void*> Heap::allocate_small(unsigned size_class) {
   auto attached = thread_cache();
   PINPOOL_TRY(attached);
   ThreadCache& cache = **attached;
   const std::size_t size = class_sizes[size_class];
+  const MemberLock& lock = tables().header->run_lock;
+  const Timeout stall_timeout = central_.members().stall_timeout();
   std::optional<MemberLock::Patience> patience;
   for (;;) {
     if (void* block = cache.pop(size_class)) return block;
-    if (cache.harvest(size_class)) continue;
+    if (cache.harvest(size_class)) {
+      if (cache.wants_spare_slab(size_class)) add_spare_slab(cache, size_class);
+      continue;
+    }
     cache.make_room(size_class);
-    const auto attempt = [&]() -> Result<Run*> {
-      if (Run* adopted = cache.adopt_slab(size_class)) return adopted;
-      return central_.create_slab(size_class, cache.slab_pages(size_class), cache.keeper(),
-                                  pause_between_looks);
-    };
+    const auto attempt = [&] { return obtain_slab(cache, size_class); };
     auto slab = attempt();
-    if (slab && *slab == nullptr) slab = make_room_and_retry({pages_for(size)}, size, attempt);
+    if (slab == nullptr) slab = make_room_and_retry({pages_for(size)}, size, attempt);
     // While a stopped member holds the lock, a block of this class may come free.
     if (slab.status() == Status::timed_out) {
-      const MemberLock& lock = tables().header->run_lock;
-      const Timeout limit = central_.members().stall_timeout();
-      if (!patience) patience.emplace(lock, limit);
+      if (!patience) patience.emplace(lock, stall_timeout);
       if (!patience->is_exhausted()) continue;
-      if (lock.holder() != no_member) return lock.stalled(run_lock_subject, limit);
+      if (lock.holder() != no_member) return lock.stalled(run_lock_subject, stall_timeout);
     }
     PINPOOL_TRY(slab);
-    // An adopted slab too: its maker may have died before committing it.
-    auto present = residency_.make_present(**slab);
-    if (!present) central_.disown(**slab);
-    PINPOOL_TRY(present);
-    cache.add_slab(**slab);
+    PINPOOL_TRY(hand_over(**slab, cache));
   }
 }
 
@@ -158,17 +177,15 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
 }
 
 bool Heap::try_free(void* block) noexcept {
-  const BlockState mine = owned_by(central_.members().own_record());
-  const Place place = locate(tables(), offset_of(block));
-  // No reclaim takes this member's own blocks, so one look is enough for those.
-  if (place && place.state->load() == mine) {
-    ThreadCache* cache = ThreadCache::in_slot(slot_.index());
-    if ((cache != nullptr && cache->keep(place)) || central_.free(place, mine)) return true;
-  }
   for (;;) {
-    const Sighting seen = observe(tables(), offset_of(block));
-    if (kind_of(seen.state) != StateKind::owned) return false;
-    if (central_.free(seen.place, seen.state)) return true;
+    const auto [place, state] = observe(tables(), offset_of(block));
+    if (kind_of(state) != StateKind::owned) return false;
+    if (state == owned_by(central_.members().own_record())) {
+      ThreadCache* cache = ThreadCache::in_slot(slot_.index());
+      // A copy, so that the original can stay in registers.
+      if (cache != nullptr && cache->keep(Place(place))) return true;
+    }
+    if (central_.free(place, state)) return true;
   }
 }
 
@@ -194,7 +211,8 @@ Result<std::size_t> Heap::block_size(const void* block) {
 }
 
 Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {
-  if (!place.is_large) return size <= place.size && 2 * std::max(size, min_alignment) > place.size;
+  if (!place.is_large())
+    return size <= place.size && 2 * std::max(size, min_alignment) > place.size;
   if (uses_slabs() && size <= max_slab_block) return false;
   if (bytes_of(pages_for(size)) == place.size) return true;
   for (;;) {
@@ -227,7 +245,7 @@ Result<void*> Heap::reallocate(void* block, std::size_t size) {
   }
   // With no room to move into, a block can still shrink where it is.
   if (size <= place.size &&
-      (!place.is_large || central_.resize_run(place, pages_for(size)) == Resize::done)) {
+      (!place.is_large() || central_.resize_run(place, pages_for(size)) == Resize::done)) {
     return block;
   }
   return moved;

@@ -58,6 +58,10 @@ class Heap {
 
  private:
   Result<ThreadCache*> thread_cache();
+  /// Null if there is no room.
+  Result<Run*> obtain_slab(ThreadCache& cache, unsigned size_class);
+  Result<> hand_over(Run& slab, ThreadCache& cache) noexcept;
+  void add_spare_slab(ThreadCache& cache, unsigned size_class);
   Result<void*> allocate_small(unsigned size_class);
   Result<void*> allocate_run(RunRequest request, std::size_t size);
   /// `attempt` gives null if there is no room.

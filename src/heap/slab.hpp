@@ -14,7 +14,7 @@ struct Slab {
   Slab(const Tables& tables, Run& slab) noexcept
       : run(&slab),
         head(read(slab.first)),
-        bytes(static_cast<unsigned>(bytes_of(read(slab.pages)))),
+        bytes(static_cast<unsigned>(bytes_of(std::min(read(slab.pages), max_slab_pages)))),
         size_class(read(slab.size_class)),
         block_size(read(slab.block_size)),
         shift(state_shift_for(block_size)),
@@ -38,7 +38,7 @@ struct Slab {
   }
 
   [[nodiscard]] std::span<StateWord> group(unsigned number) const noexcept {
-    const auto rest = words.subspan(std::size_t{number} * words_per_group);
+    const auto rest = words.subspan(std::min(std::size_t{number} * words_per_group, words.size()));
     return rest.first(std::min<std::size_t>(words_per_group, rest.size()));
   }
   [[nodiscard]] unsigned first_block_of_group(unsigned number) const noexcept {
@@ -69,13 +69,14 @@ struct Place {
   std::uint64_t offset = 0;
   std::size_t size = 0;
   PageIndex head = no_page;
-  bool is_large = false;
+  unsigned state_shift = 0;
 
   explicit operator bool() const noexcept { return state != nullptr; }
+  [[nodiscard]] bool is_large() const noexcept { return state_shift == 0; }
 };
 
 /// Takes no lock. The answer holds for as long as the block is live.
-inline Place locate(const Tables& tables, std::uint64_t offset) noexcept {
+[[gnu::always_inline]] inline Place locate(const Tables& tables, std::uint64_t offset) noexcept {
   if (offset >= bytes_of(tables.size_pages())) return {};
   MapEntry& entry = tables.page_map[page_at(offset)];
   const RunId id = entry.run.load(std::memory_order_acquire);
@@ -84,11 +85,11 @@ inline Place locate(const Tables& tables, std::uint64_t offset) noexcept {
   const unsigned shift = read(entry.state_shift);
   if (shift == 0) {
     if (offset % page_size != 0) return {};
-    return {&entry.state, &run, offset, bytes_of(read(run.pages)), page_at(offset), true};
+    return {&entry.state, &run, offset, bytes_of(read(run.pages)), page_at(offset), 0};
   }
   if (!is_block_boundary(run, offset)) return {};
   StateWord& state = tables.states[tables.state_index(offset, shift)];
-  return {&state, &run, offset, read(run.block_size), read(run.first), false};
+  return {&state, &run, offset, read(run.block_size), read(run.first), shift};
 }
 
 /// A place and its state, as they were at one moment.
@@ -99,12 +100,19 @@ struct Sighting {
 
 /// For a block that may be freed meanwhile, as by a reclaim. An exchange from the state that this
 /// gives either hits the block at `offset`, or fails.
-inline Sighting observe(const Tables& tables, std::uint64_t offset) noexcept {
-  StateWord* word = locate(tables, offset).state;
-  if (word == nullptr) return {};
-  const BlockState state = word->load();
+[[gnu::always_inline]] inline Sighting observe(const Tables& tables,
+                                               std::uint64_t offset) noexcept {
+  if (offset >= bytes_of(tables.size_pages())) return {};
+  MapEntry& entry = tables.page_map[page_at(offset)];
+  // Acquires the run first, so that the shift is one whose words have been committed.
+  if (entry.run.load(std::memory_order_acquire) == no_run) return {};
+  const unsigned shift = read(entry.state_shift);
+  const StateWord& word =
+      shift == 0 ? entry.state : tables.states[tables.state_index(offset, shift)];
+  const BlockState state = word.load();
+  // The state comes first: if the block was live then, this finds it or what has replaced it.
   const Place place = locate(tables, offset);
-  return {place, place.state == word ? state : BlockState::free};
+  return {place, place.state == &word ? state : BlockState::free};
 }
 
 }  // namespace pinpool::heap

@@ -42,7 +42,7 @@ PageIndex ThreadCache::slab_pages(unsigned size_class) const noexcept {
 }
 
 bool ThreadCache::keep(const Place& place) noexcept {
-  return place.is_large ? keep_run(place) : keep_slab(place);
+  return place.is_large() ? keep_run(place) : keep_slab(place);
 }
 
 bool ThreadCache::keep_run(const Place& place) noexcept {
@@ -77,18 +77,18 @@ unsigned ThreadCache::find_full_slab(unsigned size_class) const noexcept {
   return max_slabs_per_class;
 }
 
+bool ThreadCache::has_room(unsigned size_class, std::size_t bytes) const noexcept {
+  return kept_[size_class].count < max_slabs_per_class && kept_slab_bytes_ + bytes <= slab_budget();
+}
+
 /// Makes room for a slab of `bytes`, if need be by letting go of a full one.
 bool ThreadCache::trade_for_slab(unsigned size_class, std::size_t bytes) noexcept {
   if (bins_[size_class].top - bins_[size_class].bottom >= well_stocked) return false;
-  const auto has_room = [&] {
-    return kept_[size_class].count < max_slabs_per_class &&
-           kept_slab_bytes_ + bytes <= slab_budget();
-  };
-  if (has_room()) return true;
+  if (has_room(size_class, bytes)) return true;
   const unsigned full = find_full_slab(size_class);
   if (full == max_slabs_per_class) return false;
   drop_slab(size_class, full);
-  return has_room();
+  return has_room(size_class, bytes);
 }
 
 // A thread whose live blocks exceed what it may keep frees mostly into slabs that it has disowned.
@@ -148,6 +148,13 @@ bool ThreadCache::harvest(unsigned size_class) noexcept {
     harvest_slab(runs_[slab.run]);
   }
   return bin.top != bin.bottom;
+}
+
+bool ThreadCache::wants_spare_slab(unsigned size_class) const noexcept {
+  const std::size_t slab_bytes = bytes_of(kept_[size_class].slabs[0].pages);
+  const auto blocks = static_cast<std::size_t>(bins_[size_class].top - bins_[size_class].bottom);
+  return 4 * blocks * class_sizes[size_class] < slab_bytes &&
+         has_room(size_class, bytes_of(slab_pages(size_class)));
 }
 
 void ThreadCache::make_room(unsigned size_class) {

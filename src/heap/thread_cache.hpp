@@ -68,6 +68,9 @@ class ThreadCache final : public process::ThreadValue {
 
   /// Stacks the blocks that others have freed in this thread's slabs, and tells if there were any.
   bool harvest(unsigned size_class) noexcept;
+  /// After a harvest: it was so small that the next would follow the freeing thread too closely,
+  /// and there is room for another slab.
+  [[nodiscard]] bool wants_spare_slab(unsigned size_class) const noexcept;
   /// Lets go of enough that add_slab() stays within the limits.
   void make_room(unsigned size_class);
   /// Prefers slabs with this thread's own blocks, so that two threads do not come to share many.
@@ -116,6 +119,7 @@ class ThreadCache final : public process::ThreadValue {
   [[nodiscard]] std::size_t slab_budget() const noexcept;
   bool keep_run(const Place& place) noexcept;
   bool keep_slab(const Place& place) noexcept;
+  [[nodiscard]] bool has_room(unsigned size_class, std::size_t bytes) const noexcept;
   bool trade_for_slab(unsigned size_class, std::size_t bytes) noexcept;
   [[nodiscard]] unsigned find_full_slab(unsigned size_class) const noexcept;
   void harvest_slab(Run& run) noexcept;

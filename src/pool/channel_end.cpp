@@ -134,11 +134,21 @@ Result<> ChannelEnd::wait(const core::Deadline& deadline) {
   }
 }
 
-inline bool ChannelEnd::is_soon_ready(Timeout timeout) const noexcept {
-  for (unsigned looks = timeout > 0ns && spin_ > 0ns ? eager_looks : 1; looks != 0; --looks) {
+inline unsigned ChannelEnd::first_looks(Timeout timeout) const noexcept {
+  return timeout > 0ns && spin_ > 0ns ? eager_looks : 1;
+}
+
+inline bool ChannelEnd::is_ready_within(unsigned looks) const noexcept {
+  for (; looks != 0; --looks) {
     if (ring_.is_ready(role_)) return true;
   }
   return false;
+}
+
+inline bool ChannelEnd::is_only_member_on_side() const noexcept {
+  const core::SharedBits members = pool::members_of(ring_.side(role_));
+  const heap::Owner self = pool_->membership().own_record();
+  return !members.any(0, self) && !members.any(self + 1U, pool_->membership().last_used() + 1U);
 }
 
 core::Failure ChannelEnd::refusal(Ring::Outcome outcome, Timeout patience) const {
@@ -150,11 +160,11 @@ core::Failure ChannelEnd::refusal(Ring::Outcome outcome, Timeout patience) const
 }
 
 template <class Attempt>
-Result<> ChannelEnd::transfer(Timeout timeout, const Attempt& attempt) {
+Result<> ChannelEnd::transfer(Timeout timeout, bool is_ready, const Attempt& attempt) {
   // Made only when needed, since reading the clock takes as long as the rest.
   std::optional<core::Deadline> deadline;
   Result<> result;
-  for (bool is_ready = is_soon_ready(timeout);; is_ready = false) {
+  for (;; is_ready = false) {
     if (!is_ready) {
       if (!deadline) deadline.emplace(timeout);
       result = wait(*deadline);
@@ -193,14 +203,21 @@ Result<> ChannelEnd::send(void* block, std::size_t block_size, std::span<const s
       message.block = found->place.offset + 1;
       message.block_size = block_size;
     }
-    return transfer(timeout, [&](Timeout patience) { return ring_.push(message, patience); });
+    return transfer(timeout, is_ready_within(first_looks(timeout)),
+                    [&](Timeout patience) { return ring_.push(message, patience); });
   });
 }
 
 Result<> ChannelEnd::receive(pool::Incoming& message, Timeout timeout) noexcept {
   return core::guarded([&]() -> Result<> {
     PINPOOL_TRY(ensure_open());
-    return transfer(timeout, [&](Timeout patience) { return ring_.pop(message, patience); });
+    // Taking the lock before the message comes hides its cost. That is fair only if no other
+    // member would be held up, should this one be stopped.
+    const unsigned looks = first_looks(timeout);
+    const bool locks_early = looks > 1 && is_only_member_on_side();
+    return transfer(timeout, locks_early || is_ready_within(looks), [&](Timeout patience) {
+      return ring_.pop(message, patience, locks_early ? looks : 1);
+    });
   });
 }
 

@@ -44,9 +44,10 @@ class ChannelEnd {
   void forget_parent() noexcept;
 
   template <class Attempt>
-  Result<> transfer(Timeout timeout, const Attempt& attempt);
-  /// Looks for about a microsecond, if the caller may wait at all.
-  [[nodiscard]] bool is_soon_ready(Timeout timeout) const noexcept;
+  Result<> transfer(Timeout timeout, bool is_ready, const Attempt& attempt);
+  [[nodiscard]] unsigned first_looks(Timeout timeout) const noexcept;
+  [[nodiscard]] bool is_ready_within(unsigned looks) const noexcept;
+  [[nodiscard]] bool is_only_member_on_side() const noexcept;
   [[gnu::cold]] core::Failure refusal(pool::Ring::Outcome outcome, Timeout patience) const;
   /// Succeeds once the ring is ready.
   Result<> wait(const core::Deadline& deadline);

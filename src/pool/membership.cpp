@@ -30,7 +30,7 @@ bool Membership::change(Owner owner, Standing from, Standing to) noexcept {
 
 std::vector<Standing> Membership::standings() const {
   std::vector<Standing> all;
-  const auto last = static_cast<Owner>(table_.last_used.load() % heap::owner_count);
+  const Owner last = last_used();
   for (Owner owner = 1; owner <= last; ++owner) {
     if (const Standing each = standing(owner); each.phase != Phase::vacant) all.push_back(each);
   }
@@ -50,7 +50,7 @@ bool Membership::is_alive(MemberId member) const noexcept {
 bool Membership::was_ever_member(MemberId member) const noexcept {
   const Owner owner = heap::owner_of(member);
   return owner != heap::pool_owner && member >= heap::make_member_id(1, owner) &&
-         owner <= table_.last_used.load() &&
+         owner <= last_used() &&
          member <= heap::make_member_id(table_.last_generation.load(), owner);
 }
 

@@ -45,6 +45,10 @@ class Membership final : public heap::Members {
   }
 
   [[nodiscard]] Standing standing(heap::Owner owner) const noexcept;
+  /// No record beyond this one has ever been taken.
+  [[nodiscard]] heap::Owner last_used() const noexcept {
+    return static_cast<heap::Owner>(table_.last_used.load() % heap::owner_count);
+  }
   /// Of every record that is not vacant.
   [[nodiscard]] std::vector<Standing> standings() const;
   [[nodiscard]] bool has_record_of(MemberId member) const noexcept {

@@ -68,13 +68,15 @@ Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexce
   return Outcome::done;
 }
 
-Ring::Outcome Ring::pop(Incoming& message, Timeout patience) const noexcept {
+Ring::Outcome Ring::pop(Incoming& message, Timeout patience, unsigned looks) const noexcept {
   {
     ChannelSide& receivers = side(Role::receiver);
     const auto guard = lock(Role::receiver, patience);
     if (!guard) return Outcome::stalled;
     const std::uint64_t head = receivers.position.load(relaxed);
-    if (!is_published(head)) return Outcome::must_wait;
+    while (!is_published(head)) {
+      if (--looks == 0) return Outcome::must_wait;
+    }
 
     const Cell& cell = cell_at(head);
     const std::uint64_t block = cell.block.load(relaxed);
@@ -145,6 +147,19 @@ void Ring::repair_if_abandoned() const noexcept {
 Result<> Ring::settle_receive_by(heap::Owner gone, Timeout patience) const {
   if (!may_be_receiving(gone) || lock(Role::receiver, patience)) return {};
   return side(Role::receiver).lock.stalled("a channel", patience);
+}
+
+// The other side's only fence is the taking of its lock. If it takes the lock after this, it sees
+// the flag. If it holds the lock now, this waits for its stores; one that holds it for longer has
+// lost its processor, which is a fence too. Sleepers look again at each probe in any case.
+std::uint32_t Ring::announce(Role role, Sleeper sleeper) const noexcept {
+  constexpr unsigned longest_wait = 200;
+  const std::uint32_t word = side(role).sleepers.fetch_or(sleeper) | sleeper;
+  const heap::MemberLock& other = side(opposite(role)).lock;
+  for (unsigned spin = 0; spin < longest_wait && other.holder() != heap::no_member; ++spin) {
+    os::cpu_relax();
+  }
+  return word;
 }
 
 void Ring::wake_sleepers(Role role) const noexcept {

@@ -53,7 +53,8 @@ class Ring {
 
   // `patience` is for the side's lock alone.
   [[nodiscard]] Outcome push(const Outgoing& message, Timeout patience) const noexcept;
-  [[nodiscard]] Outcome pop(Incoming& message, Timeout patience) const noexcept;
+  /// Looks for a message that many times, with the lock in hand.
+  [[nodiscard]] Outcome pop(Incoming& message, Timeout patience, unsigned looks) const noexcept;
 
   /// Whether there is room, or a message.
   [[nodiscard]] bool is_ready(Role role) const noexcept {
@@ -65,13 +66,10 @@ class Ring {
            tail < head.load() + capacity_;
   }
 
-  /// Announces a sleeper and returns the futex's value. It then asks is_ready() again. This and
-  /// wake() both write the word, so whichever is later sees all that the other did before.
-  [[nodiscard]] std::uint32_t announce(Role role, Sleeper sleeper) const noexcept {
-    return side(role).sleepers.fetch_or(sleeper) | sleeper;
-  }
+  /// Announces a sleeper and returns the futex's value. The sleeper then asks is_ready() again.
+  [[nodiscard]] std::uint32_t announce(Role role, Sleeper sleeper) const noexcept;
   void wake(Role role) const noexcept {
-    if ((side(role).sleepers.fetch_add(0) & (on_futex | on_doorbell)) != 0) [[unlikely]] {
+    if ((side(role).sleepers.load() & (on_futex | on_doorbell)) != 0) [[unlikely]] {
       wake_sleepers(role);
     }
   }
