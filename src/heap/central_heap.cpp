@@ -27,7 +27,7 @@ void CentralHeap::release_if_unused(PageIndex head) noexcept {
   if (read(run.kind) == RunKind::slab) return release_slab(Slab(tables_, run));
   if (read(run.kind) != RunKind::block || tables_.page_map[head].state.load() != BlockState::free)
     return;
-  Journal& journal = tables_.header->journal;
+  Journal& journal = runs_.journal();
   journal.set(tables_.page_map[head].run, no_run);
   runs_.release(run);
   journal.commit();
@@ -38,7 +38,7 @@ void CentralHeap::release_slab(const Slab& slab) noexcept {
   do {
     if (!adopt(*slab.run, slab.nobody(), make_keeper(members_.own_record(), 0))) return;
     if (all_free(slab.words)) {
-      Journal& journal = tables_.header->journal;
+      Journal& journal = runs_.journal();
       journal.set(slab.run->keeper, Keeper::not_a_slab);
       for (auto& entry : std::span(&tables_.page_map[slab.head], read(slab.run->pages))) {
         journal.set(entry.run, no_run);
@@ -57,7 +57,7 @@ Result<Run*> CentralHeap::allocate_run(RunRequest request) {
   PINPOOL_TRY(reserve_spare_runs());
   visit(fit.first());
   Run& run = runs_.carve(fit, request.pages);
-  Journal& journal = tables_.header->journal;
+  Journal& journal = runs_.journal();
   journal.set(run.kind, RunKind::block);
   MapEntry& entry = tables_.page_map[fit.first()];
   write(entry.state_shift, 0);
@@ -140,7 +140,7 @@ Result<Run*> CentralHeap::create_slab(unsigned size_class, PageIndex pages, Keep
   write(run.block_size, static_cast<std::uint16_t>(block_size));
   write(run.reciprocal, reciprocal_of(block_size));
   write(run.freed_groups, all_groups);
-  Journal& journal = tables_.header->journal;
+  Journal& journal = runs_.journal();
   journal.set(run.kind, RunKind::slab);
   journal.set(run.keeper, keeper);
   for (auto& entry : std::span(&tables_.page_map[fit.first()], pages)) {

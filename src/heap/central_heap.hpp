@@ -30,6 +30,9 @@ class CentralHeap {
   [[nodiscard]] const FreeRuns& runs() const noexcept { return runs_; }
   [[nodiscard]] const PageSets& sets() const noexcept { return sets_; }
 
+  /// After joining, before other threads can use the heap.
+  void settle_in() noexcept { runs_.choose_journal(members_.own_record()); }
+
   /// Takes run_lock, undoes what a dead holder left, and releases what others could not.
   Result<MemberLock::Guard> lock() { return lock(members_.stall_timeout()); }
   [[gnu::always_inline]] Result<MemberLock::Guard> lock(Timeout patience) {

@@ -1,5 +1,6 @@
 #include "heap/check.hpp"
 
+#include <algorithm>
 #include <vector>
 
 namespace pinpool::heap {
@@ -17,7 +18,8 @@ class Checker {
 
   Result<> run() {
     if (bytes_of(size_) > tables_.geometry.max_size) return corrupt("its size exceeds max_size");
-    if (!tables_.header->journal.empty()) return corrupt("the undo log has no writer");
+    if (!std::ranges::all_of(tables_.header->journals, &Journal::empty))
+      return corrupt("the undo log has no writer");
     if (last_run_ >= tables_.runs.size()) return corrupt("it has more runs than pages");
     PINPOOL_TRY(check_runs());
     PINPOOL_TRY(check_spares());

@@ -84,7 +84,7 @@ inline void FreeRuns::remove(Run& run) const noexcept {
 }
 
 inline void FreeRuns::insert(Run& run, PageIndex pages) const noexcept {
-  journal_.set(run.pages, pages);
+  journal_->set(run.pages, pages);
   insert(run);
 }
 
@@ -94,7 +94,7 @@ inline Run& FreeRuns::add(Run& left, PageIndex first) const noexcept {
     write(header_.first_spare, read(runs_[id].next));
   } else {
     id = read(header_.last_run) + 1;
-    journal_.set(header_.last_run, id);
+    journal_->set(header_.last_run, id);
   }
   // No change both discards and adds, so what a spare held need not be logged.
   Run& run = runs_[id];
@@ -103,8 +103,8 @@ inline Run& FreeRuns::add(Run& left, PageIndex first) const noexcept {
   write(run.right, right);
   write(run.left, id_of(left));
   write(runs_[right].left, id);
-  journal_.set(run.kind, RunKind::free);
-  journal_.set(left.right, id);
+  journal_->set(run.kind, RunKind::free);
+  journal_->set(left.right, id);
   return run;
 }
 
@@ -114,8 +114,8 @@ inline void FreeRuns::add_spare(Run& run) const noexcept {
 }
 
 inline void FreeRuns::discard(Run& run) const noexcept {
-  journal_.set(runs_[read(run.left)].right, read(run.right));
-  journal_.set(run.kind, RunKind::spare);
+  journal_->set(runs_[read(run.left)].right, read(run.right));
+  journal_->set(run.kind, RunKind::spare);
   write(runs_[read(run.right)].left, read(run.left));
   add_spare(run);
 }
@@ -127,7 +127,7 @@ inline void FreeRuns::count_in_use(PageIndex taken, PageIndex freed) const noexc
 }
 
 void FreeRuns::recover() const noexcept {
-  journal_.undo();
+  for (Journal& each : header_.journals) each.undo();
   for (auto& bits : header_.occupied_bins) write(bits, 0);
   for (auto& bin : header_.bins) write(bin, no_run);
   write(header_.first_spare, no_run);
@@ -158,7 +158,7 @@ Run& FreeRuns::carve(Fit fit, PageIndex pages) const noexcept {
     insert(*run, fit.first() - start);
     run = &add(*run, fit.first());
   }
-  journal_.set(run->pages, pages);
+  journal_->set(run->pages, pages);
   if (const PageIndex rest = fit.first() + pages; rest < end) insert(add(*run, rest), end - rest);
   count_in_use(pages, 0);
   return *run;
@@ -179,7 +179,7 @@ void FreeRuns::release(Run& run) const noexcept {
     discard(run);
   } else {
     merged = &run;
-    journal_.set(run.kind, RunKind::free);
+    journal_->set(run.kind, RunKind::free);
   }
   insert(*merged, pages);
 }
@@ -198,11 +198,11 @@ void FreeRuns::resize(Run& run, PageIndex pages) const noexcept {
   } else if (remove(right); rest == 0) {
     discard(right);
   } else {
-    journal_.set(right.first, end);
+    journal_->set(right.first, end);
     insert(right, rest);
   }
   count_in_use(pages, read(run.pages));
-  journal_.commit_by(run.pages, pages);
+  journal_->commit_by(run.pages, pages);
 }
 
 void FreeRuns::extend_to(PageIndex size) const noexcept {
@@ -213,7 +213,7 @@ void FreeRuns::extend_to(PageIndex size) const noexcept {
     last = &add(*last, read(header_.size_pages));
   }
   insert(*last, size - read(last->first));
-  journal_.commit_by(header_.size_pages, size);
+  journal_->commit_by(header_.size_pages, size);
 }
 
 std::uint64_t FreeRuns::size_needed_for(RunRequest request) const noexcept {

@@ -24,9 +24,15 @@ class FreeRuns {
 
   explicit FreeRuns(const Tables& tables) noexcept
       : header_(*tables.header),
-        journal_(header_.journal),
+        journal_(header_.journals.data()),
         runs_(tables.runs.data()),
         piece_pages_(page_at(tables.geometry.piece_size)) {}
+
+  [[nodiscard]] Journal& journal() const noexcept { return *journal_; }
+  /// Any journal is right. Call it while no other thread of this member is in the heap.
+  void choose_journal(Owner self) noexcept {
+    journal_ = &header_.journals[self % header_.journals.size()];
+  }
 
   [[nodiscard]] Fit find(RunRequest request) const noexcept;
   /// How many new Runs one change may need. The caller sees to it that they are committed.
@@ -75,7 +81,7 @@ class FreeRuns {
   void count_in_use(PageIndex taken, PageIndex freed) const noexcept;
 
   Header& header_;
-  Journal& journal_;
+  Journal* journal_;
   Run* runs_;
   PageIndex piece_pages_;
 };

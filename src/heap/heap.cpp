@@ -180,7 +180,7 @@ bool Heap::try_free(void* block) noexcept {
   for (;;) {
     const auto [place, state] = observe(tables(), offset_of(block));
     if (kind_of(state) != StateKind::owned) return false;
-    if (state == owned_by(central_.members().own_record())) {
+    if (place.size <= max_cached_block && state == owned_by(central_.members().own_record())) {
       ThreadCache* cache = ThreadCache::in_slot(slot_.index());
       // A copy, so that the original can stay in registers.
       if (cache != nullptr && cache->keep(Place(place))) return true;

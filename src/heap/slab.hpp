@@ -103,7 +103,7 @@ struct Sighting {
 [[gnu::always_inline]] inline Sighting observe(const Tables& tables,
                                                std::uint64_t offset) noexcept {
   if (offset >= bytes_of(tables.size_pages())) return {};
-  MapEntry& entry = tables.page_map[page_at(offset)];
+  const MapEntry& entry = tables.page_map[page_at(offset)];
   // Acquires the run first, so that the shift is one whose words have been committed.
   if (entry.run.load(std::memory_order_acquire) == no_run) return {};
   const unsigned shift = read(entry.state_shift);

@@ -31,8 +31,10 @@ inline constexpr unsigned bin_words = 27;
 inline constexpr unsigned bin_count = bin_words * core::word_bits;
 
 struct Header {
-  /// First, since it names words by their distance from itself. Guarded by run_lock.
-  Journal journal;
+  /// First, since they name words by their distance from themselves. Guarded by run_lock, so at
+  /// most one is in use. There are several so that members need not pass their lines back and
+  /// forth.
+  std::array<Journal, 4> journals;
 
   /// Guards the fields up to `size_pages`, the page map, the Runs' extents and links, and
   /// committed_chunks.

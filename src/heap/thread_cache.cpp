@@ -46,7 +46,7 @@ bool ThreadCache::keep(const Place& place) noexcept {
 }
 
 bool ThreadCache::keep_run(const Place& place) noexcept {
-  if (place.size <= max_slab_block || place.size > max_cached_block) return false;
+  if (place.size <= max_slab_block) return false;
   Bin& bin = bins_[class_for(place.size)];
   known_size_ = bytes_of(central_.tables().size_pages());
   const std::size_t budget = std::min(max_kept_per_class, known_size_ / heap_per_run_class);

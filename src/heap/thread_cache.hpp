@@ -61,7 +61,8 @@ class ThreadCache final : public process::ThreadValue {
     return true;
   }
 
-  /// Frees a block that this member owns and that push() refused, if the thread may keep it.
+  /// Frees a block of some class that this member owns and that push() refused, if the thread may
+  /// keep it.
   bool keep(const Place& place) noexcept;
 
   // Refilling a slab class whose stack is empty.

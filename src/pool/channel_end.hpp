@@ -48,7 +48,8 @@ class ChannelEnd {
   [[nodiscard]] unsigned first_looks(Timeout timeout) const noexcept;
   [[nodiscard]] bool is_ready_within(unsigned looks) const noexcept;
   [[nodiscard]] bool is_only_member_on_side() const noexcept;
-  [[gnu::cold]] core::Failure refusal(pool::Ring::Outcome outcome, Timeout patience) const;
+  [[nodiscard, gnu::cold]] core::Failure refusal(pool::Ring::Outcome outcome,
+                                                 Timeout patience) const;
   /// Succeeds once the ring is ready.
   Result<> wait(const core::Deadline& deadline);
   [[nodiscard]] bool spin(const core::Deadline& deadline) const noexcept;

@@ -57,6 +57,7 @@ void PoolState::set_token(std::uint64_t token) noexcept {
 Result<> PoolState::become_member() {
   auto joined = core::guarded([&]() -> Result<> {
     PINPOOL_TRY(recovery_.join());
+    heap_.central().settle_in();
     if (source_->settings().mlock == 0) return {};
     PINPOOL_TRY(source_->lock_up_to(heap_.size()));
     return heap_.residency().for_each_present(std::bind_front(&pool::Source::touch, source_.get()));
