@@ -238,7 +238,7 @@ TEST_F(Channel, AWaiterSleepsInsteadOfSpinning) {
 
 TEST_F(Channel, AReceiverGetsWhatWasSentAndThenTheDeath) {
   auto receiver = pool.receiver("c").value();
-  Child child([&] {
+  const Child child([&] {
     auto sender = pool.sender("c").value();
     sender.send(bytes_of(1)).value();
     std::this_thread::sleep_for(30ms);
@@ -254,7 +254,7 @@ TEST_F(Channel, AReceiverGetsWhatWasSentAndThenTheDeath) {
 TEST_F(Channel, ADeathAmongSeveralIsToldOnce) {
   auto receiver = pool.receiver("c").value();
   const Sender living = other.sender("c").value();
-  Child child([&] {
+  const Child child([&] {
     const Sender sender = pool.sender("c").value();
     die();
   });
@@ -265,7 +265,7 @@ TEST_F(Channel, ADeathAmongSeveralIsToldOnce) {
 TEST_F(Channel, ABlockedSenderLearnsOfTheReceiversDeath) {
   auto sender = pool.sender("c", {.capacity = 1}).value();
   ASSERT_OK(sender.send(bytes_of(1)));
-  Child child([&] {
+  const Child child([&] {
     const Receiver receiver = pool.receiver("c").value();
     die();
   });

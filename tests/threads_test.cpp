@@ -14,6 +14,7 @@ INSTANTIATE_TEST_SUITE_P(, Threads, EveryKind::all(), EveryKind::name);
 
 void run_threads(unsigned count, const std::function<void(unsigned)>& body) {
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (unsigned index = 0; index < count; ++index) threads.emplace_back(body, index);
 }
 
