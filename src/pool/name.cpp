@@ -49,6 +49,8 @@ Result<> Name::claim() {
 }
 
 Result<PoolFiles> Name::ask(Timeout patience) {
+  // First, since it needs a descriptor too, and the lack of one should be reported as that.
+  const bool is_provable = os::identifies_one_user(user_);
   // Uninherited, since the listener lies in its queue.
   const auto owner = std::make_unique<process::UninheritedDescriptor>();
   process::UninheritedDescriptor& connection = *owner;
@@ -62,7 +64,7 @@ Result<PoolFiles> Name::ask(Timeout patience) {
     if (!socket) return fail_system(socket.error(), "cannot reach pool " + core::quoted(text_));
     connection.reset(std::move(*socket));
   }
-  if (!is_user(connection.get(), user_)) {
+  if (!is_provable || os::peer_user(connection.get()) != user_) {
     return fail(Status::permission_denied,
                 "pool {} was made by user {}, who cannot be shown to be this user ({})",
                 core::quoted(text_), os::peer_user(connection.get()).value_or(0), user_);
