@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 
 #include <map>
+#include <memory>
 
 #include "core/error.hpp"
 #include "os/event.hpp"
@@ -49,8 +50,15 @@ os::SysResult<> start_service() {
   if (service->epoll) return {};
   auto epoll = os::Descriptor::from(::epoll_create1(EPOLL_CLOEXEC));
   if (!epoll) return tl::unexpected<int>(epoll.error());
-  auto thread = os::start_thread([number = epoll->get()] { serve(number); });
+  const auto running = std::make_shared<std::atomic<bool>>(false);
+  auto thread = os::start_thread([number = epoll->get(), running] {
+    running->store(true);
+    serve(number);
+  });
   if (!thread) return tl::unexpected<int>(thread.error());
+  // A starting thread can hold locks of the runtime's, as of a sanitizer's allocator, which a fork
+  // would leave locked in the child. Waiting under the StateLock keeps forks out of that time.
+  while (!running->load()) std::this_thread::yield();
   thread->detach();
   service->epoll.reset(std::move(*epoll));
   return {};
