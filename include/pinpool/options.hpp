@@ -31,6 +31,13 @@ enum class HugePages {
   required,
 };
 
+/// What a send does when the channel is full.
+enum class WhenFull {
+  block,        ///< waits for room, up to its timeout
+  fail,         ///< fails at once with `limit_reached`
+  drop_oldest,  ///< discards the oldest message; Endpoint::dropped() counts them
+};
+
 struct Numa {
   enum class Policy { any, bind, interleave };
 
@@ -64,6 +71,10 @@ struct PINPOOL_API PoolOptions {
   std::optional<std::size_t> piece_size{};
   /// How long a call waits for a member that is stopped. Default: 5 s.
   std::optional<Timeout> stall_timeout{};
+  /// The survivors reclaim every member that dies, without being asked.
+  std::optional<bool> auto_reclaim{};
+  /// After how long a quarantine ends by itself. Default: forever, so that only a call ends it.
+  std::optional<Timeout> quarantine{};
 
   static Result<PoolOptions> parse(std::string_view text) noexcept;
   /// Sets one option from text, such as a flag's value, that has no escapes.
@@ -87,6 +98,8 @@ struct PINPOOL_API OpenOptions {
 struct PINPOOL_API ChannelOptions {
   /// How many messages may be queued. Default: what the channel has, or 256 for a new one.
   std::optional<std::size_t> capacity{};
+  /// For this sender's calls; a receiver ignores it. Default: block.
+  std::optional<WhenFull> when_full{};
   /// How long a call spins before it sleeps. Default: 50 µs.
   std::optional<Timeout> spin{};
   /// Refuses with `busy` if this side is open in another member, and refuses later ones.

@@ -3,6 +3,7 @@
 #include <pinpool/export.h>
 #include <pinpool/block.hpp>
 #include <pinpool/channel.hpp>
+#include <pinpool/log.hpp>
 #include <pinpool/options.hpp>
 #include <pinpool/pool.hpp>
 #include <pinpool/result.hpp>

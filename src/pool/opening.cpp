@@ -45,6 +45,11 @@ Opened create_planned(const Plan& plan) {
 
 Opened join_files(Result<PoolFiles> files, Timeout stall_timeout) {
   PINPOOL_TRY(files);
+  const auto bookkeeping = os::inspect_memory_file(files->bookkeeping.get());
+  if (bookkeeping && bookkeeping->owner != ::geteuid()) {
+    return core::fail(Status::permission_denied, "the pool belongs to user {}, and this is user {}",
+                      bookkeeping->owner, ::geteuid());
+  }
   auto source = Source::attach(std::move(*files));
   PINPOOL_TRY(source);
   return PoolState::join(std::move(*source), stall_timeout);
@@ -71,6 +76,13 @@ Opened open_by_name(std::string_view name, OpenOptions options) {
   PINPOOL_TRY(options.read_environment());
   return join_named(name, options.timeout.value_or(Timeout::zero()),
                     options.stall_timeout.value_or(default_stall_timeout));
+}
+
+Result<PoolFiles> fetch_files(std::string_view name, OpenOptions options) {
+  PINPOOL_TRY(check_pool_name(name));
+  PINPOOL_TRY(options.read_environment());
+  return std::make_unique<Name>(name)->fetch(options.timeout.value_or(Timeout::zero()),
+                                             options.stall_timeout.value_or(default_stall_timeout));
 }
 
 Opened open_by_descriptor(int descriptor, OpenOptions options) {

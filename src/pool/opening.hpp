@@ -19,4 +19,7 @@ Opened open_by_name(std::string_view name, OpenOptions options);
 Opened open_by_descriptor(int descriptor, OpenOptions options);
 Opened open_or_create(const PoolOptions& options);
 
+/// For one who only looks: asks by name, and neither joins nor keeps the name alive.
+Result<PoolFiles> fetch_files(std::string_view name, OpenOptions options);
+
 }  // namespace pinpool::pool

@@ -27,6 +27,14 @@ Result<HugePages> parse_huge_pages(std::string_view text) {
   return fail_literal(Status::invalid_argument, "expected off, preferred or required");
 }
 
+Result<WhenFull> parse_when_full(std::string_view text) {
+  const std::string word = core::folded(text);
+  if (word == "block") return WhenFull::block;
+  if (word == "fail") return WhenFull::fail;
+  if (word == "drop_oldest" || word == "drop-oldest") return WhenFull::drop_oldest;
+  return fail_literal(Status::invalid_argument, "expected block, fail or drop_oldest");
+}
+
 Result<Numa> parse_numa(std::string_view text) {
   const std::string word = core::folded(text);
   if (word == "any" || word == "off") return Numa{};
@@ -52,6 +60,8 @@ OptionParser parser_for(PoolOptions& options) {
       .add("mlock", options.mlock, core::parse_switch)
       .add("piece_size", options.piece_size, core::parse_size)
       .add("stall_timeout", options.stall_timeout, core::parse_duration)
+      .add("auto_reclaim", options.auto_reclaim, core::parse_switch)
+      .add("quarantine", options.quarantine, core::parse_duration)
       .add_unsupported("restore", "this version of pinpool has no snapshots");
   return parser;
 }
@@ -67,6 +77,7 @@ OptionParser parser_for(ChannelOptions& options) {
   constexpr auto none = OptionParser::Variable::none;
   OptionParser parser;
   parser.add("capacity", options.capacity, core::parse_count, none)
+      .add("when_full", options.when_full, parse_when_full, none)
       .add("spin", options.spin, core::parse_duration)
       .add("exclusive", options.exclusive, core::parse_switch, none)
       .add("wait_for_peers", options.wait_for_peers, core::parse_switch, none)

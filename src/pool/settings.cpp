@@ -1,6 +1,7 @@
 #include "pool/settings.hpp"
 
 #include <bit>
+#include <random>
 
 #include "core/error.hpp"
 #include "os/memory.hpp"
@@ -74,6 +75,10 @@ Result<Plan> Plan::from(PoolOptions options) {
   settings.geometry.use_slabs = options.allocator == Allocator::pages ? 0 : 1;
   settings.numa = options.numa.value_or(Numa{});
   settings.mlock = options.mlock.value_or(false) ? 1 : 0;
+  settings.auto_reclaim = options.auto_reclaim.value_or(false) ? 1 : 0;
+  settings.quarantine = options.quarantine.value_or(forever);
+  std::random_device random;
+  settings.salt = std::uniform_int_distribution<std::uint64_t>()(random);
   PINPOOL_TRY(check_power_of_two("piece_size", settings.geometry.piece_size, min_piece_size,
                                  heap::max_heap_size));
   PINPOOL_TRY(check_power_of_two("huge_page_size", plan.huge_page_size, 2 * os::page_size(),

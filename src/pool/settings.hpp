@@ -31,7 +31,10 @@ struct Settings {
   PoolKind kind;
   heap::Geometry geometry;
   Numa numa;
-  std::uint32_t mlock;  ///< 0 or 1
+  std::uint32_t mlock;         ///< 0 or 1
+  std::uint32_t auto_reclaim;  ///< 0 or 1
+  Timeout quarantine;
+  std::uint64_t salt;  ///< random, so that another pool's references mean nothing here
   FixedText<max_pool_name> name;
   FixedText<400> fallback;  ///< why preferred huge pages are not in use
 };

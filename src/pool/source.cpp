@@ -83,10 +83,6 @@ Result<std::unique_ptr<Source>> Source::attach(PoolFiles files) {
   const auto bookkeeping = os::inspect_memory_file(files.bookkeeping.get());
   const auto payload = os::inspect_memory_file(files.payload.get());
   if (!bookkeeping || !payload) return not_a_pool("its files are not sealed memfds");
-  if (bookkeeping->owner != ::geteuid()) {
-    return fail(Status::permission_denied, "the pool belongs to user {}, and this is user {}",
-                bookkeeping->owner, ::geteuid());
-  }
 
   Identity identity;
   Settings settings{};
