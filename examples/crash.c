@@ -45,9 +45,9 @@ int main(void) {
   printf("then: %s\n", pinpool_last_error());
   wait(NULL);
 
-  uint64_t bytes = 0;
-  require(pinpool_pool_reclaim(pool, PINPOOL_ALL_DEAD, NULL, &bytes) == PINPOOL_OK);
-  printf("reclaimed %" PRIu64 " bytes\n", bytes);
+  pinpool_reclaimed reclaimed;
+  require(pinpool_pool_reclaim(pool, PINPOOL_ALL_DEAD, 0, &reclaimed) == PINPOOL_OK);
+  printf("reclaimed %" PRIu64 " bytes\n", reclaimed.bytes);
   require(pinpool_alloc(pool, pinpool_pool_size(pool), 0) != NULL);
 
   pinpool_receiver_close(results);

@@ -115,12 +115,12 @@ TEST_F(CInterface, MembersAreListedAndReclaimed) {
   EXPECT_EQ(members[0].id, self);
   EXPECT_EQ(members[2].state, PINPOOL_MEMBER_DIED);
   EXPECT_EQ(members[2].pid, child.pid());
-  std::uint64_t blocks = 0;
-  std::uint64_t bytes = 0;
-  EXPECT_C_OK(pinpool_pool_reclaim(pool, members[2].id, nullptr, &bytes));
-  EXPECT_EQ(bytes, 64U);
-  EXPECT_C_OK(pinpool_pool_reclaim(pool, PINPOOL_ALL_DEAD, &blocks, nullptr));
-  EXPECT_EQ(blocks, 1U);
+  pinpool_reclaimed reclaimed{};
+  EXPECT_EQ(pinpool_pool_reclaim(pool, members[2].id, 4, nullptr), PINPOOL_INVALID_ARGUMENT);
+  EXPECT_C_OK(pinpool_pool_reclaim(pool, members[2].id, 0, &reclaimed));
+  EXPECT_EQ(reclaimed.bytes, 64U);
+  EXPECT_C_OK(pinpool_pool_reclaim(pool, PINPOOL_ALL_DEAD, 0, &reclaimed));
+  EXPECT_EQ(reclaimed.blocks, 1U);
 }
 
 TEST_F(CInterface, PinsTrimAndCounters) {

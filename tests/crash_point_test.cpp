@@ -15,14 +15,40 @@ void die_untidily(Pool& pool) {
   pool.allocate(300).value();
   auto sender = pool.sender(Survivor::channel).value();
   sender.send(make_sealed(pool, 200)).value();
+  const Hold held = share_sealed(pool, 500);
+  for (int count = 0; count < 5; ++count) pool.issue_ticket(held).value();
+  pool.publish_root("orphan", share_sealed(pool, 100)).value();
+  pool.set_device_writes(true).value();
   signal_at(CrashPoint::journal_stored, SIGKILL, 4);
   allocate(pool, 70_KiB);
+}
+
+void use_holds(Pool& pool, Sender& sender, Receiver& receiver) {
+  const Hold hold = share_sealed(pool, 20_KiB);
+  std::array<Ticket, 9> tickets;
+  for (Ticket& ticket : tickets) ticket = pool.issue_ticket(hold).value();
+  sender.send(hold).value();
+  while (receiver.receive(0s)) {
+  }
+  for (const Ticket& ticket : tickets) EXPECT_TRUE(is_sealed(pool.redeem(ticket)->data()));
+
+  pool.publish_root("mine", hold).value();
+  pool.replace_root("mine", share_sealed(pool, 64)).value();
+  EXPECT_TRUE(is_sealed(pool.find_root("orphan")->data()));
+  pool.remove_root("orphan").value();
+
+  auto dropper = pool.sender(Survivor::channel, {.when_full = WhenFull::drop_oldest}).value();
+  for (std::size_t count = 0; count < Survivor::capacity / 2 + 1; ++count) {
+    dropper.send(share_sealed(pool, 64)).value();
+    dropper.send(make_sealed(pool, 64)).value();
+  }
 }
 
 /// Passes every crash point.
 void do_everything(Pool& inherited) {
   Pool pool = join(inherited);
   pool.reclaim().value();
+  pool.reclaim({.cancel_tickets = true, .end_quarantine = true}).value();
 
   auto sender = pool.sender(Survivor::channel).value();
   auto receiver = pool.receiver(Survivor::channel, {.wait_for_peers = true}).value();
@@ -31,6 +57,8 @@ void do_everything(Pool& inherited) {
     sender.send(make_sealed(pool, size)).value();
     EXPECT_TRUE(is_sealed(receiver.receive().value().block().data()));
   }
+
+  use_holds(pool, sender, receiver);
 
   for (int round = 0; round < 2; ++round) {
     std::vector<void*> blocks(24);

@@ -5,22 +5,10 @@
 #include <list>
 
 #include "pool/access.hpp"
-#include "support/pools.hpp"
+#include "support/crashes.hpp"
 
 namespace test {
 namespace {
-
-/// Runs `body` as a new member that is then killed.
-MemberId dead_member(Pool& pool, const std::function<void()>& body) {
-  const Shared<MemberId> id;
-  Child child([&] {
-    *id = pool.member_id().value();
-    body();
-    die();
-  });
-  EXPECT_TRUE(child.was_killed());
-  return *id;
-}
 
 TEST(Members, BlocksOutliveTheirOwnerUntilTheyAreReclaimed) {
   Pool pool = make_pool(8_MiB);

@@ -2,11 +2,13 @@
 
 #include <pinpool/export.h>
 #include <pinpool/block.hpp>
+#include <pinpool/hold.hpp>
 #include <pinpool/result.hpp>
 #include <pinpool/units.hpp>
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -18,17 +20,20 @@ class ChannelEnd;
 
 inline constexpr std::size_t max_inline_bytes = 40;
 
-/// A block, a few inline bytes, or both.
+/// A few inline bytes, with a block, a hold or neither.
 class Message {
  public:
   /// Empty if the message had none. The receiving member owns it.
   [[nodiscard]] Block& block() noexcept { return block_; }
+  /// Empty if the message had none.
+  [[nodiscard]] Hold& hold() noexcept { return hold_; }
   [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return {bytes_.data(), size_}; }
 
  private:
   friend struct detail::Access;
 
   Block block_;
+  Hold hold_;
   std::size_t size_ = 0;
   std::array<std::byte, max_inline_bytes> bytes_{};
 };
@@ -51,6 +56,8 @@ class PINPOOL_API Endpoint {
   /// How many live members have the other side open.
   Result<std::size_t> peers() noexcept;
   [[nodiscard]] std::size_t capacity() const noexcept;
+  /// How many messages senders have discarded from the channel to make room.
+  [[nodiscard]] std::uint64_t dropped() const noexcept;
 
  protected:
   explicit Endpoint(std::unique_ptr<detail::ChannelEnd> end) noexcept;
@@ -67,6 +74,10 @@ class PINPOOL_API Sender : public Endpoint {
   /// Waits up to `timeout` for room. Takes the block only if it succeeds.
   Result<> send(Block&& block, Timeout timeout = forever) noexcept;
   Result<> send(Block&& block, std::span<const std::byte> bytes,
+                Timeout timeout = forever) noexcept;
+  /// The message gets a hold of its own, so the same one can be sent to any number of receivers.
+  Result<> send(const Hold& hold, Timeout timeout = forever) noexcept;
+  Result<> send(const Hold& hold, std::span<const std::byte> bytes,
                 Timeout timeout = forever) noexcept;
   Result<> send(std::span<const std::byte> bytes, Timeout timeout = forever) noexcept;
 

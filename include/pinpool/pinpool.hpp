@@ -3,7 +3,9 @@
 #include <pinpool/export.h>
 #include <pinpool/block.hpp>
 #include <pinpool/channel.hpp>
+#include <pinpool/hold.hpp>
 #include <pinpool/log.hpp>
+#include <pinpool/members.hpp>
 #include <pinpool/options.hpp>
 #include <pinpool/pool.hpp>
 #include <pinpool/result.hpp>

@@ -3,6 +3,8 @@
 #include <pinpool/export.h>
 #include <pinpool/block.hpp>
 #include <pinpool/channel.hpp>
+#include <pinpool/hold.hpp>
+#include <pinpool/members.hpp>
 #include <pinpool/options.hpp>
 #include <pinpool/result.hpp>
 #include <pinpool/units.hpp>
@@ -41,19 +43,6 @@ struct Placement {
   std::vector<std::size_t> bytes_on_node;  ///< indexed by NUMA node
   std::size_t locked_bytes = 0;            ///< how much of the pool this member has locked
   std::string fallback;                    ///< why preferred huge pages are not in use, or empty
-};
-
-enum class MemberState { alive = 0, left = 1, died = 2 };
-
-struct Member {
-  MemberId id{};
-  MemberState state = MemberState::alive;
-  int pid = 0;  ///< as the member saw it; for people, since PIDs are reused
-};
-
-struct Reclaimed {
-  std::size_t blocks = 0;
-  std::size_t bytes = 0;
 };
 
 /// While this lives, no member's trim takes the pages of its range. It keeps the pool open.
@@ -96,15 +85,53 @@ class PINPOOL_API Pool {
 
   /// `alignment` is a power of two, or 0 for malloc's. Size 0 gives a unique block.
   Result<Block> allocate(std::size_t size, std::size_t alignment = 0) noexcept;
+  /// Waits up to `timeout` for others to make room, and then gives `timed_out`.
+  Result<Block> allocate(std::size_t size, Timeout timeout, std::size_t alignment = 0) noexcept;
   /// Keeps malloc's alignment only, and first makes this member the owner. Null allocates. On
   /// failure the block's place, size and bytes are as they were.
   Result<void*> reallocate(void* block, std::size_t size) noexcept;
-  /// Any member may free any block. Null is accepted; what is not a live block is refused.
+  /// Any member may free any block. Null is accepted; what is not a live block is refused, and one
+  /// that is held, queued or quarantined gives `busy`.
   Result<> free(void* block) noexcept;
   /// How many bytes the block has room for: at least what was asked.
   Result<std::size_t> block_size(const void* block) noexcept;
   /// For std::pmr containers; lasts as long as the pool is open. Failure throws std::bad_alloc.
   [[nodiscard]] std::pmr::memory_resource* memory_resource() noexcept;
+
+  // Owners
+
+  /// Makes this member the owner of a block that came by its offset. Its size() is all its room.
+  Result<Block> adopt(Offset offset) noexcept;
+  /// No reclaim frees what the pool owns. Takes the block only if it succeeds.
+  Result<Offset> give_to_pool(Block&& block) noexcept;
+  /// What a member, or `the_pool`, owns, by offset. Blocks that change meanwhile may be left out.
+  Result<std::vector<BlockExtent>> blocks(MemberId owner) noexcept;
+
+  // Shared blocks
+
+  /// Turns a block into a shared one, and gives its first hold. Takes it only if it succeeds.
+  Result<Hold> share(Block&& block) noexcept;
+  /// `not_found` if the block has gone. Never waits.
+  Result<Hold> hold(Reference block) noexcept;
+  /// Drops one of this member's holds that has no handle.
+  Result<> drop(Reference block) noexcept;
+  /// The ticket is a hold of its own; the caller's stays.
+  Result<Ticket> issue_ticket(const Hold& hold) noexcept;
+  /// `not_found` if it has been redeemed or cancelled.
+  Result<Hold> redeem(const Ticket& ticket) noexcept;
+
+  // Roots. Each is a hold of its own, which outlives whoever published it.
+
+  /// `already_exists` if the name is taken.
+  Result<> publish_root(std::string_view name, const Hold& hold) noexcept;
+  /// Publishes whether or not the name is taken. With `expected`, only if that is the root's block
+  /// now: `busy` if it has another, and `not_found` if it has none.
+  Result<> replace_root(std::string_view name, const Hold& hold,
+                        std::optional<Reference> expected = {}) noexcept;
+  Result<> remove_root(std::string_view name, std::optional<Reference> expected = {}) noexcept;
+  Result<Hold> find_root(std::string_view name) noexcept;
+  /// In the order of their names.
+  Result<std::vector<Root>> roots() noexcept;
 
   // Addresses
 
@@ -124,12 +151,16 @@ class PINPOOL_API Pool {
   // Members
 
   Result<MemberId> member_id() noexcept;
-  /// The live members, and those that have gone but may still own blocks.
+  /// The live members, and those that have gone but may still have blocks, holds or tickets.
   Result<std::vector<Member>> members() noexcept;
-  /// Frees the blocks of every member that died. Those of members that left stay.
-  Result<Reclaimed> reclaim() noexcept;
-  /// Frees the blocks of one member that died or left; `busy` if it is alive.
-  Result<Reclaimed> reclaim(MemberId member) noexcept;
+  Result<MemberWatch> watch_members() noexcept;
+  /// Reclaims every member that died. What those that left own stays.
+  Result<Reclaimed> reclaim(ReclaimOptions options = {}) noexcept;
+  /// Frees the blocks and drops the holds of one member that died or left; `busy` if it is alive.
+  Result<Reclaimed> reclaim(MemberId member, ReclaimOptions options = {}) noexcept;
+  /// Says whether a device may write to the pool for this member, and so may go on after its
+  /// death. If so, a reclaim quarantines what it owned and held.
+  Result<> set_device_writes(bool may_write) noexcept;
 
   // Memory
 

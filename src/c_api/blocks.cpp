@@ -37,6 +37,11 @@ void* pinpool_alloc(pinpool_pool* pool, size_t size, size_t alignment) {
   return allocate_slowly(pool, size, alignment);
 }
 
+void* pinpool_alloc_wait(pinpool_pool* pool, size_t size, size_t alignment, int64_t timeout_ns) {
+  if (pool == nullptr) return refuse_null_pool();
+  return block_or_null(pool->state.allocate_block(size, alignment, to_timeout(timeout_ns)));
+}
+
 pinpool_status pinpool_free(pinpool_pool* pool, void* block) {
   if (pool != nullptr && heap::free_cached(pool->slot, block)) [[likely]] {
     return PINPOOL_OK;
@@ -53,6 +58,28 @@ pinpool_status pinpool_block_size(pinpool_pool* pool, const void* block, size_t*
   PINPOOL_REQUIRE(pool);
   PINPOOL_REQUIRE(size);
   return deliver(pool->handle.block_size(block), [&](size_t room) { *size = room; });
+}
+
+void* pinpool_adopt(pinpool_pool* pool, uint64_t offset) {
+  if (pool == nullptr) return refuse_null_pool();
+  auto block = pool->handle.adopt(Offset{offset});
+  return status_of(block) == PINPOOL_OK ? block->release() : nullptr;
+}
+
+pinpool_status pinpool_give_to_pool(pinpool_pool* pool, void* block) {
+  PINPOOL_REQUIRE(pool);
+  return status_of(pool->state.as_member(
+      [&] { return pool->state.heap().transfer(block, heap::pool_owner, "give away"); }));
+}
+
+pinpool_status pinpool_pool_blocks(pinpool_pool* pool, uint64_t owner, pinpool_extent* blocks,
+                                   size_t* count) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(count);
+  if (*count != 0) PINPOOL_REQUIRE(blocks);
+  return deliver_list(pool->handle.blocks(MemberId{owner}), blocks, count, [](BlockExtent block) {
+    return pinpool_extent{static_cast<uint64_t>(block.offset), block.size};
+  });
 }
 
 uint64_t pinpool_offset(const pinpool_pool* pool, const void* address) {

@@ -18,10 +18,6 @@ namespace {
 
 static_assert(PINPOOL_MAX_INLINE_BYTES == max_inline_bytes);
 
-Timeout to_timeout(int64_t nanoseconds) noexcept {
-  return nanoseconds < 0 ? forever : Timeout(nanoseconds);
-}
-
 template <class Handle, class Open>
 pinpool_status open_end(pinpool_pool* pool, Open open, const char* channel, const char* options,
                         Handle** handle) noexcept {
@@ -64,12 +60,25 @@ pinpool_status pinpool_send(pinpool_sender* sender, void* block, size_t block_si
                              to_timeout(timeout_ns)));
 }
 
+pinpool_status pinpool_send_hold(pinpool_sender* sender, pinpool_reference block, const void* bytes,
+                                 size_t size, int64_t timeout_ns) {
+  PINPOOL_REQUIRE(sender);
+  if (size != 0) PINPOOL_REQUIRE(bytes);
+  return status_of(Access::end(sender->handle)
+                       .send_hold(from_c(block), {static_cast<const std::byte*>(bytes), size},
+                                  to_timeout(timeout_ns)));
+}
+
 pinpool_status pinpool_receive(pinpool_receiver* receiver, pinpool_message* message,
                                int64_t timeout_ns) {
   PINPOOL_REQUIRE(receiver);
   PINPOOL_REQUIRE(message);
   pool::Incoming incoming{.bytes = reinterpret_cast<std::byte*>(message->bytes)};
-  const auto received = Access::end(receiver->handle).receive(incoming, to_timeout(timeout_ns));
+  detail::ChannelEnd& end = Access::end(receiver->handle);
+  const auto received = end.receive(incoming, to_timeout(timeout_ns));
+  message->reference = incoming.hold != pool::ShareId::none
+                           ? to_c(end.pool().shares().reference_to(incoming.hold))
+                           : pinpool_reference{};
   message->block = incoming.block;
   message->block_size = incoming.block_size;
   message->size = incoming.size;
@@ -90,4 +99,12 @@ pinpool_status pinpool_sender_peers(pinpool_sender* sender, size_t* peers) {
 
 pinpool_status pinpool_receiver_peers(pinpool_receiver* receiver, size_t* peers) {
   return ask(receiver, &Endpoint::peers, peers);
+}
+
+uint64_t pinpool_sender_dropped(const pinpool_sender* sender) {
+  return sender != nullptr ? sender->handle.dropped() : 0;
+}
+
+uint64_t pinpool_receiver_dropped(const pinpool_receiver* receiver) {
+  return receiver != nullptr ? receiver->handle.dropped() : 0;
 }

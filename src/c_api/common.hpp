@@ -3,6 +3,8 @@
 #include <pinpool/pinpool.h>
 #include <pinpool/pinpool.hpp>
 
+#include <algorithm>
+
 #include "core/error.hpp"
 #include "pool/access.hpp"
 
@@ -44,6 +46,27 @@ pinpool_status deliver_handle(Result<T> result, Handle** handle) noexcept {
   if (!result) return report(result.error());
   *handle = new (std::nothrow) Handle{std::move(*result)};
   return *handle != nullptr ? PINPOOL_OK : report(core::no_memory().value());
+}
+
+inline Timeout to_timeout(int64_t nanoseconds) noexcept {
+  return nanoseconds < 0 ? forever : Timeout(nanoseconds);
+}
+
+inline Reference from_c(pinpool_reference block) noexcept {
+  return {Offset{block.offset}, block.generation};
+}
+inline pinpool_reference to_c(Reference block) noexcept {
+  return {static_cast<uint64_t>(block.offset), block.generation};
+}
+
+/// Fills as much of an array of length *count as it can, and tells how long the list is.
+template <class T, class Item, class Convert>
+pinpool_status deliver_list(Result<std::vector<T>> list, Item* items, size_t* count,
+                            const Convert& convert) noexcept {
+  return deliver(std::move(list), [&](const std::vector<T>& all) {
+    std::ranges::transform(std::span(all).first(std::min(*count, all.size())), items, convert);
+    *count = all.size();
+  });
 }
 
 /// Calls `open` with the options that the text gives.

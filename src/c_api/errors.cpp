@@ -1,6 +1,7 @@
 #include <pthread.h>
 
 #include "c_api/common.hpp"
+#include "process/fork.hpp"
 
 namespace pinpool::c_api {
 namespace {
@@ -56,3 +57,15 @@ int pinpool_last_errno() { return last_error != nullptr ? last_error->system_err
 const char* pinpool_last_error() { return last_error != nullptr ? last_error->c_str() : ""; }
 
 const char* pinpool_version() { return pinpool::version(); }
+
+void pinpool_set_log_callback(int level, pinpool_log_fn callback, void* context) {
+  // Guarded by the StateLock, under which callbacks run.
+  static pinpool_log_fn chosen = nullptr;
+  const pinpool::process::StateLock lock;
+  chosen = callback;
+  const pinpool::LogCallback forward = [](void* data, pinpool::LogLevel given, const char* line) {
+    chosen(data, static_cast<int>(given), line);
+  };
+  pinpool::set_log_callback(pinpool::LogLevel{level}, callback != nullptr ? forward : nullptr,
+                            context);
+}

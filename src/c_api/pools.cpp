@@ -140,35 +140,3 @@ pinpool_status pinpool_pool_pin(pinpool_pool* pool, const void* address, size_t 
 }
 
 void pinpool_pin_close(pinpool_pin* pin) { delete pin; }
-
-pinpool_status pinpool_pool_member_id(pinpool_pool* pool, uint64_t* id) {
-  PINPOOL_REQUIRE(pool);
-  PINPOOL_REQUIRE(id);
-  return deliver(pool->handle.member_id(),
-                 [&](MemberId member) { *id = static_cast<uint64_t>(member); });
-}
-
-pinpool_status pinpool_pool_members(pinpool_pool* pool, pinpool_member* members, size_t* count) {
-  PINPOOL_REQUIRE(pool);
-  PINPOOL_REQUIRE(count);
-  if (*count != 0) PINPOOL_REQUIRE(members);
-  return deliver(pool->handle.members(), [&](const std::vector<Member>& all) {
-    for (size_t index = 0; index < std::min(*count, all.size()); ++index) {
-      members[index] = {.id = static_cast<uint64_t>(all[index].id),
-                        .state = static_cast<int32_t>(all[index].state),
-                        .pid = all[index].pid};
-    }
-    *count = all.size();
-  });
-}
-
-pinpool_status pinpool_pool_reclaim(pinpool_pool* pool, uint64_t member, uint64_t* blocks,
-                                    uint64_t* bytes) {
-  PINPOOL_REQUIRE(pool);
-  Pool& handle = pool->handle;
-  return deliver(member == PINPOOL_ALL_DEAD ? handle.reclaim() : handle.reclaim(MemberId{member}),
-                 [&](const Reclaimed& freed) {
-                   store_if_wanted(blocks, freed.blocks);
-                   store_if_wanted(bytes, freed.bytes);
-                 });
-}

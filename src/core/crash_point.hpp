@@ -36,7 +36,23 @@
   X(receive_logged)             \
   X(receive_marked)             \
   X(receive_advanced)           \
-  X(receive_owned)
+  X(receive_owned)              \
+  X(line_taken)                 \
+  X(line_vacated)               \
+  X(extension_made)             \
+  X(share_begun)                \
+  X(share_marked)               \
+  X(share_closing)              \
+  X(share_closed)               \
+  X(share_unbound)              \
+  X(hold_taken)                 \
+  X(hold_dropped)               \
+  X(hold_unparked)              \
+  X(sweep_hold_dropped)         \
+  X(root_prepared)              \
+  X(root_stored)                \
+  X(root_settled)               \
+  X(member_logged)
 // clang-format on
 
 namespace pinpool::core {

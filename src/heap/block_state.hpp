@@ -28,10 +28,13 @@ using StateWord = std::atomic<BlockState>;
 
 enum class StateKind : std::uint8_t {
   free,
-  owned,      ///< by an owner record
-  cached,     ///< a freed run that a thread of that owner keeps for reuse
-  queued,     ///< in that channel
-  receiving,  ///< on its way out of that channel
+  owned,        ///< by an owner record
+  cached,       ///< a freed run that a thread of that owner keeps for reuse
+  queued,       ///< in that channel
+  receiving,    ///< on its way out of that channel
+  shared,       ///< kept alive by holds
+  transit,      ///< that owner is sharing it, or freeing it after the last drop
+  quarantined,  ///< that owner has been reclaimed, but its device may still write here
 };
 
 inline constexpr unsigned state_index_bits = 11;
@@ -47,6 +50,12 @@ constexpr StateKind kind_of(BlockState state) noexcept {
 /// The owner or the channel.
 constexpr std::uint16_t index_of(BlockState state) noexcept {
   return static_cast<std::uint16_t>(static_cast<unsigned>(state) % owner_count);
+}
+/// Whether the index is an owner's, whose sweep answers for the block.
+constexpr bool names_owner(BlockState state) noexcept {
+  const StateKind kind = kind_of(state);
+  return kind == StateKind::owned || kind == StateKind::cached || kind == StateKind::transit ||
+         kind == StateKind::quarantined;
 }
 constexpr bool is_live(BlockState state) noexcept {
   return state != BlockState::free && kind_of(state) != StateKind::cached;

@@ -1,10 +1,18 @@
 #include "heap/central_heap.hpp"
 
 #include "core/error.hpp"
+#include "os/thread.hpp"
 
 namespace pinpool::heap {
 
 using core::CrashPoint;
+
+void CentralHeap::wake_room_waiters() const noexcept {
+  auto& waiters = tables_.header->room_waiters;
+  // Clears the flag by counting up, so that a waiter that is late to the futex does not sleep.
+  std::uint32_t seen = waiters.load() | 1U;
+  if (waiters.compare_exchange_strong(seen, seen + 1)) os::futex_wake_all(waiters);
+}
 
 void CentralHeap::release_unused() noexcept {
   while (sets_.may_have_any(unused_set)) {
@@ -15,10 +23,12 @@ void CentralHeap::release_unused() noexcept {
 
 void CentralHeap::give_back(PageIndex head) noexcept {
   if (const auto guard = tables_.header->run_lock.try_lock(members_.self())) {
+    tables_.header->run_lock.show_progress();
     release_if_unused(head);
   } else {
     sets_.add(unused_set, head);
   }
+  tell_of_room();
 }
 
 void CentralHeap::release_if_unused(PageIndex head) noexcept {
@@ -193,6 +203,7 @@ void CentralHeap::offer(Run& run, unsigned group) noexcept {
       all_free(slab.words)) {
     give_back(slab.head);
   }
+  tell_of_room();
 }
 
 }  // namespace pinpool::heap

@@ -39,6 +39,7 @@ class CentralHeap {
     Header& header = *tables_.header;
     auto guard = header.run_lock.lock(members_, patience);
     if (!guard) return header.run_lock.stalled(run_lock_subject, patience);
+    header.run_lock.show_progress();
     if (guard.from_dead()) runs_.recover();
     if (sets_.may_have_any(unused_set)) release_unused();
     return guard;
@@ -87,11 +88,22 @@ class CentralHeap {
     return true;
   }
 
+  /// Gives the futex's value. The waiter then tries to allocate once more before it sleeps.
+  [[nodiscard]] std::uint32_t announce_wait_for_room() const noexcept {
+    return tables_.header->room_waiters.fetch_or(1) | 1U;
+  }
+  void tell_of_room() const noexcept {
+    if (tables_.header->room_waiters.load() % 2 != 0) [[unlikely]] {
+      wake_room_waiters();
+    }
+  }
+
   /// Under the lock: returns a freed run, or an empty slab that nobody keeps, to the free runs.
   /// Safe on any page.
   void release_if_unused(PageIndex head) noexcept;
 
  private:
+  [[gnu::cold]] void wake_room_waiters() const noexcept;
   void release_unused() noexcept;
   /// release_if_unused now if the lock is free, and else by its next holder.
   void give_back(PageIndex head) noexcept;

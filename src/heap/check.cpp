@@ -9,10 +9,12 @@ namespace {
 /// Trusts no number before it has been bounded, since anything may have been overwritten.
 class Checker {
  public:
-  Checker(CentralHeap& central, const StateCheck& check_other) noexcept
+  Checker(const CentralHeap& central, const StateCheck& check_other,
+          const std::function<bool()>& go_on) noexcept
       : central_(central),
         tables_(central.tables()),
         check_other_(check_other),
+        go_on_(go_on),
         size_(tables_.size_pages()),
         last_run_(tables_.header->last_run) {}
 
@@ -49,7 +51,7 @@ class Checker {
       seen_[id] = true;
       end += run.pages;
       left = id;
-      tables_.header->run_lock.show_progress();
+      if (!go_on_()) return core::fail_literal(Status::busy, "the heap changed during the check");
     }
     if (end != size_ || tables_.runs[no_run].left != left) {
       return corrupt("the runs end at page {} of {}", end, size_);
@@ -129,9 +131,7 @@ class Checker {
 
   Result<> check_state(PageIndex head, std::uint64_t offset, BlockState state) {
     if (state == BlockState::free || state == owned_by(pool_owner)) return {};
-    if (kind_of(state) != StateKind::owned && kind_of(state) != StateKind::cached) {
-      return check_other_(offset, state);
-    }
+    if (!names_owner(state)) return check_other_(offset, state);
     if (!is_accounted(index_of(state), head)) {
       return corrupt("the block at offset {} belongs to record {}, which knows nothing of it",
                      offset, index_of(state));
@@ -151,7 +151,7 @@ class Checker {
         // A wrong back link also ends any cycle.
         if (id > last_run_ || !seen_[id] || tables_.runs[id].kind != RunKind::free ||
             FreeRuns::bin_for(tables_.runs[id].pages) != bin ||
-            tables_.runs[id].previous != previous) {
+            tables_.runs[id].previous != previous || listed > last_run_) {
           return corrupt("bin {} lists what is no free run of its size", bin);
         }
         ++listed;
@@ -162,9 +162,10 @@ class Checker {
     return {};
   }
 
-  CentralHeap& central_;
+  const CentralHeap& central_;
   const Tables& tables_;
   const StateCheck& check_other_;
+  const std::function<bool()>& go_on_;
   PageIndex size_;
   RunId last_run_;
   std::vector<bool> seen_;
@@ -173,10 +174,9 @@ class Checker {
 
 }  // namespace
 
-Result<> check(CentralHeap& central, const StateCheck& check_other) {
-  auto guard = central.lock();
-  PINPOOL_TRY(guard);
-  return Checker(central, check_other).run();
+Result<> check(const CentralHeap& central, const StateCheck& check_other,
+               const std::function<bool()>& go_on) {
+  return Checker(central, check_other, go_on).run();
 }
 
 }  // namespace pinpool::heap

@@ -12,8 +12,11 @@ namespace pinpool::heap {
 /// Is told of each live block that no record owns. The states may be changing meanwhile.
 using StateCheck = std::function<Result<>(std::uint64_t offset, BlockState state)>;
 
-/// Verifies, under the lock, all that holds even while other members allocate and free.
-Result<> check(CentralHeap& central, const StateCheck& check_other);
+/// Verifies all that holds even while other members allocate and free. It writes nothing, and is
+/// safe without the lock, but its verdict counts only if no other member held that meanwhile.
+/// `go_on` is asked after each run.
+Result<> check(const CentralHeap& central, const StateCheck& check_other,
+               const std::function<bool()>& go_on);
 
 template <class... Args>
 core::Failure corrupt(fmt::format_string<const Args&...> pattern, const Args&... arguments) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/error.hpp"
+#include "os/thread.hpp"
 
 namespace pinpool::heap {
 
@@ -12,6 +13,24 @@ using core::size_text;
 using Resize = CentralHeap::Resize;
 
 constexpr Timeout pause_between_looks = std::chrono::milliseconds(5);
+/// Frees wake a waiting allocation. Deaths and the end of a quarantine do not.
+constexpr Timeout longest_sleep_for_room = std::chrono::milliseconds(20);
+
+namespace {
+
+const char* why_busy(BlockState state) noexcept {
+  switch (kind_of(state)) {
+    case StateKind::shared:
+    case StateKind::transit:
+      return "it is shared, and goes when its last hold is dropped";
+    case StateKind::quarantined:
+      return "it is in quarantine, since its dead owner's device may still write to it";
+    default:
+      return "it is queued in a channel";
+  }
+}
+
+}  // namespace
 
 std::size_t Heap::base_alignment(const Geometry& geometry) noexcept {
   return std::max(std::bit_floor(geometry.max_size), bytes_of(region_pages));
@@ -62,8 +81,8 @@ tl::unexpected<Error> Heap::refuse(const void* block, BlockState state, const ch
                 action, block, size_text(size()), static_cast<const void*>(base_));
   }
   if (is_live(state)) {
-    return fail(Status::busy, "cannot {} the block at offset {}: it is queued in a channel", action,
-                offset);
+    return fail(Status::busy, "cannot {} the block at offset {}: {}", action, offset,
+                why_busy(state));
   }
   return fail(Status::invalid_argument,
               "cannot {} offset {}: no live block starts there; it is already free, or the "
@@ -163,8 +182,7 @@ inline Result<void*> Heap::allocate_run(RunRequest request, std::size_t size) {
   return base_ + offset;
 }
 
-Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
-  PINPOOL_TRY(check_request(size, alignment));
+inline Result<void*> Heap::allocate_unmarked(std::size_t size, std::size_t alignment) {
   size = std::max(size, std::size_t{1});
   if (uses_slabs() && alignment <= page_size && size <= max_cached_block) {
     const unsigned size_class = class_for(core::round_up(size, std::max(alignment, min_alignment)));
@@ -176,10 +194,46 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
   return allocate_run({pages_for(size), std::max(page_at(alignment), PageIndex{1})}, size);
 }
 
+Result<void*> Heap::allocate_with_red_zone(std::size_t size, std::size_t alignment) {
+  const std::size_t padded = std::min(size + Shadow::red_zone, tables().geometry.max_size);
+  auto block = allocate_unmarked(padded, alignment);
+  if (block.status() == Status::out_of_memory) block = allocate_unmarked(size, alignment);
+  if (block) shadow_.fit(tables(), offset_of(*block), size);
+  return block;
+}
+
+Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
+  PINPOOL_TRY(check_request(size, alignment));
+  if (shadow_.is_on()) [[unlikely]] {
+    return allocate_with_red_zone(size, alignment);
+  }
+  return allocate_unmarked(size, alignment);
+}
+
+Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Timeout timeout) {
+  // What can never fit is not worth a wait.
+  PINPOOL_TRY(check_request(size, alignment));
+  auto block = allocate(size, alignment);
+  if (block.status() != Status::out_of_memory) return block;
+  const core::Deadline deadline(timeout);
+  while (!deadline.passed()) {
+    const std::uint32_t word = central_.announce_wait_for_room();
+    block = allocate(size, alignment);
+    if (block.status() != Status::out_of_memory) return block;
+    (void)os::futex_wait(tables().header->room_waiters, word,
+                         std::min(deadline.remaining(), longest_sleep_for_room));
+  }
+  block = allocate(size, alignment);
+  if (block.status() != Status::out_of_memory) return block;
+  return fail(Status::timed_out, "no room came within {}: {}", core::duration_text(timeout),
+              block.error().message());
+}
+
 bool Heap::try_free(void* block) noexcept {
   for (;;) {
     const auto [place, state] = observe(tables(), offset_of(block));
     if (kind_of(state) != StateKind::owned) return false;
+    shadow_.hide(place.offset, place.size);
     if (place.size <= max_cached_block && state == owned_by(central_.members().own_record())) {
       ThreadCache* cache = ThreadCache::in_slot(slot_.index());
       // A copy, so that the original can stay in registers.
@@ -189,13 +243,15 @@ bool Heap::try_free(void* block) noexcept {
   }
 }
 
-Result<Place> Heap::adopt(const void* block, const char* action) {
+Result<Place> Heap::transfer(const void* block, Owner owner, const char* action) {
   for (;;) {
     auto seen = find_owned(block, action);
     PINPOOL_TRY(seen);
     central_.visit(seen->place.head);
-    const BlockState mine = owned_by(central_.members().own_record());
-    if (seen->place.state->compare_exchange_strong(seen->state, mine)) return seen->place;
+    if (seen->place.state->compare_exchange_strong(seen->state, owned_by(owner))) {
+      shadow_.show(seen->place.offset, seen->place.size);
+      return seen->place;
+    }
   }
 }
 
@@ -207,6 +263,7 @@ Result<> Heap::free(void* block) {
 Result<std::size_t> Heap::block_size(const void* block) {
   const Place place = locate(tables(), offset_of(block));
   if (!place || !is_live(place.state->load())) return refuse(block, BlockState::free, "measure");
+  shadow_.show(place.offset, place.size);
   return place.size;
 }
 
@@ -223,14 +280,8 @@ Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {
   }
 }
 
-Result<void*> Heap::reallocate(void* block, std::size_t size) {
-  if (block == nullptr) return allocate(size, 0);
-  PINPOOL_TRY(check_request(size, 0));
-  auto adopted = adopt(block, "reallocate");
-  PINPOOL_TRY(adopted);
-  const Place& place = *adopted;
-  size = std::max(size, std::size_t{1});
-
+Result<void*> Heap::move_or_resize(const Place& place, std::size_t size) {
+  void* block = base_ + place.offset;
   auto in_place = resize_in_place(place, size);
   PINPOOL_TRY(in_place);
   if (*in_place) return block;
@@ -249,6 +300,16 @@ Result<void*> Heap::reallocate(void* block, std::size_t size) {
     return block;
   }
   return moved;
+}
+
+Result<void*> Heap::reallocate(void* block, std::size_t size) {
+  if (block == nullptr) return allocate(size, 0);
+  PINPOOL_TRY(check_request(size, 0));
+  auto adopted = transfer(block, central_.members().own_record(), "reallocate");
+  PINPOOL_TRY(adopted);
+  auto result = move_or_resize(*adopted, std::max(size, std::size_t{1}));
+  if (result == block) shadow_.fit(tables(), adopted->offset, size);
+  return result;
 }
 
 }  // namespace pinpool::heap

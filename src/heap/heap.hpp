@@ -6,6 +6,7 @@
 
 #include "heap/central_heap.hpp"
 #include "heap/residency.hpp"
+#include "heap/shadow.hpp"
 #include "heap/thread_cache.hpp"
 
 namespace pinpool::heap {
@@ -20,12 +21,15 @@ class Heap {
       : central_(tables, members, backing),
         residency_(central_),
         base_(base),
+        shadow_(base),
         recover_(std::move(recover)) {}
 
   /// Every member maps the heap at a multiple of this, so it is the largest alignment on offer.
   static std::size_t base_alignment(const Geometry& geometry) noexcept;
 
   Result<void*> allocate(std::size_t size, std::size_t alignment);
+  /// Waits for room.
+  Result<void*> allocate(std::size_t size, std::size_t alignment, Timeout timeout);
   Result<void*> reallocate(void* block, std::size_t size);
   Result<> free(void* block);
   /// free() without the error.
@@ -42,8 +46,8 @@ class Heap {
     }
     return seen;
   }
-  /// Makes this member its owner, so that no reclaim can take it.
-  Result<Place> adopt(const void* block, const char* action);
+  /// `owner` is this member, or the pool. Either way, no reclaim of another can take the block.
+  Result<Place> transfer(const void* block, Owner owner, const char* action);
 
   [[nodiscard]] std::uint64_t offset_of(const void* address) const noexcept {
     return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_);
@@ -53,6 +57,7 @@ class Heap {
   [[nodiscard]] const Tables& tables() const noexcept { return central_.tables(); }
   [[nodiscard]] CentralHeap& central() noexcept { return central_; }
   [[nodiscard]] Residency& residency() noexcept { return residency_; }
+  [[nodiscard]] const Shadow& shadow() const noexcept { return shadow_; }
   /// Open it before the first allocation, and close it before leaving.
   [[nodiscard]] process::ThreadSlot& slot() noexcept { return slot_; }
 
@@ -62,6 +67,9 @@ class Heap {
   Result<Run*> obtain_slab(ThreadCache& cache, unsigned size_class);
   Result<> hand_over(Run& slab, ThreadCache& cache) noexcept;
   void add_spare_slab(ThreadCache& cache, unsigned size_class);
+  [[gnu::always_inline]] Result<void*> allocate_unmarked(std::size_t size, std::size_t alignment);
+  [[gnu::cold]] Result<void*> allocate_with_red_zone(std::size_t size, std::size_t alignment);
+  Result<void*> move_or_resize(const Place& place, std::size_t size);
   Result<void*> allocate_small(unsigned size_class);
   Result<void*> allocate_run(RunRequest request, std::size_t size);
   /// `attempt` gives null if there is no room.
@@ -78,6 +86,7 @@ class Heap {
   CentralHeap central_;
   Residency residency_;
   std::byte* base_;
+  Shadow shadow_;
   std::function<Result<>()> recover_;
   std::atomic<std::uint64_t> last_thread_serial_ = 0;
   process::ThreadSlot slot_;

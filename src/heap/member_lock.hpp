@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "core/crash_point.hpp"
@@ -78,8 +79,17 @@ class MemberLock {
   /// Takes the lock only if its holder is dead.
   Guard take_from_dead(const Members& members) noexcept;
 
-  /// For a holder whose work is long: keeps those who wait from timing out.
-  void show_progress() noexcept { progress_.fetch_add(1, std::memory_order_relaxed); }
+  /// For the holder alone. Keeps those who wait from timing out.
+  void show_progress() noexcept {
+    progress_.store(progress_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+  /// Empty while it is held. If every holder shows progress, two equal answers mean that nobody
+  /// held the lock between them.
+  [[nodiscard]] std::optional<std::uint64_t> idle_at() const noexcept {
+    const std::uint64_t before = progress_.load();
+    if (holder() != no_member || progress_.load() != before) return std::nullopt;
+    return before;
+  }
   [[nodiscard]] MemberId holder() const noexcept { return holder_.load(); }
   /// The error for a lock() that gave up. `what` is what the lock guards.
   [[nodiscard]] tl::unexpected<Error> stalled(const char* what, Timeout patience) const;

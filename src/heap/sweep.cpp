@@ -9,8 +9,8 @@ using core::CrashPoint;
 
 class Sweeper {
  public:
-  Sweeper(CentralHeap& central, const SweepRequest& request) noexcept
-      : central_(central), tables_(central.tables()), request_(request) {}
+  Sweeper(CentralHeap& central, const SweepRequest& request, Reclaimed& tally) noexcept
+      : central_(central), tables_(central.tables()), request_(request), tally_(tally) {}
 
   /// Tells whether the record still owns a block that starts in the region.
   bool sweep_region(PageIndex first) noexcept {
@@ -31,24 +31,37 @@ class Sweeper {
     return owns_blocks_;
   }
 
-  [[nodiscard]] Reclaimed freed() const noexcept { return freed_; }
-
  private:
+  [[nodiscard]] BlockState disposed(BlockState state) const noexcept {
+    switch (request_.disposal) {
+      case Disposal::free:
+        return BlockState::free;
+      case Disposal::give_to_pool:
+        return owned_by(pool_owner);
+      case Disposal::quarantine:
+        return make_state(StateKind::quarantined, request_.gone);
+      case Disposal::keep:
+        break;
+    }
+    return state;
+  }
+
   void sweep_block(StateWord& word, std::size_t size) noexcept {
     BlockState state = word.load();
-    if (index_of(state) != request_.gone) return;
+    if (index_of(state) != request_.gone || !names_owner(state)) return;
     if (kind_of(state) == StateKind::cached) return word.store(BlockState::free);
-    if (kind_of(state) != StateKind::owned) return;
-    if (request_.disposal == Disposal::keep) {
-      owns_blocks_ = true;
-      return;
-    }
-    const bool frees = request_.disposal == Disposal::free;
-    // If this fails, a survivor has just freed the block or taken it over.
-    if (word.compare_exchange_strong(state, frees ? BlockState::free : owned_by(pool_owner)) &&
-        frees) {
-      ++freed_.blocks;
-      freed_.bytes += size;
+    // Its share table has been swept, so the block is a plain one again.
+    if (kind_of(state) == StateKind::transit) word.store(state = owned_by(request_.gone));
+    const BlockState wanted = disposed(state);
+    owns_blocks_ = owns_blocks_ || index_of(wanted) == request_.gone;
+    // If the exchange fails, a survivor has just freed the block or taken it over.
+    if (wanted == state || !word.compare_exchange_strong(state, wanted)) return;
+    if (request_.disposal == Disposal::free) {
+      ++tally_.blocks;
+      tally_.bytes += size;
+    } else if (request_.disposal == Disposal::quarantine) {
+      ++tally_.quarantined_blocks;
+      tally_.quarantined_bytes += size;
     }
     core::crash_point(CrashPoint::sweep_block_changed);
   }
@@ -66,41 +79,40 @@ class Sweeper {
   CentralHeap& central_;
   const Tables& tables_;
   const SweepRequest& request_;
+  Reclaimed& tally_;
   bool owns_blocks_ = false;
-  Reclaimed freed_;
 };
 
 }  // namespace
 
-Result<Reclaimed> sweep(CentralHeap& central, const SweepRequest& request) {
+Result<> sweep(CentralHeap& central, const SweepRequest& request, Reclaimed& tally) {
   const Tables& tables = central.tables();
-  Sweeper sweeper(central, request);
+  Sweeper sweeper(central, request, tally);
   bool owns_blocks = false;
   {
     // First undoes what the member may have left half done, which can include a growth.
     auto guard = central.lock(request.patience);
     PINPOOL_TRY(guard);
-    if (!request.still_gone()) return Reclaimed{};
+    if (!request.still_gone()) return {};
     central.sets().repair_after(request.gone);
   }
   for (PageIndex first = tables.next_visited(request.gone, 0); first != no_page;
        first = tables.next_visited(request.gone, first + region_pages)) {
     auto guard = central.lock(request.patience);
     PINPOOL_TRY(guard);
-    if (!request.still_gone()) return sweeper.freed();
+    if (!request.still_gone()) return {};
     tables.pinners(first).clear(request.gone);
-    if (sweeper.sweep_region(first)) {
-      owns_blocks = true;
-    } else {
-      tables.clear_visit(request.gone, first);
-    }
-    tables.header->run_lock.show_progress();
+    const bool is_done = !sweeper.sweep_region(first);
+    owns_blocks = owns_blocks || !is_done;
+    if (is_done) tables.clear_visit(request.gone, first);
     core::crash_point(CrashPoint::sweep_region_done);
+    central.tell_of_room();
+    if (is_done) PINPOOL_TRY(request.may_go_on());
   }
   auto guard = central.lock(request.patience);
   PINPOOL_TRY(guard);
   if (request.still_gone()) request.finish(owns_blocks);
-  return sweeper.freed();
+  return {};
 }
 
 }  // namespace pinpool::heap

@@ -52,6 +52,8 @@ struct Header {
   alignas(core::cache_line) std::atomic<PageIndex> size_pages;
   /// Whether any granule has ever been marked absent.
   std::atomic<bool> trimmed;
+  /// A futex: whether an allocation waits for room, below a count of wake-ups.
+  std::atomic<std::uint32_t> room_waiters;
 
   /// Guards growth, trimming, recommitting and the setting of pins. Taken before run_lock.
   alignas(core::cache_line) MemberLock commit_lock;

@@ -65,7 +65,7 @@ Mapping::~Mapping() {
   if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
 }
 
-SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignment) {
+SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignment, Rights rights) {
   std::size_t room = size + alignment;
   void* start =
       ::mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -82,16 +82,16 @@ SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignmen
   if (::mmap(aligned, size, PROT_NONE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file, 0) ==
           MAP_FAILED ||
       ::munlock(aligned, size) != 0 || ::madvise(aligned, size, MADV_DONTDUMP) != 0 ||
-      ::mprotect(aligned, size, PROT_READ | PROT_WRITE) != 0) {
+      ::mprotect(aligned, size, rights == Rights::read ? PROT_READ : PROT_READ | PROT_WRITE) != 0) {
     return last_errno();
   }
   return mapping;
 }
 
-SysResult<> populate(std::span<std::byte> range) {
+SysResult<> populate(std::span<std::byte> range, Rights rights) {
+  const int advice = rights == Rights::read ? MADV_POPULATE_READ : MADV_POPULATE_WRITE;
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(range.data()) % page_size();
-  return checked(
-      TEMP_FAILURE_RETRY(::madvise(range.data() - lead, range.size() + lead, MADV_POPULATE_WRITE)));
+  return checked(TEMP_FAILURE_RETRY(::madvise(range.data() - lead, range.size() + lead, advice)));
 }
 
 SysResult<> populate_in_parallel(std::span<std::byte> range, std::size_t page_size) {

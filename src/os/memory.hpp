@@ -30,7 +30,9 @@ SysResult<MemoryFileInfo> inspect_memory_file(int file);
 /// Frees the pages of a range, for every process that maps them.
 SysResult<> punch_hole(int file, std::uint64_t offset, std::size_t length);
 
-/// A shared, writable mapping of a file from its start.
+enum class Rights { read, read_write };
+
+/// A shared mapping of a file from its start.
 class Mapping {
  public:
   Mapping() noexcept = default;
@@ -44,7 +46,7 @@ class Mapping {
   ~Mapping();
 
   /// `alignment` is a power of two; it and `size` are multiples of the file's page size.
-  static SysResult<Mapping> map(int file, std::size_t size, std::size_t alignment);
+  static SysResult<Mapping> map(int file, std::size_t size, std::size_t alignment, Rights rights);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
 
@@ -53,7 +55,7 @@ class Mapping {
 };
 
 /// Faults in the pages under a range, with an error where touching them would raise SIGBUS.
-SysResult<> populate(std::span<std::byte> range);
+SysResult<> populate(std::span<std::byte> range, Rights rights = Rights::read_write);
 /// The same, on several threads if the range is large. It starts on a multiple of `page_size`.
 SysResult<> populate_in_parallel(std::span<std::byte> range, std::size_t page_size);
 /// Locks each page once it is mapped here, and faults in none.

@@ -24,6 +24,13 @@ inline void cpu_relax() noexcept {
 #endif
 }
 
+/// An acquire fence, which GCC refuses to compile for ThreadSanitizer.
+inline void order_earlier_reads() noexcept {
+#ifndef __SANITIZE_THREAD__
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+}
+
 /// Sleeps while `word`, which may be shared between processes, is `expected`. Gives EINTR after a
 /// signal; a wake-up, a changed word and the end of the time all count as success.
 SysResult<> futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t expected,

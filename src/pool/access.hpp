@@ -19,6 +19,10 @@ struct Access {
   }
   static std::uint64_t token(const Block& block) noexcept { return block.pool_; }
 
+  [[gnu::always_inline]] static Hold make_hold(PoolState& pool, pool::ShareId id) noexcept {
+    return {pool.shares().show(id), pool.shares().reference_to(id), pool.token()};
+  }
+
   template <class End>
   static End make_end(std::unique_ptr<ChannelEnd> end) noexcept {
     return End(std::move(end));

@@ -25,6 +25,8 @@ Result<std::size_t> Endpoint::peers() noexcept {
 
 std::size_t Endpoint::capacity() const noexcept { return end_->capacity(); }
 
+std::uint64_t Endpoint::dropped() const noexcept { return end_->dropped(); }
+
 Result<> Sender::send(Block&& block, std::span<const std::byte> bytes, Timeout timeout) noexcept {
   if (block && detail::PoolState::find(Access::token(block)) == nullptr) {
     return core::fail_literal(Status::invalid_argument,
@@ -41,6 +43,15 @@ Result<> Sender::send(Block&& block, Timeout timeout) noexcept {
   return send(std::move(block), {}, timeout);
 }
 
+Result<> Sender::send(const Hold& hold, std::span<const std::byte> bytes,
+                      Timeout timeout) noexcept {
+  return Access::end(*this).send_hold(hold.reference(), bytes, timeout);
+}
+
+Result<> Sender::send(const Hold& hold, Timeout timeout) noexcept {
+  return send(hold, {}, timeout);
+}
+
 Result<> Sender::send(std::span<const std::byte> bytes, Timeout timeout) noexcept {
   return Access::end(*this).send(nullptr, 0, bytes, timeout);
 }
@@ -51,7 +62,9 @@ Result<Message> Receiver::receive(Timeout timeout) noexcept {
   pool::Incoming incoming{.bytes = Access::inline_bytes(*message)};
   if (auto received = end.receive(incoming, timeout); received) [[likely]] {
     Access::set_inline_size(*message, incoming.size);
-    if (incoming.block != nullptr) {
+    if (incoming.hold != pool::ShareId::none) {
+      message->hold() = Access::make_hold(end.pool(), incoming.hold);
+    } else if (incoming.block != nullptr) {
       message->block() =
           Access::make_block(incoming.block, incoming.block_size, end.pool().token());
     }

@@ -28,6 +28,8 @@ ChannelEnd::ChannelEnd(std::shared_ptr<PoolState> pool, std::string name, Role r
     : pool_(std::move(pool)),
       ring_(ring),
       role_(role),
+      when_full_(role == Role::sender ? options.when_full.value_or(WhenFull::block)
+                                      : WhenFull::block),
       name_(std::move(name)),
       options_(options),
       spin_(options.spin.value_or(default_spin)),
@@ -159,6 +161,23 @@ core::Failure ChannelEnd::refusal(Ring::Outcome outcome, Timeout patience) const
   return fail(Status::invalid_argument, "cannot send a block that was freed or sent meanwhile");
 }
 
+inline Timeout ChannelEnd::lock_patience(Timeout remaining) const noexcept {
+  return std::max(std::min(remaining, pool_->membership().stall_timeout()), least_lock_patience);
+}
+
+Result<> ChannelEnd::make_room(Timeout timeout) {
+  if (when_full_ == WhenFull::fail) {
+    auto ready = wait(core::Deadline(0ns));
+    if (ready.status() != Status::timed_out) return ready;
+    return core::fail_literal(Status::limit_reached, "the channel is full");
+  }
+  const Timeout patience = lock_patience(timeout);
+  const Ring::Outcome outcome = ring_.drop_oldest(patience);
+  if (outcome == Ring::Outcome::done) return {};
+  if (outcome == Ring::Outcome::bad_block) return heap::corrupt("a queued block is not marked so");
+  return other_side().lock.stalled("the channel's receiving side", patience);
+}
+
 template <class Attempt>
 Result<> ChannelEnd::transfer(Timeout timeout, bool is_ready, const Attempt& attempt) {
   // Made only when needed, since reading the clock takes as long as the rest.
@@ -167,14 +186,12 @@ Result<> ChannelEnd::transfer(Timeout timeout, bool is_ready, const Attempt& att
   for (;; is_ready = false) {
     if (!is_ready) {
       if (!deadline) deadline.emplace(timeout);
-      result = wait(*deadline);
+      result = when_full_ == WhenFull::block ? wait(*deadline) : make_room(deadline->remaining());
       if (!result) break;
     }
-    const Timeout remaining = deadline ? deadline->remaining() : timeout;
-    const Timeout patience =
-        std::max(std::min(remaining, pool_->membership().stall_timeout()), least_lock_patience);
+    const Timeout patience = lock_patience(deadline ? deadline->remaining() : timeout);
     const Ring::Outcome outcome = attempt(patience);
-    if (outcome == Ring::Outcome::done) break;
+    if (outcome == Ring::Outcome::done || outcome == Ring::Outcome::refused) break;
     // Unless another on this side was faster.
     if (outcome != Ring::Outcome::must_wait) return refusal(outcome, patience);
   }
@@ -182,15 +199,21 @@ Result<> ChannelEnd::transfer(Timeout timeout, bool is_ready, const Attempt& att
   return result;
 }
 
+inline Result<> ChannelEnd::push(const pool::Outgoing& message, Timeout timeout) {
+  if (message.bytes.size() > max_inline_bytes) {
+    return fail(Status::invalid_argument,
+                "cannot send {} bytes inline: the limit is {}; put them in a block",
+                message.bytes.size(), max_inline_bytes);
+  }
+  const unsigned looks = when_full_ == WhenFull::block ? first_looks(timeout) : 1;
+  return transfer(timeout, is_ready_within(looks),
+                  [&](Timeout patience) { return ring_.push(message, patience); });
+}
+
 Result<> ChannelEnd::send(void* block, std::size_t block_size, std::span<const std::byte> bytes,
                           Timeout timeout) noexcept {
   return core::guarded([&]() -> Result<> {
     PINPOOL_TRY(ensure_open());
-    if (bytes.size() > max_inline_bytes) {
-      return fail(Status::invalid_argument,
-                  "cannot send {} bytes inline: the limit is {}; put them in a block", bytes.size(),
-                  max_inline_bytes);
-    }
     pool::Outgoing message{.bytes = bytes};
     if (block != nullptr) {
       auto found = pool_->heap().find_owned(block, "send");
@@ -203,8 +226,22 @@ Result<> ChannelEnd::send(void* block, std::size_t block_size, std::span<const s
       message.block = found->place.offset + 1;
       message.block_size = block_size;
     }
-    return transfer(timeout, is_ready_within(first_looks(timeout)),
-                    [&](Timeout patience) { return ring_.push(message, patience); });
+    return push(message, timeout);
+  });
+}
+
+Result<> ChannelEnd::send_hold(Reference block, std::span<const std::byte> bytes,
+                               Timeout timeout) noexcept {
+  return core::guarded([&]() -> Result<> {
+    PINPOOL_TRY(ensure_open());
+    const pool::ShareId id = pool_->shares().find(block);
+    if (id == pool::ShareId::none) return pool::Shares::gone();
+    Result<> refusal;
+    PINPOOL_TRY(push({.block = pool::hold_flag | static_cast<std::uint64_t>(id),
+                      .bytes = bytes,
+                      .refusal = &refusal},
+                     timeout));
+    return refusal;
   });
 }
 
@@ -222,7 +259,9 @@ Result<> ChannelEnd::receive(pool::Incoming& message, Timeout timeout) noexcept 
 }
 
 void ChannelEnd::refresh_descriptor() noexcept {
-  const auto is_due = [&] { return ring_.is_ready(role_) || has_news(); };
+  const auto is_due = [&] {
+    return when_full_ == WhenFull::drop_oldest || ring_.is_ready(role_) || has_news();
+  };
   if (!is_due()) {
     os::clear_event(event_.get());
     (void)ring_.announce(role_, Ring::on_doorbell);

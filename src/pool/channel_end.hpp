@@ -23,10 +23,12 @@ class ChannelEnd {
 
   Result<> send(void* block, std::size_t block_size, std::span<const std::byte> bytes,
                 Timeout timeout) noexcept;
+  Result<> send_hold(Reference block, std::span<const std::byte> bytes, Timeout timeout) noexcept;
   Result<> receive(pool::Incoming& message, Timeout timeout) noexcept;
   Result<int> descriptor();
   Result<std::size_t> peers();
   [[nodiscard]] std::size_t capacity() const noexcept { return ring_.capacity(); }
+  [[nodiscard]] std::uint64_t dropped() const noexcept { return ring_.dropped(); }
   [[nodiscard]] PoolState& pool() const noexcept { return *pool_; }
 
  private:
@@ -45,6 +47,10 @@ class ChannelEnd {
 
   template <class Attempt>
   Result<> transfer(Timeout timeout, bool is_ready, const Attempt& attempt);
+  [[gnu::always_inline]] Result<> push(const pool::Outgoing& message, Timeout timeout);
+  /// For a sender that does not block, when the ring is full.
+  Result<> make_room(Timeout timeout);
+  [[nodiscard]] Timeout lock_patience(Timeout remaining) const noexcept;
   [[nodiscard]] unsigned first_looks(Timeout timeout) const noexcept;
   [[nodiscard]] bool is_ready_within(unsigned looks) const noexcept;
   [[nodiscard]] bool is_only_member_on_side() const noexcept;
@@ -68,6 +74,7 @@ class ChannelEnd {
   std::shared_ptr<PoolState> pool_;
   pool::Ring ring_;
   pool::Role role_;
+  WhenFull when_full_;
   std::atomic<bool> is_open_ = true;
   std::atomic<bool> is_polled_ = false;
   std::string name_;

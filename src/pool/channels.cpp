@@ -186,6 +186,7 @@ Result<unsigned> Channels::find_or_create(std::string_view name,
   ++record.interventions;
   record.name.assign(name);
   record.capacity = messages;
+  record.dropped = 0;
   // The positions of a reused record go on counting, so its old stamps must not match them.
   const auto position = static_cast<std::uint32_t>(record.sides[0].position);
   for (Cell& cell :

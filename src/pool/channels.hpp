@@ -14,9 +14,13 @@ namespace pinpool::pool {
 /// The pool's directory of channels, and who has which side of them open.
 class Channels {
  public:
-  Channels(ChannelDirectory& directory, heap::Heap& heap, const Membership& membership,
-           int doorbell)
-      : directory_(directory), heap_(heap), membership_(membership), doorbell_(doorbell) {}
+  Channels(ChannelDirectory& directory, heap::Heap& heap, Shares& shares,
+           const Membership& membership, int doorbell)
+      : directory_(directory),
+        heap_(heap),
+        shares_(shares),
+        membership_(membership),
+        doorbell_(doorbell) {}
 
   /// Finds or creates the channel. Each success needs a close().
   Result<Ring> open(std::string_view name, Role role, const ChannelOptions& options);
@@ -34,7 +38,7 @@ class Channels {
     return std::min(directory_.count.load(), max_channels);
   }
   [[nodiscard]] Ring ring(unsigned index) const noexcept {
-    return {directory_, index, heap_, doorbell_};
+    return {directory_, index, heap_, shares_, doorbell_};
   }
   [[nodiscard]] const ChannelRecord& record(unsigned index) const noexcept {
     return directory_.records[index];
@@ -52,6 +56,7 @@ class Channels {
 
   ChannelDirectory& directory_;
   heap::Heap& heap_;
+  Shares& shares_;
   const Membership& membership_;
   int doorbell_;
   /// How often this member has each side open. Guarded by the StateLock.

@@ -8,13 +8,16 @@
 
 #include "heap/tables.hpp"
 #include "pool/settings.hpp"
+#include "pool/share_layout.hpp"
 
-// The bookkeeping file: a SharedPool, then the heap's tables. All zeroes is a valid start.
+// The bookkeeping file: a SharedPool, the heap's tables, and then the zones of the share table. All
+// zeroes is a valid start.
 
 namespace pinpool::pool {
 
-/// Members must agree on this. Raise it with any change to this file or to heap/tables.hpp.
-inline constexpr std::uint32_t layout_version = 1;
+/// Members must agree on this. Raise it with any change to this file, to share_layout.hpp or to
+/// heap/tables.hpp.
+inline constexpr std::uint32_t layout_version = 2;
 
 /// The first bytes of the bookkeeping and of a handshake, in every version.
 struct Identity {
@@ -35,13 +38,27 @@ struct MemberRecord {
   std::atomic<std::uint64_t> standing;   ///< the member's id above its Phase
   std::atomic<std::uint64_t> departure;  ///< in what order it was swept
   std::atomic<std::int32_t> pid;
+
+  // Each of these is true of the member whose id it has, so that none outlasts its member.
+  std::atomic<MemberId> device_writer;
+  std::atomic<MemberId> reclaimed;
+  std::atomic<MemberId> quarantined;
+  std::atomic<Timeout> quarantined_at;  ///< by the monotonic clock
 };
+
+inline constexpr std::size_t member_log_length = 4096;
 
 struct MemberTable {
   std::atomic<std::uint64_t> last_generation;
   std::atomic<std::uint64_t> last_departure;
   std::atomic<heap::Owner> last_used;
   std::array<MemberRecord, heap::owner_count> records;
+
+  std::atomic<std::uint64_t> patrols;  ///< see Patrol
+  // See MemberLog.
+  std::atomic<std::uint64_t> log_end;
+  std::array<core::AtomicWord, member_log_length> log;
+  std::array<std::atomic<std::int32_t>, member_log_length> recent_pids;
 };
 
 inline constexpr unsigned max_channels = 1024;
@@ -49,12 +66,15 @@ inline constexpr std::size_t max_channel_name = 80;
 inline constexpr std::uint32_t max_channel_capacity = 1U << 16U;
 inline constexpr std::uint32_t cell_count = 1U << 18U;
 
+/// Marks a Cell::block that is a ShareId.
+inline constexpr std::uint64_t hold_flag = std::uint64_t{1} << 63U;
+
 /// One message, in one cache line that only senders write.
 struct alignas(core::cache_line) Cell {
   /// The low bits of the message's position plus one. Storing it publishes the rest.
   std::atomic<std::uint32_t> stamp;
   std::uint32_t inline_size;
-  std::atomic<std::uint64_t> block;  ///< its offset plus one, or 0
+  std::atomic<std::uint64_t> block;  ///< its offset plus one, or a hold, or 0
   std::uint64_t block_size;
   std::array<std::byte, max_inline_bytes> bytes;
 };
@@ -87,8 +107,9 @@ struct ChannelSide {
 
 struct ChannelRecord {
   std::array<ChannelSide, 2> sides;
-  /// Counts repairs and reuses, so that check() can tell that nothing has changed.
+  /// Counts repairs, failed sends and reuses, so that check() can tell that nothing has changed.
   std::atomic<std::uint64_t> interventions;
+  std::atomic<std::uint64_t> dropped;
 
   // Changed under the directory's lock while nobody has the channel open.
   std::atomic<bool> ready;
@@ -106,11 +127,38 @@ struct ChannelDirectory {
   std::array<Cell, cell_count> cells;
 };
 
+inline constexpr std::uint32_t max_roots = 1U << 16U;
+inline constexpr std::size_t root_name_words = 10;
+
+struct RootEntry {
+  std::atomic<ShareId> block;                          ///< `none` in an unused entry
+  std::atomic<std::uint32_t> next;                     ///< in its bucket, or among the unused
+  std::array<core::AtomicWord, root_name_words> name;  ///< filled up with NULs
+};
+
+/// Entry 0 is never used.
+struct RootTable {
+  heap::MemberLock lock;               ///< guards all the rest
+  std::atomic<std::uint64_t> changes;  ///< odd during one
+  std::atomic<std::uint32_t> count;
+  std::atomic<std::uint32_t> last_entry;
+  std::atomic<std::uint32_t> first_unused;
+  // The last change, for whoever takes the lock from a dead holder.
+  std::atomic<std::uint32_t> changing;
+  std::array<std::atomic<ShareId>, 2> blocks_in_change;
+
+  // From here on, memory is committed when a root first needs it.
+  alignas(heap::page_size) std::array<std::atomic<std::uint32_t>, max_roots / 2> buckets;
+  std::array<RootEntry, max_roots + 1> entries;
+};
+
 struct SharedPool {
   Identity identity;
   Settings settings;
   MemberTable members;
+  ShareTable shares;
   ChannelDirectory channels;
+  RootTable roots;
 };
 static_assert(sizeof(SharedPool) % heap::page_size == 0);
 

@@ -55,7 +55,10 @@ bool Membership::was_ever_member(MemberId member) const noexcept {
 }
 
 Member Membership::describe(Standing standing) const noexcept {
-  Member member{.id = standing.id, .pid = table_.records[standing.owner()].pid.load()};
+  Member member{.id = standing.id,
+                .pid = record(standing.id).pid.load(),
+                .device_writes = device_writes(standing.id),
+                .quarantined = record(standing.id).quarantined.load() == standing.id};
   if (!is_alive(standing.id)) {
     // Looks again, as it may have left since.
     const bool left = standing.has_left() || this->standing(standing.owner()).has_left();
@@ -64,18 +67,38 @@ Member Membership::describe(Standing standing) const noexcept {
   return member;
 }
 
+std::vector<Member> Membership::describe_all() const {
+  std::vector<Member> all;
+  for (const Standing& each : standings()) {
+    const Member member = describe(each);
+    // If its record has been vacated since, how it went can no longer be told.
+    if (has_record_of(each.id)) all.push_back(member);
+  }
+  return all;
+}
+
+bool Membership::can_be_inherited(Standing standing) const noexcept {
+  // In this order: the flag is final only once its member has gone.
+  return !is_alive(standing.id) && !device_writes(standing.id);
+}
+
+void Membership::log_departure(Standing gone) const noexcept {
+  if (gone.phase == Phase::vacant || gone.is_swept()) return;
+  log_.append(gone.id, gone.has_left() ? MemberState::left : MemberState::died);
+}
+
 std::optional<Owner> Membership::choose_record() const noexcept {
   std::optional<Owner> oldest;
   for (Owner owner = 1; owner < heap::owner_count; ++owner) {
     const Standing each = standing(owner);
     if (each.phase == Phase::vacant) return owner;
-    if (each.is_swept() &&
+    if (each.is_swept() && can_be_inherited(each) &&
         (!oldest || table_.records[owner].departure < table_.records[*oldest].departure)) {
       oldest = owner;
     }
   }
   for (Owner owner = 1; !oldest && owner < heap::owner_count; ++owner) {
-    if (!is_alive(standing(owner).id)) oldest = owner;
+    if (can_be_inherited(standing(owner))) oldest = owner;
   }
   return oldest;
 }
@@ -93,7 +116,10 @@ Result<Standing> Membership::claim() {
   }
   while (const auto owner = choose_record()) {
     const Standing before = standing(*owner);
-    if (is_alive(before.id) && before.phase != Phase::vacant) continue;
+    if (before.phase != Phase::vacant && !can_be_inherited(before)) continue;
+    // Unless it has left since it was seen.
+    if (standing(*owner).phase != before.phase) continue;
+    log_departure(before);
     const Standing mine{heap::make_member_id(++table_.last_generation, *owner),
                         before.phase == Phase::vacant ? Phase::joined : Phase::inheriting};
     // The lock comes first, so that the record never names a member that seems dead.
@@ -106,11 +132,14 @@ Result<Standing> Membership::claim() {
     }
     if (!change(*owner, before, mine)) continue;
     table_.records[*owner].pid.store(::getpid());
+    log_.note_own_pid(mine.id);
     set_self(mine.id);
     core::crash_point(CrashPoint::member_claimed);
     return mine;
   }
-  return core::fail(Status::limit_reached, "the pool has {} live members, which is the limit",
+  return core::fail(Status::limit_reached,
+                    "the pool has {} live members, which is the limit; dead ones count while their "
+                    "devices may write",
                     heap::owner_count - 1);
 }
 
@@ -122,7 +151,9 @@ void Membership::leave() noexcept {
   if (self() != heap::no_member) {
     core::crash_point(CrashPoint::member_leaving);
     // One that is still inheriting stays so, and counts as dead.
-    change(own_record(), {self(), Phase::joined}, {self(), Phase::leaving});
+    if (change(own_record(), {self(), Phase::joined}, {self(), Phase::leaving})) {
+      log_.append(self(), MemberState::left);
+    }
   }
   set_self(heap::no_member);
   life_.reset();
@@ -134,6 +165,7 @@ void Membership::mark_swept(MemberId member, bool owns_blocks) noexcept {
   if (before.id != member) return;
   Phase phase = before.has_left() ? Phase::left : Phase::died;
   if (!owns_blocks) phase = Phase::vacant;
+  log_departure(before);
   if (!before.is_swept()) table_.records[owner].departure.store(++table_.last_departure);
   // If this fails, a joiner has just inherited the record.
   change(owner, before, {member, phase});

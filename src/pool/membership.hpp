@@ -7,6 +7,7 @@
 
 #include "heap/surroundings.hpp"
 #include "pool/layout.hpp"
+#include "pool/member_log.hpp"
 #include "process/fork.hpp"
 
 namespace pinpool::pool {
@@ -30,11 +31,11 @@ struct Standing {
 /// death.
 class Membership final : public heap::Members {
  public:
-  Membership(MemberTable& table, int bookkeeping, Timeout stall_timeout)
-      : Members(stall_timeout), table_(table), bookkeeping_(bookkeeping) {}
+  Membership(MemberTable& table, int bookkeeping, int doorbell, Timeout stall_timeout)
+      : Members(stall_timeout), table_(table), log_(table, doorbell), bookkeeping_(bookkeeping) {}
 
   /// Takes a vacant record. If there is none, takes that of the member that went longest ago, in
-  /// the phase `inheriting`.
+  /// the phase `inheriting`; but never one whose device may still write.
   Result<Standing> claim();
   void finish_inheriting() noexcept;
   void leave() noexcept;
@@ -57,14 +58,26 @@ class Membership final : public heap::Members {
   }
   [[nodiscard]] bool was_ever_member(MemberId member) const noexcept;
   [[nodiscard]] Member describe(Standing standing) const noexcept;
+  [[nodiscard]] std::vector<Member> describe_all() const;
   /// Under the heap's lock, at the end of the sweep of a member that has gone.
   void mark_swept(MemberId member, bool owns_blocks) noexcept;
 
+  [[nodiscard]] const MemberLog& log() const noexcept { return log_; }
+  [[nodiscard]] MemberRecord& record(MemberId member) const noexcept {
+    return table_.records[heap::owner_of(member)];
+  }
+  [[nodiscard]] bool device_writes(MemberId member) const noexcept {
+    return record(member).device_writer.load() == member;
+  }
+
  private:
   [[nodiscard]] std::optional<heap::Owner> choose_record() const noexcept;
+  [[nodiscard]] bool can_be_inherited(Standing standing) const noexcept;
+  void log_departure(Standing gone) const noexcept;
   bool change(heap::Owner owner, Standing from, Standing to) noexcept;
 
   MemberTable& table_;
+  MemberLog log_;
   int bookkeeping_;
   process::UninheritedDescriptor life_;
   process::ForkHook forget_self_{[this] { set_self(heap::no_member); }};

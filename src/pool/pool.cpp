@@ -2,9 +2,10 @@
 
 #include "core/error.hpp"
 #include "pool/access.hpp"
-#include "pool/channel_check.hpp"
 #include "pool/handshake.hpp"
+#include "pool/member_news.hpp"
 #include "pool/opening.hpp"
+#include "pool/pool_check.hpp"
 
 namespace pinpool {
 
@@ -105,6 +106,12 @@ Result<Block> Pool::allocate(std::size_t size, std::size_t alignment) noexcept {
   return allocate_slowly(*state_, size, alignment);
 }
 
+Result<Block> Pool::allocate(std::size_t size, Timeout timeout, std::size_t alignment) noexcept {
+  auto block = state_->allocate_block(size, alignment, timeout);
+  PINPOOL_TRY(block);
+  return Access::make_block(*block, size, state_->token());
+}
+
 Result<void*> Pool::reallocate(void* block, std::size_t size) noexcept {
   return state_->reallocate_block(block, size);
 }
@@ -113,7 +120,7 @@ Result<> Pool::free(void* block) noexcept {
   if (heap::free_cached(state_->slot(), block)) [[likely]] {
     return {};
   }
-  return state_->free_block(block);
+  return state_->try_free(block) ? Result<>() : state_->free_block(block);
 }
 
 Result<std::size_t> Pool::block_size(const void* block) noexcept {
@@ -134,7 +141,12 @@ std::optional<Offset> Pool::offset(const void* address) const noexcept {
 
 void* Pool::address(Offset offset) const noexcept {
   const auto bytes = static_cast<std::uint64_t>(offset);
-  return bytes < size() ? base() + bytes : nullptr;
+  if (bytes >= size()) return nullptr;
+  const heap::Heap& heap = state_->heap();
+  if (heap.shadow().is_on()) [[unlikely]] {
+    heap.shadow().show_arrived(heap.tables(), bytes, state_->membership().own_record());
+  }
+  return base() + bytes;
 }
 
 Result<Sender> Pool::sender(std::string_view channel, const ChannelOptions& options) noexcept {
@@ -153,12 +165,27 @@ Result<std::vector<Member>> Pool::members() noexcept {
   return state_->as_member([&] { return state_->recovery().members(); });
 }
 
-Result<Reclaimed> Pool::reclaim() noexcept {
-  return state_->as_member([&] { return state_->recovery().reclaim_dead(); });
+Result<MemberWatch> Pool::watch_members() noexcept {
+  auto news = state_->as_member([&] { return detail::MemberNews::open(state_); });
+  PINPOOL_TRY(news);
+  return MemberWatch(std::move(*news));
 }
 
-Result<Reclaimed> Pool::reclaim(MemberId member) noexcept {
-  return state_->as_member([&] { return state_->recovery().reclaim(member); });
+Result<> Pool::set_device_writes(bool may_write) noexcept {
+  return state_->as_member([&]() -> Result<> {
+    const pool::Membership& membership = state_->membership();
+    membership.record(membership.self()).device_writer =
+        may_write ? membership.self() : heap::no_member;
+    return {};
+  });
+}
+
+Result<Reclaimed> Pool::reclaim(ReclaimOptions options) noexcept {
+  return state_->as_member([&] { return state_->recovery().reclaim_dead(options); });
+}
+
+Result<Reclaimed> Pool::reclaim(MemberId member, ReclaimOptions options) noexcept {
+  return state_->as_member([&] { return state_->recovery().reclaim(member, options); });
 }
 
 Result<Pin> Pool::pin(std::span<const std::byte> range) noexcept {
@@ -193,8 +220,7 @@ Result<Placement> Pool::placement() noexcept {
 }
 
 Result<> Pool::check() noexcept {
-  return state_->as_member(
-      [&] { return pool::check_heap_and_channels(state_->heap(), state_->channels()); });
+  return state_->as_member([&] { return pool::check_as_member(*state_); });
 }
 
 }  // namespace pinpool

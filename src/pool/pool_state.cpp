@@ -1,6 +1,8 @@
 #include "pool/pool_state.hpp"
 
 #include "core/error.hpp"
+#include "pool/share_sweep.hpp"
+#include "process/log.hpp"
 
 namespace pinpool::detail {
 namespace {
@@ -24,26 +26,49 @@ class PoolExhausted final : public std::bad_alloc {
 
 PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout)
     : source_(std::move(source)),
-      membership_(source_->shared().members, source_->files().bookkeeping.get(), stall_timeout),
+      membership_(source_->shared().members, source_->files().bookkeeping.get(),
+                  source_->files().doorbell.get(), stall_timeout),
       heap_(source_->heap_tables(), source_->base(), membership_, *source_,
             [this] { return recovery_.sweep_departed(membership_.stall_timeout()); }),
-      channels_(source_->shared().channels, heap_, membership_, source_->files().doorbell.get()),
-      recovery_(membership_, heap_, channels_),
+      shares_(source_->shared().shares, source_->share_zones(), heap_, source_->settings().salt),
+      roots_(source_->shared().roots, shares_, heap_.central()),
+      channels_(source_->shared().channels, heap_, shares_, membership_,
+                source_->files().doorbell.get()),
+      recovery_(source_->settings(), membership_, heap_, shares_, roots_, channels_),
+      patrol_(source_->shared().members.patrols, recovery_),
       doorbell_(source_->files().doorbell.get()) {}
 
 Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source> source,
                                                    Timeout stall_timeout) {
   auto state = std::make_shared<PoolState>(std::move(source), stall_timeout);
-  PINPOOL_TRY(state->heap_.slot().open());
+  PINPOOL_TRY(state->open_slots());
   PINPOOL_TRY(state->become_member());
   return state;
 }
 
 PoolState::~PoolState() {
   name_.reset();
-  if (token() != no_token) set_token(no_token);
+  patrol_.stop();
+  if (token() != no_token) {
+    set_token(no_token);
+    // Nobody else could drop them. But a device that still writes needs them.
+    if (!membership_.device_writes(membership_.self())) {
+      pool::drop_own_holds(shares_, membership_.own_record());
+    }
+    process::log(LogLevel::info, "left {} as member {}", recovery_.pool_text(),
+                 static_cast<std::uint64_t>(membership_.self()));
+  }
   heap_.slot().close();
   membership_.leave();
+  // The sanitizer's marks would outlast the mapping.
+  heap_.shadow().show(0, heap_.size());
+}
+
+Result<> PoolState::open_slots() {
+  PINPOOL_TRY(heap_.slot().open());
+  if (heap_.shadow().is_on()) PINPOOL_TRY(empty_slot_.open());
+  fast_slot_ = (heap_.shadow().is_on() ? empty_slot_ : heap_.slot()).index();
+  return {};
 }
 
 void PoolState::set_token(std::uint64_t token) noexcept {
@@ -58,12 +83,18 @@ Result<> PoolState::become_member() {
   auto joined = core::guarded([&]() -> Result<> {
     PINPOOL_TRY(recovery_.join());
     heap_.central().settle_in();
-    if (source_->settings().mlock == 0) return {};
-    PINPOOL_TRY(source_->lock_up_to(heap_.size()));
-    return heap_.residency().for_each_present(std::bind_front(&pool::Source::touch, source_.get()));
+    if (source_->settings().mlock != 0) {
+      PINPOOL_TRY(source_->lock_up_to(heap_.size()));
+      PINPOOL_TRY(
+          heap_.residency().for_each_present(std::bind_front(&pool::Source::touch, source_.get())));
+    }
+    return patrol_.start();
   });
   if (!joined) membership_.leave();
   PINPOOL_TRY(joined);
+  membership_.log().append(membership_.self(), MemberState::alive);
+  process::log(LogLevel::info, "joined {} as member {}", recovery_.pool_text(),
+               static_cast<std::uint64_t>(membership_.self()));
   set_token(++last_token_serial * process::max_thread_slots + slot());
   return {};
 }
@@ -73,6 +104,8 @@ void PoolState::forget_parent() noexcept {
   inherited_ = true;
   pinned_.clear();
   source_->forget_locks();
+  // The parent goes on allocating, and the child may be told of its blocks by address.
+  heap_.shadow().show(0, heap_.size());
   // A thread that the child does not have may have held it.
   std::construct_at(&rejoining_);
 }
@@ -101,11 +134,24 @@ void PoolState::take_part_in_name() {
   name_->take_part(source_->files());
 }
 
+inline void PoolState::follow_growth() {
+  // A failure shows in the placement.
+  if (source_->settings().mlock != 0) (void)source_->lock_up_to(heap_.size());
+}
+
 Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment) noexcept {
   return as_member([&] {
-    // Follows another member's growth. A failure shows in the placement.
-    if (source_->settings().mlock != 0) (void)source_->lock_up_to(heap_.size());
+    follow_growth();
     return heap_.allocate(size, alignment);
+  });
+}
+
+Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment,
+                                        Timeout timeout) noexcept {
+  if (void* block = heap::allocate_cached(slot(), size, alignment)) return block;
+  return as_member([&] {
+    follow_growth();
+    return heap_.allocate(size, alignment, timeout);
   });
 }
 
@@ -114,8 +160,26 @@ Result<void*> PoolState::reallocate_block(void* block, std::size_t size) noexcep
 }
 
 Result<> PoolState::free_block(void* block) noexcept {
-  if (block == nullptr || try_free(block)) return {};
+  if (block == nullptr) return {};
   return as_member([&] { return heap_.free(block); });
+}
+
+Result<pool::ShareId> PoolState::hold(Reference block) noexcept {
+  return as_member([&]() -> Result<pool::ShareId> {
+    const pool::ShareId id = shares_.find(block);
+    PINPOOL_TRY(shares_.hold(id));
+    return id;
+  });
+}
+
+Result<> PoolState::drop(Reference block) noexcept {
+  return as_member([&]() -> Result<> {
+    if (try_drop(block)) return {};
+    if (shares_.find(block) == pool::ShareId::none) return pool::Shares::gone();
+    return core::fail(Status::invalid_argument,
+                      "cannot drop the block at offset {}: this member has no hold on it",
+                      static_cast<std::uint64_t>(block.offset));
+  });
 }
 
 void* PoolState::do_allocate(std::size_t size, std::size_t alignment) {
@@ -172,6 +236,10 @@ Result<PoolStats> PoolState::stats() {
   if (heap_.central().sets().may_have_any(heap::unused_set)) {
     (void)heap_.central().lock(Timeout::zero());
   }
+  return peek_stats();
+}
+
+PoolStats PoolState::peek_stats() {
   const heap::Tables& tables = heap_.tables();
   return PoolStats{.size = heap_.size(),
                    .max_size = tables.geometry.max_size,

@@ -13,7 +13,10 @@
 #include "pool/doorbell.hpp"
 #include "pool/membership.hpp"
 #include "pool/name.hpp"
+#include "pool/patrol.hpp"
 #include "pool/recovery.hpp"
+#include "pool/roots.hpp"
+#include "pool/shares.hpp"
 #include "pool/source.hpp"
 
 namespace pinpool::detail {
@@ -23,6 +26,7 @@ class PoolState final : public std::pmr::memory_resource {
  public:
   static Result<std::shared_ptr<PoolState>> join(std::unique_ptr<pool::Source> source,
                                                  Timeout stall_timeout);
+  /// Writes nothing to the pool.
   PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout);
   ~PoolState() override;
 
@@ -60,25 +64,42 @@ class PoolState final : public std::pmr::memory_resource {
     const Entry& entry = open_pools[slot_of(token)];
     return entry.token.load(std::memory_order_acquire) == token ? entry.pool : nullptr;
   }
-  [[nodiscard]] std::size_t slot() noexcept { return heap_.slot().index(); }
+  /// Where the fast paths look for the calling thread's cache.
+  [[nodiscard]] std::size_t slot() const noexcept { return fast_slot_; }
 
   // The slow paths.
   Result<void*> allocate_block(std::size_t size, std::size_t alignment) noexcept;
+  Result<void*> allocate_block(std::size_t size, std::size_t alignment, Timeout timeout) noexcept;
   Result<void*> reallocate_block(void* block, std::size_t size) noexcept;
   Result<> free_block(void* block) noexcept;
   /// False means: call free_block(), which joins or words the error.
   bool try_free(void* block) noexcept { return token() != no_token && heap_.try_free(block); }
 
+  Result<pool::ShareId> hold(Reference block) noexcept;
+  Result<> drop(Reference block) noexcept;
+  /// The fast paths. `none` and false mean: call the one above.
+  [[gnu::always_inline]] pool::ShareId try_hold(Reference block) noexcept {
+    const pool::ShareId id = token() != no_token ? shares_.find(block) : pool::ShareId::none;
+    return id != pool::ShareId::none && shares_.try_hold(id) ? id : pool::ShareId::none;
+  }
+  [[gnu::always_inline]] bool try_drop(Reference block) noexcept {
+    return token() != no_token && shares_.drop(shares_.find(block));
+  }
+
   /// Counts this member's pins of each region.
   Result<> pin(heap::PageIndex first, heap::PageIndex pages);
   void unpin(heap::PageIndex first, heap::PageIndex pages) noexcept;
 
+  /// Writes nothing, so `in_use` may still count what was freed while the lock was taken.
+  [[nodiscard]] PoolStats peek_stats();
   Result<PoolStats> stats();
   Result<Placement> placement();
 
   [[nodiscard]] pool::Source& source() noexcept { return *source_; }
   [[nodiscard]] pool::Membership& membership() noexcept { return membership_; }
   [[nodiscard]] heap::Heap& heap() noexcept { return heap_; }
+  [[nodiscard]] pool::Shares& shares() noexcept { return shares_; }
+  [[nodiscard]] pool::Roots& roots() noexcept { return roots_; }
   [[nodiscard]] pool::Channels& channels() noexcept { return channels_; }
   [[nodiscard]] pool::Recovery& recovery() noexcept { return recovery_; }
   [[nodiscard]] pool::Doorbell& doorbell() noexcept { return doorbell_; }
@@ -91,8 +112,11 @@ class PoolState final : public std::pmr::memory_resource {
   };
   static inline constinit std::array<Entry, process::max_thread_slots> open_pools{};
 
+  Result<> open_slots();
   Result<> become_member();
   Result<> rejoin();
+  /// Locks the pages that another member has added.
+  void follow_growth();
   void set_token(std::uint64_t token) noexcept;
   void forget_parent() noexcept;
 
@@ -105,10 +129,16 @@ class PoolState final : public std::pmr::memory_resource {
   std::unique_ptr<pool::Source> source_;
   pool::Membership membership_;
   heap::Heap heap_;
+  pool::Shares shares_;
+  pool::Roots roots_;
   pool::Channels channels_;
   pool::Recovery recovery_;
+  pool::Patrol patrol_;
   pool::Doorbell doorbell_;
   std::unique_ptr<pool::Name> name_;
+  /// Under AddressSanitizer, a slot that stays empty sends every call to the slow paths.
+  process::ThreadSlot empty_slot_;
+  std::size_t fast_slot_ = 0;
   std::atomic<std::uint64_t> token_ = no_token;
   bool inherited_ = false;
   std::mutex rejoining_;                        // Lets one thread of a child join for all.

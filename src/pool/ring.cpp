@@ -13,14 +13,16 @@ using core::CrashPoint;
 constexpr auto relaxed = std::memory_order_relaxed;
 constexpr auto release = std::memory_order_release;
 
-Ring::Ring(ChannelDirectory& directory, unsigned index, heap::Heap& heap, int doorbell) noexcept
+Ring::Ring(ChannelDirectory& directory, unsigned index, heap::Heap& heap, Shares& shares,
+           int doorbell) noexcept
     : record_(&directory.records[index]),
       cells_(&directory.cells[record_->first_cell % cell_count]),
       mask_(std::bit_ceil(std::min(record_->capacity.load(), max_channel_capacity)) - 1),
       capacity_(record_->capacity),
       index_(index),
       doorbell_(doorbell),
-      heap_(&heap) {}
+      heap_(&heap),
+      shares_(&shares) {}
 
 inline heap::MemberLock::Guard Ring::lock(Role role, Timeout patience) const noexcept {
   auto guard = side(role).lock.lock(heap_->central().members(), patience);
@@ -28,6 +30,31 @@ inline heap::MemberLock::Guard Ring::lock(Role role, Timeout patience) const noe
     repair(role);
   }
   return guard;
+}
+
+inline bool Ring::enqueue_block(const Outgoing& message) const noexcept {
+  auto& moving = side(Role::sender).moving;
+  // Read under the lock: if a repair finds the block queued here, it was by this very send.
+  auto [place, state] = heap::observe(heap_->tables(), message.block - 1);
+  if (state != message.state || message.block_size > place.size) return false;
+  moving.store(message.block, release);
+  crash_point(CrashPoint::send_logged);
+  if (place.state->compare_exchange_strong(state, queued_state())) return true;
+  moving.store(0, release);
+  return false;
+}
+
+bool Ring::enqueue_hold(const Outgoing& message, std::uint64_t position) const noexcept {
+  auto& moving = side(Role::sender).moving;
+  moving.store(message.block, release);
+  crash_point(CrashPoint::send_logged);
+  *message.refusal = core::guarded([&] {
+    return shares_->park(hold_in_cell(message.block), Holder::message(index_, position));
+  });
+  if (*message.refusal) return true;
+  ++record_->interventions;
+  moving.store(0, release);
+  return false;
 }
 
 Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexcept {
@@ -47,13 +74,9 @@ Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexce
     cell.block.store(message.block, relaxed);
     std::ranges::copy(message.bytes, cell.bytes.begin());
     if (message.block != 0) {
-      // Read under the lock: if a repair finds the block queued here, it was by this very send.
-      auto [place, state] = heap::observe(heap_->tables(), message.block - 1);
-      if (state != message.state || message.block_size > place.size) return Outcome::bad_block;
-      senders.moving.store(message.block, release);
-      crash_point(CrashPoint::send_logged);
-      if (!place.state->compare_exchange_strong(state, queued_state())) {
-        senders.moving.store(0, release);
+      if ((message.block & hold_flag) != 0) {
+        if (!enqueue_hold(message, tail)) return Outcome::refused;
+      } else if (!enqueue_block(message)) {
         return Outcome::bad_block;
       }
       crash_point(CrashPoint::send_queued);
@@ -68,46 +91,84 @@ Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexce
   return Outcome::done;
 }
 
+bool Ring::take_hold(Incoming& message, std::uint64_t head) const noexcept {
+  const ShareId id = hold_in_cell(cell_at(head).block.load(relaxed));
+  if (!shares_->unpark(id, Holder::message(index_, head))) return false;
+  side(Role::receiver).position.store(head + 1, release);
+  const auto bytes = shares_->show(id);
+  message.block = bytes.data();
+  message.block_size = bytes.size();
+  message.hold = id;
+  return true;
+}
+
+inline bool Ring::take(Incoming& message, std::uint64_t head) const noexcept {
+  ChannelSide& receivers = side(Role::receiver);
+  const Cell& cell = cell_at(head);
+  const std::uint64_t block = cell.block.load(relaxed);
+  message.block = nullptr;
+  message.block_size = cell.block_size;
+  message.size = std::min<std::size_t>(cell.inline_size, max_inline_bytes);
+  std::ranges::copy(cell.bytes, message.bytes);
+  if (block == 0) {
+    receivers.position.store(head + 1, release);
+    return true;
+  }
+  if ((block & hold_flag) != 0) return take_hold(message, head);
+
+  const heap::Place place = heap::locate(heap_->tables(), block - 1);
+  if (!place || place.state->load() != queued_state()) return false;
+  const heap::Owner self = heap_->central().members().own_record();
+  heap_->central().visit(place.head);
+  receivers.moving_position.store(head, release);
+  receivers.moving_to.store(self, release);
+  receivers.moving.store(block, release);
+  crash_point(CrashPoint::receive_logged);
+  // Only this lock's holder uses this state. Without it, a repair could not tell the block from the
+  // same one freed and sent again.
+  place.state->store(receiving_state(), release);
+  crash_point(CrashPoint::receive_marked);
+  receivers.position.store(head + 1, release);
+  crash_point(CrashPoint::receive_advanced);
+  place.state->store(heap::owned_by(self), release);
+  crash_point(CrashPoint::receive_owned);
+  receivers.moving.store(0, release);
+  heap_->shadow().show(place.offset, place.size);
+  message.block = heap_->base() + (block - 1);
+  return true;
+}
+
 Ring::Outcome Ring::pop(Incoming& message, Timeout patience, unsigned looks) const noexcept {
   {
-    ChannelSide& receivers = side(Role::receiver);
     const auto guard = lock(Role::receiver, patience);
     if (!guard) return Outcome::stalled;
-    const std::uint64_t head = receivers.position.load(relaxed);
+    const std::uint64_t head = side(Role::receiver).position.load(relaxed);
     while (!is_published(head)) {
       if (--looks == 0) return Outcome::must_wait;
     }
-
-    const Cell& cell = cell_at(head);
-    const std::uint64_t block = cell.block.load(relaxed);
-    message.block = nullptr;
-    message.block_size = cell.block_size;
-    message.size = std::min<std::size_t>(cell.inline_size, max_inline_bytes);
-    std::ranges::copy(cell.bytes, message.bytes);
-    if (block == 0) {
-      receivers.position.store(head + 1, release);
-    } else {
-      const heap::Place place = heap::locate(heap_->tables(), block - 1);
-      if (!place || place.state->load() != queued_state()) return Outcome::bad_block;
-      const heap::Owner self = heap_->central().members().own_record();
-      heap_->central().visit(place.head);
-      receivers.moving_position.store(head, release);
-      receivers.moving_to.store(self, release);
-      receivers.moving.store(block, release);
-      crash_point(CrashPoint::receive_logged);
-      // Only this lock's holder uses this state. Without it, a repair could not tell the block
-      // from the same one freed and sent again.
-      place.state->store(receiving_state(), release);
-      crash_point(CrashPoint::receive_marked);
-      receivers.position.store(head + 1, release);
-      crash_point(CrashPoint::receive_advanced);
-      place.state->store(heap::owned_by(self), release);
-      crash_point(CrashPoint::receive_owned);
-      receivers.moving.store(0, release);
-      message.block = heap_->base() + (block - 1);
-    }
+    if (!take(message, head)) return Outcome::bad_block;
   }
   wake(Role::sender);
+  return Outcome::done;
+}
+
+// The sender receives the message, so if it dies here, its reclaim frees the block.
+Ring::Outcome Ring::drop_oldest(Timeout patience) const noexcept {
+  std::array<std::byte, max_inline_bytes> bytes{};
+  Incoming message{.bytes = bytes.data()};
+  {
+    const auto guard = lock(Role::receiver, patience);
+    if (!guard) return Outcome::stalled;
+    if (is_ready(Role::sender)) return Outcome::done;
+    if (!take(message, side(Role::receiver).position.load(relaxed))) return Outcome::bad_block;
+    ++record_->dropped;
+  }
+  wake(Role::sender);
+  if (message.hold != ShareId::none) {
+    shares_->drop(message.hold);
+  } else if (message.block != nullptr) {
+    heap_->try_free(message.block);
+  }
   return Outcome::done;
 }
 
@@ -116,25 +177,40 @@ heap::StateWord* Ring::moving_state(Role role) const noexcept {
   return block == 0 ? nullptr : heap::locate(heap_->tables(), block - 1).state;
 }
 
-void Ring::repair(Role role) const noexcept {
-  ChannelSide& mine = side(role);
-  ++record_->interventions;
-  const std::uint64_t position = mine.position.load();
-  heap::StateWord* state = moving_state(role);
-  if (role == Role::sender) {
-    // A send whose block was queued is finished; any other has not happened.
-    if (state != nullptr && state->load() == queued_state()) {
-      cell_at(position).stamp.store(stamp_for(position));
-    }
-    mine.moving.store(0);
-    if (is_published(position)) mine.position.store(position + 1);
-  } else {
-    if (state != nullptr && state->load() == receiving_state()) {
-      const bool was_taken = position != mine.moving_position.load();
-      state->store(was_taken ? heap::owned_by(mine.moving_to.load()) : queued_state());
-    }
-    mine.moving.store(0);
+// A send whose block was queued is finished. Any other that is not published has not happened.
+void Ring::repair_send() const noexcept {
+  ChannelSide& senders = side(Role::sender);
+  const std::uint64_t position = senders.position.load();
+  if (const ShareId hold = hold_in_cell(senders.moving.load()); hold != ShareId::none) {
+    if (!is_published(position)) shares_->discard(hold, Holder::message(index_, position));
+  } else if (const auto* state = moving_state(Role::sender);
+             state != nullptr && state->load() == queued_state()) {
+    cell_at(position).stamp.store(stamp_for(position));
   }
+  senders.moving.store(0);
+  if (is_published(position)) senders.position.store(position + 1);
+}
+
+void Ring::repair_receive() const noexcept {
+  ChannelSide& receivers = side(Role::receiver);
+  const std::uint64_t position = receivers.position.load();
+  if (auto* state = moving_state(Role::receiver);
+      state != nullptr && state->load() == receiving_state()) {
+    const bool was_taken = position != receivers.moving_position.load();
+    state->store(was_taken ? heap::owned_by(receivers.moving_to.load()) : queued_state());
+  }
+  receivers.moving.store(0);
+  // A message whose hold the dead member had taken has been received.
+  const ShareId hold =
+      is_published(position) ? hold_in_cell(cell_at(position).block) : ShareId::none;
+  if (hold != ShareId::none && !shares_->is_parked(hold, Holder::message(index_, position))) {
+    receivers.position.store(position + 1);
+  }
+}
+
+void Ring::repair(Role role) const noexcept {
+  ++record_->interventions;
+  role == Role::sender ? repair_send() : repair_receive();
   wake(opposite(role));
 }
 

@@ -6,6 +6,7 @@
 
 #include "heap/heap.hpp"
 #include "pool/layout.hpp"
+#include "pool/shares.hpp"
 
 namespace pinpool::pool {
 
@@ -13,28 +14,37 @@ constexpr Role opposite(Role role) noexcept {
   return role == Role::sender ? Role::receiver : Role::sender;
 }
 
+/// The shared block in a Cell::block, or `none`.
+constexpr ShareId hold_in_cell(std::uint64_t block) noexcept {
+  return (block & hold_flag) != 0 ? ShareId{block ^ hold_flag} : ShareId::none;
+}
+
 struct Outgoing {
   std::uint64_t block = 0;   ///< as Cell::block
   heap::BlockState state{};  ///< as it was before any wait
   std::size_t block_size = 0;
   std::span<const std::byte> bytes;
+  Result<>* refusal = nullptr;  ///< for a hold: where to put the reason for `refused`
 };
 
 struct Incoming {
   void* block = nullptr;
   std::size_t block_size = 0;
+  ShareId hold = ShareId::none;  ///< if that is how the block came
   std::size_t size = 0;
   std::byte* bytes = nullptr;  ///< set by the caller: room for max_inline_bytes
 };
 
 /// One channel's queue. Each side has a lock of its own, which stays in its own cache, so only the
-/// message's cell crosses between cores. A block's state names the channel while it is queued.
+/// message's cell crosses between cores. A block's state names the channel while it is queued; a
+/// hold names the channel and its position.
 class Ring {
  public:
-  enum class Outcome { done, must_wait, stalled, bad_block };
+  enum class Outcome { done, must_wait, stalled, bad_block, refused };
   enum Sleeper : std::uint32_t { on_futex = 1, on_doorbell = 2 };
 
-  Ring(ChannelDirectory& directory, unsigned index, heap::Heap& heap, int doorbell) noexcept;
+  Ring(ChannelDirectory& directory, unsigned index, heap::Heap& heap, Shares& shares,
+       int doorbell) noexcept;
 
   [[nodiscard]] unsigned index() const noexcept { return index_; }
   [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
@@ -55,6 +65,10 @@ class Ring {
   [[nodiscard]] Outcome push(const Outgoing& message, Timeout patience) const noexcept;
   /// Looks for a message that many times, with the lock in hand.
   [[nodiscard]] Outcome pop(Incoming& message, Timeout patience, unsigned looks) const noexcept;
+
+  /// Frees or drops the oldest message, if the ring is still full.
+  [[nodiscard]] Outcome drop_oldest(Timeout patience) const noexcept;
+  [[nodiscard]] std::uint64_t dropped() const noexcept { return record_->dropped.load(); }
 
   /// Whether there is room, or a message.
   [[nodiscard]] bool is_ready(Role role) const noexcept {
@@ -92,6 +106,13 @@ class Ring {
   }
   [[nodiscard]] heap::MemberLock::Guard lock(Role role, Timeout patience) const noexcept;
   [[nodiscard]] heap::StateWord* moving_state(Role role) const noexcept;
+  [[nodiscard, gnu::always_inline]] bool enqueue_block(const Outgoing& message) const noexcept;
+  [[nodiscard]] bool enqueue_hold(const Outgoing& message, std::uint64_t position) const noexcept;
+  /// Under the receivers' lock, for a published message.
+  [[nodiscard, gnu::always_inline]] bool take(Incoming& message, std::uint64_t head) const noexcept;
+  [[nodiscard]] bool take_hold(Incoming& message, std::uint64_t head) const noexcept;
+  void repair_send() const noexcept;
+  void repair_receive() const noexcept;
   void repair(Role role) const noexcept;
   void wake_sleepers(Role role) const noexcept;
 
@@ -102,6 +123,7 @@ class Ring {
   unsigned index_;
   int doorbell_;
   heap::Heap* heap_;
+  Shares* shares_;
 };
 
 }  // namespace pinpool::pool

@@ -19,16 +19,23 @@ using core::fail;
 using core::fail_system;
 using core::size_text;
 
+std::size_t share_zones_offset(const heap::Geometry& geometry) noexcept {
+  return sizeof(SharedPool) + heap::Tables::size_for(geometry);
+}
+
 std::size_t bookkeeping_size(const heap::Geometry& geometry) noexcept {
-  return core::round_up(sizeof(SharedPool) + heap::Tables::size_for(geometry), os::page_size());
+  return core::round_up(
+      share_zones_offset(geometry) + share_zones_for(geometry) * sizeof(ShareZone),
+      os::page_size());
 }
 
 core::Failure not_a_pool(const char* reason) {
   return fail(Status::invalid_argument, "the descriptor is no pool: {}", reason);
 }
 
-Result<os::Mapping> map_file(const os::Descriptor& file, std::size_t size, std::size_t alignment) {
-  auto mapping = os::Mapping::map(file.get(), size, alignment);
+Result<os::Mapping> map_file(const os::Descriptor& file, std::size_t size, std::size_t alignment,
+                             os::Rights rights) {
+  auto mapping = os::Mapping::map(file.get(), size, alignment, rights);
   if (mapping) return std::move(*mapping);
   return fail_system(mapping.error(),
                      core::format("cannot reserve {} of address space for the pool (lower "
@@ -67,19 +74,20 @@ Result<std::unique_ptr<Source>> Source::create(const Settings& settings) {
 
   std::unique_ptr<Source> source(
       new Source({std::move(*bookkeeping), std::move(*payload), std::move(*doorbell)}, settings));
-  PINPOOL_TRY(source->map());
+  PINPOOL_TRY(source->map(os::Rights::read_write));
   PINPOOL_TRY(source->apply_numa_policy());
   SharedPool& shared = source->shared();
   const auto bytes = source->bookkeeping_.bytes();
   PINPOOL_TRY(source->commit_bookkeeping(
       {bytes.data(), reinterpret_cast<std::byte*>(shared.channels.records.data())}));
+  PINPOOL_TRY(source->commit_bookkeeping(std::as_writable_bytes(std::span(&shared.roots.lock, 1))));
   PINPOOL_TRY(source->commit_bookkeeping(bytes.subspan(sizeof shared, sizeof(heap::Header))));
   shared.identity = {};
   shared.settings = settings;
   return source;
 }
 
-Result<std::unique_ptr<Source>> Source::attach(PoolFiles files) {
+Result<std::unique_ptr<Source>> Source::attach(PoolFiles files, os::Rights rights) {
   const auto bookkeeping = os::inspect_memory_file(files.bookkeeping.get());
   const auto payload = os::inspect_memory_file(files.payload.get());
   if (!bookkeeping || !payload) return not_a_pool("its files are not sealed memfds");
@@ -97,7 +105,7 @@ Result<std::unique_ptr<Source>> Source::attach(PoolFiles files) {
     return not_a_pool("its header does not match its files");
   }
   std::unique_ptr<Source> source(new Source(std::move(files), settings));
-  PINPOOL_TRY(source->map());
+  PINPOOL_TRY(source->map(rights));
   if (heap::bytes_of(source->heap_tables().size_pages()) > settings.geometry.max_size) {
     return not_a_pool("its size exceeds its max_size");
   }
@@ -106,15 +114,23 @@ Result<std::unique_ptr<Source>> Source::attach(PoolFiles files) {
   return source;
 }
 
-Result<> Source::map() {
+Result<> Source::map(os::Rights rights) {
   const heap::Geometry& geometry = settings_.geometry;
-  auto bookkeeping = map_file(files_.bookkeeping, bookkeeping_size(geometry), os::page_size());
+  auto bookkeeping =
+      map_file(files_.bookkeeping, bookkeeping_size(geometry), os::page_size(), rights);
   PINPOOL_TRY(bookkeeping);
   bookkeeping_ = std::move(*bookkeeping);
-  auto payload = map_file(files_.payload, geometry.max_size, heap::Heap::base_alignment(geometry));
+  auto payload =
+      map_file(files_.payload, geometry.max_size, heap::Heap::base_alignment(geometry), rights);
   PINPOOL_TRY(payload);
   payload_ = std::move(*payload);
   return {};
+}
+
+std::span<ShareZone> Source::share_zones() const noexcept {
+  const heap::Geometry& geometry = settings_.geometry;
+  return {reinterpret_cast<ShareZone*>(&bookkeeping_.bytes()[share_zones_offset(geometry)]),
+          share_zones_for(geometry)};
 }
 
 Result<> Source::apply_numa_policy() {

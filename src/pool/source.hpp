@@ -34,7 +34,8 @@ class Source final : public heap::Backing {
   /// Nothing of the payload is committed yet.
   static Result<std::unique_ptr<Source>> create(const Settings& settings);
   /// Checks files that came from outside.
-  static Result<std::unique_ptr<Source>> attach(PoolFiles files);
+  static Result<std::unique_ptr<Source>> attach(PoolFiles files,
+                                                os::Rights rights = os::Rights::read_write);
 
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] const PoolFiles& files() const noexcept { return files_; }
@@ -44,6 +45,7 @@ class Source final : public heap::Backing {
   [[nodiscard]] heap::Tables heap_tables() const noexcept {
     return {&bookkeeping_.bytes()[sizeof(SharedPool)], settings_.geometry};
   }
+  [[nodiscard]] std::span<ShareZone> share_zones() const noexcept;
   [[nodiscard]] std::byte* base() const noexcept { return payload_.bytes().data(); }
   [[nodiscard]] std::size_t bookkeeping_bytes() const noexcept;
 
@@ -65,7 +67,7 @@ class Source final : public heap::Backing {
  private:
   Source(PoolFiles files, const Settings& settings) noexcept
       : files_(std::move(files)), settings_(settings) {}
-  Result<> map();
+  Result<> map(os::Rights rights);
   Result<> apply_numa_policy();
   [[nodiscard]] bool has_huge_pages() const noexcept;
   [[nodiscard]] std::optional<int> bound_node() const noexcept;

@@ -20,7 +20,7 @@ grep 'SONAME.*\[libpinpool\.so\.0\]' dynamic
 nm --dynamic --defined-only --demangle "$library" | cut -d' ' -f3- | sort -u >exported
 diff <(grep -oE '\bpinpool_[a-z_]+\(' prefix/include/pinpool/pinpool.h | tr -d '(' | sort -u) \
   <(grep '^pinpool_' exported)
-if grep -vE '^pinpool_|^([a-z ]+ for )?pinpool::([A-Z]|version\()' exported; then exit 1; fi
+if grep -vE '^pinpool_|^([a-z ]+ for )?pinpool::([A-Z]|version\(|set_log_callback\()' exported; then exit 1; fi
 if grep -rE 'fmt/|heap/|pool/layout' prefix/include; then exit 1; fi
 
 cmake -S "$here" -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$PWD/prefix" -DEXAMPLES="$examples"

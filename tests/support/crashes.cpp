@@ -1,5 +1,7 @@
 #include "support/crashes.hpp"
 
+#include "pool/access.hpp"
+
 namespace test {
 
 void seal(std::span<std::byte> bytes) {
@@ -14,6 +16,30 @@ Block make_sealed(Pool& pool, std::size_t size) {
   return block;
 }
 
+Hold share_sealed(Pool& pool, std::size_t size) {
+  return pool.share(make_sealed(pool, size)).value();
+}
+
+std::size_t lines_in_use(Pool& pool) {
+  const pool::ShareLines& lines = detail::Access::state(pool)->shares().lines();
+  std::size_t count = 0;
+  for (std::uint32_t index = 0; index < lines.count(); ++index) {
+    if (lines.at(index).stamp.load().phase() != pool::LinePhase::vacant) ++count;
+  }
+  return count;
+}
+
+MemberId dead_member(Pool& pool, const std::function<void()>& body) {
+  const Shared<MemberId> id;
+  Child child([&] {
+    *id = pool.member_id().value();
+    body();
+    die();
+  });
+  EXPECT_TRUE(child.was_killed());
+  return *id;
+}
+
 bool is_sealed(const void* block) {
   const auto* bytes = static_cast<const std::byte*>(block);
   const std::uint64_t size = number_in({bytes, 8});
@@ -24,6 +50,8 @@ Survivor::Survivor(Pool& pool) : pool_(pool) {
   for (const std::size_t size : {64UL, 700UL, 5000UL, 20_KiB, 100_KiB}) {
     blocks_.push_back(make_sealed(pool, size));
   }
+  holds_.push_back(share_sealed(pool, 300));
+  shared_ = holds_.back().reference();
   pool.sender(channel, {.capacity = capacity}).value();
   // Failing makes this thread give up its slabs.
   (void)pool.allocate(pool.stats()->max_size);
@@ -31,14 +59,29 @@ Survivor::Survivor(Pool& pool) : pool_(pool) {
 
 testing::AssertionResult Survivor::gets_everything_back() {
   if (auto sound = is_ok(pool_.check()); !sound) return sound;
-  pool_.reclaim().value();
+  constexpr ReclaimOptions everything{.cancel_tickets = true, .end_quarantine = true};
+  pool_.reclaim(everything).value();
   for (const Member& member : pool_.members().value()) {
-    if (member.state == MemberState::left) pool_.reclaim(member.id).value();
+    if (member.state == MemberState::left) pool_.reclaim(member.id, everything).value();
   }
   if (pool_.members()->size() != 1) return testing::AssertionFailure() << "a record is still taken";
 
   auto receiver = pool_.receiver(channel).value();
-  while (auto message = receiver.receive(0s)) blocks_.push_back(std::move(message->block()));
+  while (auto message = receiver.receive(0s)) {
+    blocks_.push_back(std::move(message->block()));
+    holds_.push_back(std::move(message->hold()));
+  }
+  for (const Root& root : pool_.roots().value()) {
+    holds_.push_back(pool_.find_root(root.name).value());
+    pool_.remove_root(root.name).value();
+  }
+  for (const Hold& hold : std::exchange(holds_, {})) {
+    if (hold && !is_sealed(hold.data()))
+      return testing::AssertionFailure() << "a held block was overwritten";
+  }
+  if (const auto lines = lines_in_use(pool_); lines != 0) {
+    return testing::AssertionFailure() << lines << " lines of the share table are still taken";
+  }
   for (Block& block : blocks_) {
     if (!block) continue;
     if (!is_sealed(block.data())) return testing::AssertionFailure() << "a block was overwritten";

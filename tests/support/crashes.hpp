@@ -6,8 +6,14 @@ namespace test {
 
 /// A block of at least 8 bytes that tells by its own bytes whether it is intact.
 Block make_sealed(Pool& pool, std::size_t size);
+Hold share_sealed(Pool& pool, std::size_t size);
 void seal(std::span<std::byte> bytes);
 bool is_sealed(const void* block);
+
+/// How many lines of the share table are not vacant.
+std::size_t lines_in_use(Pool& pool);
+/// Runs `body` as a new member that is then killed.
+MemberId dead_member(Pool& pool, const std::function<void()>& body);
 
 /// A member with blocks of its own in slabs that others will use, which must see them through.
 class Survivor {
@@ -17,13 +23,18 @@ class Survivor {
 
   explicit Survivor(Pool& pool);
 
-  /// After the others have gone: the heap is sound, its own blocks and every queued one are intact,
-  /// and once it has reclaimed, the whole pool is free.
+  /// A block that it holds throughout.
+  [[nodiscard]] Reference shared() const { return shared_; }
+
+  /// After the others have gone: the heap is sound, its own blocks and every queued or rooted one
+  /// are intact, and once it has reclaimed, the whole pool is free.
   testing::AssertionResult gets_everything_back();
 
  private:
   Pool& pool_;
   std::vector<Block> blocks_;
+  std::vector<Hold> holds_;
+  Reference shared_;
 };
 
 }  // namespace test

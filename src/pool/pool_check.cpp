@@ -1,8 +1,10 @@
-#include "pool/channel_check.hpp"
+#include "pool/pool_check.hpp"
 
 #include <vector>
 
 #include "heap/check.hpp"
+#include "os/thread.hpp"
+#include "pool/share_check.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -32,7 +34,7 @@ struct Activity {
 };
 
 Result<> check_channel(const Channels& channels, unsigned index, const Activity& activity,
-                       const std::vector<std::uint64_t>& marked) {
+                       std::vector<std::uint64_t>& marked) {
   const ChannelRecord& record = channels.record(index);
   if (record.capacity > record.reserved_cells || record.reserved_cells > max_channel_capacity ||
       record.first_cell > cell_count - record.reserved_cells ||
@@ -44,10 +46,11 @@ Result<> check_channel(const Channels& channels, unsigned index, const Activity&
   for (std::uint64_t position = activity.head; position < activity.tail; ++position) {
     if (!ring.is_published(position)) return corrupt("channel {} has lost a message", index);
     if (const std::uint64_t block = ring.cell_at(position).block; block != 0) {
-      queued.push_back(block - 1);
+      queued.push_back((block & hold_flag) != 0 ? block : block - 1);
     }
   }
   std::ranges::sort(queued);
+  std::ranges::sort(marked);
   if (queued != marked) {
     return corrupt("the {} blocks in channel {} are not the {} that are marked as queued there",
                    queued.size(), index, marked.size());
@@ -55,17 +58,20 @@ Result<> check_channel(const Channels& channels, unsigned index, const Activity&
   return {};
 }
 
-}  // namespace
-
-Result<> check_heap_and_channels(heap::Heap& heap, Channels& channels) {
+Result<> check_all(detail::PoolState& pool, const std::function<bool()>& go_on) {
+  const Channels& channels = pool.channels();
+  ShareCheck shares(pool.shares(), pool.roots(), pool.heap().central());
   std::vector<Activity> before;
   for (unsigned index = 0; index < channels.count(); ++index) {
-    channels.repair_if_abandoned(index);
     before.emplace_back(channels.record(index));
   }
-  std::vector<std::vector<std::uint64_t>> marked(max_channels);
-  const auto note_queued = [&](std::uint64_t offset, heap::BlockState state) -> Result<> {
+  std::vector<std::vector<std::uint64_t>> marked(heap::owner_count);
+  const auto note_block = [&](std::uint64_t offset, heap::BlockState state) -> Result<> {
     const heap::StateKind kind = heap::kind_of(state);
+    if (kind == heap::StateKind::shared) {
+      shares.note_shared(offset);
+      return {};
+    }
     if ((kind != heap::StateKind::queued && kind != heap::StateKind::receiving) ||
         heap::index_of(state) >= channels.count()) {
       return corrupt("the block at offset {} has the impossible state {:#x}", offset,
@@ -75,13 +81,46 @@ Result<> check_heap_and_channels(heap::Heap& heap, Channels& channels) {
     marked[heap::index_of(state)].push_back(offset + (kind == heap::StateKind::queued ? 0 : 1));
     return {};
   };
-  PINPOOL_TRY(heap::check(heap.central(), note_queued));
+  PINPOOL_TRY(heap::check(pool.heap().central(), note_block, go_on));
+  PINPOOL_TRY(shares.run([&](unsigned channel, ShareId block) {
+    marked[channel].push_back(hold_flag | static_cast<std::uint64_t>(block));
+  }));
   for (unsigned index = 0; index < before.size(); ++index) {
     if (!before[index].idle) continue;
     auto verdict = check_channel(channels, index, before[index], marked[index]);
     if (Activity(channels.record(index)) == before[index]) PINPOOL_TRY(verdict);
   }
   return {};
+}
+
+}  // namespace
+
+Result<> check_as_member(detail::PoolState& pool) {
+  for (unsigned index = 0; index < pool.channels().count(); ++index) {
+    pool.channels().repair_if_abandoned(index);
+  }
+  pool.roots().repair_if_abandoned();
+  auto guard = pool.heap().central().lock();
+  PINPOOL_TRY(guard);
+  return check_all(pool, [&lock = pool.heap().tables().header->run_lock] {
+    lock.show_progress();
+    return true;
+  });
+}
+
+Result<> check_unlocked(detail::PoolState& pool) {
+  const heap::MemberLock& lock = pool.heap().tables().header->run_lock;
+  const auto before = lock.idle_at();
+  const auto is_unchanged = [&] {
+    os::order_earlier_reads();
+    return before && lock.idle_at() == before;
+  };
+  if (is_unchanged()) {
+    auto verdict = check_all(pool, is_unchanged);
+    if (is_unchanged()) return verdict;
+  }
+  return core::fail_literal(Status::busy,
+                            "members kept changing the heap, or one is stopped in a change");
 }
 
 }  // namespace pinpool::pool

@@ -1,0 +1,122 @@
+#include "c_api/common.hpp"
+
+using namespace pinpool;
+using namespace pinpool::c_api;
+using pool::ShareId;
+
+namespace {
+
+static_assert(PINPOOL_MAX_ROOT_NAME == pool::root_name_words * sizeof(std::uint64_t));
+
+[[gnu::always_inline]] inline pinpool_held describe(const pool::Shares& shares,
+                                                    ShareId id) noexcept {
+  const auto bytes = shares.show(id);
+  return {bytes.data(), bytes.size(), to_c(shares.reference_to(id))};
+}
+
+/// `take` gives the block on which it has taken a hold.
+template <class Take>
+pinpool_status deliver_hold(pinpool_pool* pool, pinpool_held* held, const Take& take) noexcept {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(held);
+  *held = {};
+  return deliver(pool->state.as_member(take),
+                 [&](ShareId id) { *held = describe(pool->state.shares(), id); });
+}
+
+template <class Change>
+pinpool_status change_root(pinpool_pool* pool, const char* name, const Change& change) noexcept {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(name);
+  return status_of(pool->state.as_member([&] { return change(pool->state.roots()); }));
+}
+
+std::optional<Reference> if_given(const pinpool_reference* block) noexcept {
+  if (block == nullptr) return std::nullopt;
+  return from_c(*block);
+}
+
+// Out of line, so that the fast paths stay short.
+
+[[gnu::noinline]] pinpool_status hold_slowly(pinpool_pool* pool, pinpool_reference block,
+                                             pinpool_held* held) noexcept {
+  return deliver_hold(pool, held, [&] { return pool->state.hold(from_c(block)); });
+}
+
+[[gnu::noinline]] pinpool_status drop_slowly(pinpool_pool* pool, pinpool_reference block) noexcept {
+  PINPOOL_REQUIRE(pool);
+  return status_of(pool->state.drop(from_c(block)));
+}
+
+}  // namespace
+
+pinpool_status pinpool_share(pinpool_pool* pool, void* block, size_t size, pinpool_held* held) {
+  return deliver_hold(pool, held, [&] { return pool->state.shares().share(block, size); });
+}
+
+pinpool_status pinpool_hold(pinpool_pool* pool, pinpool_reference block, pinpool_held* held) {
+  if (pool != nullptr && held != nullptr) [[likely]] {
+    if (const ShareId id = pool->state.try_hold(from_c(block)); id != ShareId::none) [[likely]] {
+      *held = describe(pool->state.shares(), id);
+      return PINPOOL_OK;
+    }
+  }
+  return hold_slowly(pool, block, held);
+}
+
+pinpool_status pinpool_drop(pinpool_pool* pool, pinpool_reference block) {
+  if (pool != nullptr && pool->state.try_drop(from_c(block))) [[likely]] {
+    return PINPOOL_OK;
+  }
+  return drop_slowly(pool, block);
+}
+
+pinpool_status pinpool_ticket_issue(pinpool_pool* pool, pinpool_reference block,
+                                    pinpool_ticket* ticket) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(ticket);
+  return deliver(
+      pool->state.as_member([&] { return pool->state.shares().issue_ticket(from_c(block)); }),
+      [&](const Ticket& issued) { *ticket = {to_c(issued.block), issued.serial}; });
+}
+
+pinpool_status pinpool_ticket_redeem(pinpool_pool* pool, pinpool_ticket ticket,
+                                     pinpool_held* held) {
+  return deliver_hold(pool, held, [&] {
+    return pool->state.shares().redeem({from_c(ticket.block), ticket.serial});
+  });
+}
+
+pinpool_status pinpool_root_publish(pinpool_pool* pool, const char* name, pinpool_reference block) {
+  return change_root(pool, name,
+                     [&](pool::Roots& roots) { return roots.publish(name, from_c(block)); });
+}
+
+pinpool_status pinpool_root_replace(pinpool_pool* pool, const char* name, pinpool_reference block,
+                                    const pinpool_reference* expected) {
+  return change_root(pool, name, [&](pool::Roots& roots) {
+    return roots.replace(name, from_c(block), if_given(expected));
+  });
+}
+
+pinpool_status pinpool_root_remove(pinpool_pool* pool, const char* name,
+                                   const pinpool_reference* expected) {
+  return change_root(pool, name,
+                     [&](pool::Roots& roots) { return roots.remove(name, if_given(expected)); });
+}
+
+pinpool_status pinpool_root_find(pinpool_pool* pool, const char* name, pinpool_held* held) {
+  PINPOOL_REQUIRE(name);
+  return deliver_hold(pool, held, [&] { return pool->state.roots().hold(name); });
+}
+
+pinpool_status pinpool_pool_roots(pinpool_pool* pool, pinpool_root* roots, size_t* count) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(count);
+  if (*count != 0) PINPOOL_REQUIRE(roots);
+  return deliver_list(pool->handle.roots(), roots, count, [](const Root& root) {
+    pinpool_root listed{.block = to_c(root.block), .size = root.size, .name = {}};
+    root.name.copy(&listed.name[0], PINPOOL_MAX_ROOT_NAME);
+    return listed;
+  });
+}

@@ -1,0 +1,63 @@
+#include "heap/shadow.hpp"
+
+#include <cstdlib>
+
+#include "core/option_values.hpp"
+#include "heap/slab.hpp"
+#include "process/log.hpp"
+
+// Weak, so that a library built without the sanitizer serves a program built with it.
+// NOLINTBEGIN(*-reserved-identifier,cert-dcl*,readability-identifier-naming)
+extern "C" {
+[[gnu::weak, gnu::visibility("default")]] void __asan_poison_memory_region(const volatile void*,
+                                                                           std::size_t);
+[[gnu::weak, gnu::visibility("default")]] void __asan_unpoison_memory_region(const volatile void*,
+                                                                             std::size_t);
+}
+// NOLINTEND(*-reserved-identifier,cert-dcl*,readability-identifier-naming)
+
+namespace pinpool::heap {
+namespace {
+
+bool is_wanted() noexcept {
+  const char* value = ::secure_getenv("PINPOOL_ASAN");
+  if (value == nullptr || core::trimmed(value).empty()) return true;
+  const auto wanted = core::guarded([&] { return core::parse_switch(value); });
+  if (!wanted)
+    process::log(LogLevel::warning, "ignored PINPOOL_ASAN: {}", wanted.error().message());
+  return wanted.value_or(true);
+}
+
+/// Where the block around `offset` would start.
+std::uint64_t start_of_block(const Tables& tables, std::uint64_t offset) noexcept {
+  PageIndex page = page_at(offset);
+  while (page != 0 && read(tables.page_map[page].run) == no_run) --page;
+  const Run& run = tables.run_at(page);
+  const std::uint64_t start = bytes_of(read(run.first));
+  const std::uint64_t block_size = read(run.block_size);
+  if (read(run.kind) != RunKind::slab || block_size == 0) return start;
+  return offset - (offset - start) % block_size;
+}
+
+}  // namespace
+
+Shadow::Shadow(std::byte* base) noexcept
+    : base_(base), is_on_(__asan_poison_memory_region != nullptr && is_wanted()) {}
+
+void Shadow::mark(std::uint64_t offset, std::size_t length, bool shown) const noexcept {
+  (shown ? __asan_unpoison_memory_region : __asan_poison_memory_region)(base_ + offset, length);
+}
+
+void Shadow::fit(const Tables& tables, std::uint64_t offset, std::size_t size) const noexcept {
+  if (!is_on_) return;
+  hide(offset, locate(tables, offset).size);
+  show(offset, size);
+}
+
+void Shadow::show_arrived(const Tables& tables, std::uint64_t offset, Owner self) const noexcept {
+  const auto [place, state] = observe(tables, start_of_block(tables, offset));
+  if (is_live(state) && (self == pool_owner || state != owned_by(self)))
+    show(place.offset, place.size);
+}
+
+}  // namespace pinpool::heap

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "heap/tables.hpp"
+
+namespace pinpool::heap {
+
+/// Tells AddressSanitizer, if the program has it, which bytes of the payload it may not touch.
+///
+/// The marks are this process's alone, and another may allocate what this one has freed. So a block
+/// is shown again at each call by which it can arrive here.
+class Shadow {
+ public:
+  /// What is added to each allocation, so that an overrun does not land in a neighbour.
+  static constexpr std::size_t red_zone = 16;
+
+  explicit Shadow(std::byte* base) noexcept;
+
+  [[nodiscard]] bool is_on() const noexcept { return is_on_; }
+  void show(std::uint64_t offset, std::size_t length) const noexcept {
+    if (is_on_) [[unlikely]] {
+      mark(offset, length, true);
+    }
+  }
+  void hide(std::uint64_t offset, std::size_t length) const noexcept {
+    if (is_on_) [[unlikely]] {
+      mark(offset, length, false);
+    }
+  }
+  /// Shows the first `size` bytes of the block at `offset`, and hides the rest of its room.
+  void fit(const Tables& tables, std::uint64_t offset, std::size_t size) const noexcept;
+  /// Shows the live block around `offset`, unless `self` owns it and so has its marks right.
+  void show_arrived(const Tables& tables, std::uint64_t offset, Owner self) const noexcept;
+
+ private:
+  [[gnu::cold]] void mark(std::uint64_t offset, std::size_t length, bool shown) const noexcept;
+
+  std::byte* base_;
+  bool is_on_;
+};
+
+}  // namespace pinpool::heap

@@ -1,0 +1,143 @@
+// The calls of the C++ interface that are about who has a block: owners, holds, tickets and roots.
+
+#include <pinpool/hold.hpp>
+#include <pinpool/pool.hpp>
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "heap/live_blocks.hpp"
+#include "pool/access.hpp"
+
+namespace pinpool {
+
+using detail::Access;
+using detail::PoolState;
+using pool::ShareId;
+
+namespace {
+
+Result<Hold> as_hold(PoolState& state, Result<ShareId> id) noexcept {
+  PINPOOL_TRY(id);
+  return Access::make_hold(state, *id);
+}
+
+[[gnu::noinline]] Result<Hold> hold_slowly(PoolState& state, Reference block) noexcept {
+  return as_hold(state, state.hold(block));
+}
+
+Result<> check_handle(const PoolState& state, const Block& block, const char* action) {
+  if (block && Access::token(block) == state.token()) return {};
+  return core::fail(Status::invalid_argument,
+                    "cannot {} a Block that is empty, is from another Pool, or was inherited "
+                    "through fork",
+                    action);
+}
+
+}  // namespace
+
+void Hold::drop() noexcept {
+  if (PoolState* pool = PoolState::find(pool_))
+    pool->shares().drop(pool->shares().find(reference_));
+}
+
+Result<Block> Pool::adopt(Offset offset) noexcept {
+  return state_->as_member([&]() -> Result<Block> {
+    void* block = address(offset);
+    if (block == nullptr) {
+      return core::fail(Status::invalid_argument, "cannot adopt offset {}: the pool has {}",
+                        static_cast<std::uint64_t>(offset), core::size_text(size()));
+    }
+    auto place = state_->heap().transfer(block, state_->membership().own_record(), "adopt");
+    PINPOOL_TRY(place);
+    return Access::make_block(block, place->size, state_->token());
+  });
+}
+
+Result<Offset> Pool::give_to_pool(Block&& block) noexcept {
+  return state_->as_member([&]() -> Result<Offset> {
+    PINPOOL_TRY(check_handle(*state_, block, "give away"));
+    auto place = state_->heap().transfer(block.data(), heap::pool_owner, "give away");
+    PINPOOL_TRY(place);
+    (void)block.release();
+    return Offset{place->offset};
+  });
+}
+
+Result<std::vector<BlockExtent>> Pool::blocks(MemberId owner) noexcept {
+  return state_->as_member([&]() -> Result<std::vector<BlockExtent>> {
+    const pool::Membership& membership = state_->membership();
+    if (owner != the_pool && !membership.was_ever_member(owner)) {
+      return core::fail(Status::not_found, "cannot list blocks: the pool never had a member {}",
+                        static_cast<std::uint64_t>(owner));
+    }
+    const heap::Tables& tables = state_->heap().tables();
+    const heap::Owner record = heap::owner_of(owner);
+    std::vector<BlockExtent> found;
+    const auto note = [&](std::uint64_t offset, std::size_t size, heap::BlockState state) {
+      if (heap::names_owner(state) && heap::index_of(state) == record) {
+        found.push_back({Offset{offset}, size});
+      }
+    };
+    for (heap::PageIndex page = 0; page < tables.size_pages(); page += heap::region_pages) {
+      if (owner == the_pool || tables.has_visited(record, page)) {
+        heap::for_each_live_block(tables, page, note);
+      }
+    }
+    // If its record has been given up, these are the next member's.
+    if (owner != the_pool && !membership.has_record_of(owner)) found.clear();
+    return found;
+  });
+}
+
+Result<Hold> Pool::share(Block&& block) noexcept {
+  return as_hold(*state_, state_->as_member([&]() -> Result<ShareId> {
+    PINPOOL_TRY(check_handle(*state_, block, "share"));
+    auto id = state_->shares().share(block.data(), block.size());
+    if (id) (void)block.release();
+    return id;
+  }));
+}
+
+Result<Hold> Pool::hold(Reference block) noexcept {
+  if (const ShareId id = state_->try_hold(block); id != ShareId::none) [[likely]] {
+    return Access::make_hold(*state_, id);
+  }
+  return hold_slowly(*state_, block);
+}
+
+Result<> Pool::drop(Reference block) noexcept { return state_->drop(block); }
+
+Result<Ticket> Pool::issue_ticket(const Hold& hold) noexcept {
+  return state_->as_member([&] { return state_->shares().issue_ticket(hold.reference()); });
+}
+
+Result<Hold> Pool::redeem(const Ticket& ticket) noexcept {
+  return as_hold(*state_, state_->as_member([&] { return state_->shares().redeem(ticket); }));
+}
+
+Result<> Pool::publish_root(std::string_view name, const Hold& hold) noexcept {
+  return state_->as_member([&] { return state_->roots().publish(name, hold.reference()); });
+}
+
+Result<> Pool::replace_root(std::string_view name, const Hold& hold,
+                            std::optional<Reference> expected) noexcept {
+  return state_->as_member(
+      [&] { return state_->roots().replace(name, hold.reference(), expected); });
+}
+
+Result<> Pool::remove_root(std::string_view name, std::optional<Reference> expected) noexcept {
+  return state_->as_member([&] { return state_->roots().remove(name, expected); });
+}
+
+Result<Hold> Pool::find_root(std::string_view name) noexcept {
+  return as_hold(*state_, state_->as_member([&] { return state_->roots().hold(name); }));
+}
+
+Result<std::vector<Root>> Pool::roots() noexcept {
+  auto all = state_->as_member([&] { return state_->roots().list(); });
+  if (all) std::ranges::sort(*all, {}, &Root::name);
+  return all;
+}
+
+}  // namespace pinpool

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "heap/tables.hpp"
+
+// The bookkeeping of shared blocks. Any change here needs a new layout_version.
+
+namespace pinpool::pool {
+
+inline constexpr unsigned line_index_bits = 26;
+inline constexpr unsigned serial_bits = 36;
+inline constexpr std::uint64_t last_serial = (std::uint64_t{1} << serial_bits) - 1;
+
+/// One use of one line: a serial that the line never has again, above the line's index.
+enum class ShareId : std::uint64_t { none = 0 };
+
+constexpr ShareId make_share_id(std::uint64_t serial, std::uint32_t index) noexcept {
+  return ShareId{serial << line_index_bits | index};
+}
+constexpr std::uint64_t serial_of(ShareId id) noexcept {
+  return static_cast<std::uint64_t>(id) >> line_index_bits;
+}
+/// Line 0 is never used.
+constexpr std::uint32_t line_of(ShareId id) noexcept {
+  return static_cast<std::uint32_t>(id) % (1U << line_index_bits);
+}
+
+enum class LinePhase : std::uint8_t {
+  vacant,
+  taken,      ///< in its owner's hands, with no block
+  bound,      ///< in its owner's hands, with a block that is being shared or freed
+  extension,  ///< more slots for an open line; its owner added it
+  open,
+  closing,  ///< open, but its owner found no holder and is about to free the block
+};
+
+/// What a line is now, in one word.
+class LineStamp {
+ public:
+  constexpr LineStamp() noexcept = default;
+  constexpr LineStamp(std::uint64_t serial, LinePhase phase, heap::Owner owner,
+                      std::uint64_t attempt = 0) noexcept
+      : word_(serial << serial_shift | (attempt << attempt_shift) % (1ULL << serial_shift) |
+              std::uint64_t{owner} << owner_shift | static_cast<std::uint64_t>(phase)) {}
+
+  [[nodiscard]] constexpr std::uint64_t serial() const noexcept { return word_ >> serial_shift; }
+  [[nodiscard]] constexpr LinePhase phase() const noexcept {
+    return static_cast<LinePhase>(word_ % (1U << owner_shift));
+  }
+  [[nodiscard]] constexpr heap::Owner owner() const noexcept {
+    return static_cast<heap::Owner>((word_ >> owner_shift) % heap::owner_count);
+  }
+  /// Counts the closings, so that one that was defeated cannot pass for a later one.
+  [[nodiscard]] constexpr std::uint64_t attempt() const noexcept {
+    return word_ % (1ULL << serial_shift) >> attempt_shift;
+  }
+  /// Whether holds may be taken on that block.
+  [[nodiscard]] constexpr bool is_live(ShareId id) const noexcept {
+    return serial() == serial_of(id) && phase() >= LinePhase::open;
+  }
+  bool operator==(const LineStamp&) const = default;
+
+ private:
+  static constexpr unsigned owner_shift = 3;
+  static constexpr unsigned attempt_shift = owner_shift + heap::state_index_bits;
+  static constexpr unsigned serial_shift = 64 - serial_bits;
+
+  std::uint64_t word_ = 0;
+};
+
+enum class HolderKind : std::uint8_t { member, ticket, message, root };
+
+/// Who is in one slot of a line. Each hold says whose it is, so there is no count to repair.
+///
+/// A member's word has a count, and is empty at 0. It carries the line's serial, so that a late
+/// exchange cannot hit the line's next use. The other kinds are parked holds, and each is unique.
+class Holder {
+ public:
+  static constexpr std::uint64_t max_count = (1U << 15U) - 1;
+
+  constexpr Holder() noexcept = default;
+  static constexpr Holder member(std::uint64_t serial, heap::Owner owner,
+                                 std::uint64_t count) noexcept {
+    return {HolderKind::member, owner, serial << count_bits | count};
+  }
+  static constexpr Holder nobody(std::uint64_t serial) noexcept { return member(serial, 0, 0); }
+  static constexpr Holder ticket(heap::Owner issuer, std::uint64_t serial) noexcept {
+    return {HolderKind::ticket, issuer, serial};
+  }
+  static constexpr Holder message(unsigned channel, std::uint64_t position) noexcept {
+    return {HolderKind::message, channel, position};
+  }
+  static constexpr Holder root(std::uint32_t entry) noexcept {
+    return {HolderKind::root, 0, entry};
+  }
+
+  [[nodiscard]] constexpr HolderKind kind() const noexcept {
+    return static_cast<HolderKind>(word_ >> kind_shift);
+  }
+  /// The member's or issuer's record, or the channel.
+  [[nodiscard]] constexpr std::uint16_t index() const noexcept {
+    return static_cast<std::uint16_t>((word_ >> index_shift) % heap::owner_count);
+  }
+  /// The ticket's serial, the message's position or the root's entry.
+  [[nodiscard]] constexpr std::uint64_t number() const noexcept {
+    return word_ % (1ULL << index_shift);
+  }
+  [[nodiscard]] constexpr std::uint64_t count() const noexcept { return word_ & max_count; }
+  [[nodiscard]] constexpr bool is_empty() const noexcept {
+    return (word_ & (~0ULL << kind_shift | max_count)) == 0;
+  }
+  [[nodiscard]] constexpr bool is_empty_in(std::uint64_t serial) const noexcept {
+    return (word_ & ~(std::uint64_t{heap::owner_count - 1} << index_shift)) == nobody(serial).word_;
+  }
+  /// With any count.
+  [[nodiscard]] constexpr bool is_member(std::uint64_t serial, heap::Owner owner) const noexcept {
+    return (word_ & ~max_count) == member(serial, owner, 0).word_;
+  }
+  /// A ticket is the same whoever answers for it.
+  [[nodiscard]] constexpr bool is_parked_as(Holder other) const noexcept {
+    return kind() == other.kind() && number() == other.number() &&
+           (kind() == HolderKind::ticket || index() == other.index());
+  }
+  [[nodiscard]] constexpr Holder one_more() const noexcept { return Holder(word_ + 1); }
+  [[nodiscard]] constexpr Holder one_less() const noexcept { return Holder(word_ - 1); }
+
+ private:
+  static constexpr unsigned count_bits = 15;
+  static constexpr unsigned index_shift = count_bits + serial_bits;
+  static constexpr unsigned kind_shift = index_shift + heap::state_index_bits;
+
+  constexpr explicit Holder(std::uint64_t word) noexcept : word_(word) {}
+  constexpr Holder(HolderKind kind, std::uint64_t index, std::uint64_t number) noexcept
+      : word_(static_cast<std::uint64_t>(kind) << kind_shift | index << index_shift |
+              number % (1ULL << index_shift)) {}
+
+  std::uint64_t word_ = 0;
+};
+
+using HolderSlot = std::atomic<Holder>;
+inline constexpr unsigned slots_per_line = 4;
+inline constexpr unsigned max_lines_per_block = 1024;
+
+/// A shared block and its first holders, or more holders of one.
+struct alignas(core::cache_line) Line {
+  std::atomic<LineStamp> stamp;
+  std::atomic<std::uint64_t> subject;  ///< the block's offset; for an extension, the block's id
+  std::atomic<std::uint64_t> size;
+  /// The next extension. The last line has its own serial here, with no index.
+  std::atomic<ShareId> next;
+  std::array<HolderSlot, slots_per_line> slots;
+};
+static_assert(sizeof(Line) == core::cache_line);
+
+inline constexpr std::uint32_t lines_per_chunk = core::word_bits;
+inline constexpr std::uint32_t chunks_per_zone = heap::zone_regions;
+inline constexpr std::uint32_t lines_per_zone = lines_per_chunk * chunks_per_zone;
+
+struct ShareZone {
+  /// For each owner, a bit for each chunk. It is set before the owner changes a line there.
+  heap::ZoneVisits visits;
+  /// A bit for each line that is known not to be vacant.
+  std::array<core::AtomicWord, chunks_per_zone> in_use;
+  std::array<Line, lines_per_zone> lines;
+};
+
+/// A line for every 128 bytes of the pool.
+constexpr std::size_t share_zones_for(const heap::Geometry& geometry) noexcept {
+  return std::min(core::divide_up(geometry.max_size, std::size_t{128} * lines_per_zone),
+                  (std::size_t{1} << line_index_bits) / lines_per_zone);
+}
+
+struct ShareTable {
+  alignas(core::cache_line) std::atomic<std::uint32_t> chunks;  ///< committed; only grows
+  alignas(core::cache_line) std::atomic<std::uint64_t> last_ticket;
+};
+
+}  // namespace pinpool::pool

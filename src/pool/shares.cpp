@@ -1,0 +1,201 @@
+#include "pool/shares.hpp"
+
+#include "core/error.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using core::crash_point;
+using core::CrashPoint;
+using heap::make_state;
+using heap::StateKind;
+
+constexpr auto release = std::memory_order_release;
+
+}  // namespace
+
+tl::unexpected<Error> Shares::gone() noexcept {
+  return core::fail_literal(Status::not_found,
+                            "the reference names no block: its last hold has been dropped, or it "
+                            "is empty or not from this pool");
+}
+
+// The block goes through `transit`, which only its namesake can change. Without that, a sweep could
+// not tell whether a shared block is this line's or was shared again since.
+Result<ShareId> Shares::share(const void* block, std::size_t size) {
+  const heap::Owner self = members_.own_record();
+  auto seen = heap_.find_owned(block, "share");
+  PINPOOL_TRY(seen);
+  const heap::Place& place = seen->place;
+  if (size > place.size) {
+    return core::fail(Status::invalid_argument, "cannot share {} bytes of a block that has {}",
+                      size, place.size);
+  }
+  auto id = lines_.take();
+  PINPOOL_TRY(id);
+  Line& line = lines_.at(*id);
+  line.subject.store(place.offset, release);
+  line.size.store(size, release);
+  line.slots[0].store(Holder::member(serial_of(*id), self, 1), release);
+  heap_.central().visit(place.head);
+  if (!place.state->compare_exchange_strong(seen->state, make_state(StateKind::transit, self))) {
+    lines_.vacate(*id);
+    return core::fail_literal(Status::invalid_argument,
+                              "cannot share a block that was freed, sent or adopted meanwhile");
+  }
+  crash_point(CrashPoint::share_begun);
+  line.stamp.store({serial_of(*id), LinePhase::bound, self}, release);
+  place.state->store(make_state(StateKind::shared, 0), release);
+  crash_point(CrashPoint::share_marked);
+  line.stamp.store({serial_of(*id), LinePhase::open, 0}, release);
+  return id;
+}
+
+bool Shares::reopen(ShareId id) const noexcept {
+  auto& stamp = lines_.at(id).stamp;
+  for (LineStamp seen = stamp.load(); seen.is_live(id);) {
+    if (seen.phase() == LinePhase::open ||
+        stamp.compare_exchange_strong(seen, {seen.serial(), LinePhase::open, 0, seen.attempt()})) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool Shares::park_in(ShareId line, Holder parked) const noexcept {
+  lines_.visit(line_of(line));
+  for (HolderSlot& slot : lines_.at(line).slots) {
+    for (Holder seen = slot.load(); seen.is_empty_in(serial_of(line));) {
+      if (slot.compare_exchange_strong(seen, parked)) return true;
+    }
+  }
+  return false;
+}
+
+/// `fill` puts the holder in a line, if that has room.
+template <class Fill>
+Result<> Shares::add_holder(ShareId id, const Fill& fill) {
+  while (lines_.is_live(id)) {
+    ShareId last = id;
+    unsigned length = 0;
+    for (ShareId each = id; each != ShareId::none; each = lines_.after(each), ++length) {
+      if (fill(each)) return confirm(id) ? Result<>() : gone();
+      last = each;
+    }
+    if (length >= max_lines_per_block) {
+      return core::fail(Status::limit_reached,
+                        "the block has {} holders, which is the limit; members, tickets, queued "
+                        "messages and roots count",
+                        max_lines_per_block * slots_per_line);
+    }
+    auto added = lines_.take();
+    PINPOOL_TRY(added);
+    Line& line = lines_.at(*added);
+    line.subject.store(static_cast<std::uint64_t>(id), release);
+    line.stamp.store({serial_of(*added), LinePhase::extension, members_.own_record()}, release);
+    crash_point(CrashPoint::extension_made);
+    ShareId end = make_share_id(serial_of(last), 0);
+    // If the block has gone, its closer may have passed the chain's end before this was there.
+    if (!lines_.at(last).next.compare_exchange_strong(end, *added) || !lines_.is_live(id)) {
+      lines_.collect(*added);
+    }
+  }
+  return gone();
+}
+
+Result<> Shares::hold(ShareId id) {
+  return add_holder(id, [this](ShareId line) { return hold_in(line); });
+}
+
+Result<> Shares::park(ShareId id, Holder parked) {
+  return add_holder(id, [&](ShareId line) { return park_in(line, parked); });
+}
+
+bool Shares::is_parked(ShareId id, Holder parked) const noexcept {
+  if (!lines_.is_live(id)) return false;
+  const auto matches = [&](const HolderSlot& slot) { return slot.load().is_parked_as(parked); };
+  for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
+    if (std::ranges::any_of(lines_.at(each).slots, matches)) return true;
+  }
+  return false;
+}
+
+bool Shares::take_over(ShareId id, Holder parked, std::uint64_t count) const noexcept {
+  if (!lines_.is_live(id)) return false;
+  for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
+    const Holder mine = Holder::member(serial_of(each), members_.own_record(), count);
+    for (HolderSlot& slot : lines_.at(each).slots) {
+      for (Holder seen = slot.load(); seen.is_parked_as(parked);) {
+        lines_.visit(line_of(each));
+        if (!slot.compare_exchange_strong(seen, mine)) continue;
+        crash_point(CrashPoint::hold_unparked);
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool Shares::unpark(ShareId id, Holder parked) const noexcept { return take_over(id, parked, 1); }
+
+void Shares::discard(ShareId id, Holder parked) const noexcept {
+  if (take_over(id, parked, 0)) close_if_unheld(id);
+}
+
+Result<Ticket> Shares::issue_ticket(Reference block) {
+  const std::uint64_t serial = ++table_.last_ticket;
+  PINPOOL_TRY(park(find(block), Holder::ticket(members_.own_record(), serial)));
+  return Ticket{block, serial};
+}
+
+Result<ShareId> Shares::redeem(const Ticket& ticket) const {
+  const ShareId id = find(ticket.block);
+  const Holder parked = Holder::ticket(0, ticket.serial);
+  if (parked.number() == ticket.serial && unpark(id, parked)) return id;
+  return core::fail_literal(Status::not_found,
+                            "the ticket has been redeemed or cancelled, or is not from this pool");
+}
+
+bool Shares::is_held(ShareId id) const noexcept {
+  for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
+    if (is_occupied(lines_.at(each))) return true;
+  }
+  return false;
+}
+
+std::size_t Shares::close_if_unheld(ShareId id) const noexcept {
+  const heap::Owner self = members_.own_record();
+  Line& line = lines_.at(id);
+  LineStamp seen = line.stamp.load();
+  LineStamp closing;
+  do {
+    // Whoever holds it comes here in turn, or its sweeper does.
+    if (!seen.is_live(id) || is_held(id)) return 0;
+    lines_.visit(line_of(id));
+    closing = {seen.serial(), LinePhase::closing, self, seen.attempt() + 1};
+  } while (!line.stamp.compare_exchange_strong(seen, closing));
+  crash_point(CrashPoint::share_closing);
+  if (is_held(id)) return 0;
+  // If it cannot be found, another closer has freed it.
+  const heap::Place seen_at = heap::locate(heap_.tables(), line.subject.load());
+  if (!seen_at) return 0;
+  heap_.central().visit(seen_at.head);
+  if (!line.stamp.compare_exchange_strong(closing, {seen.serial(), LinePhase::bound, self})) {
+    return 0;
+  }
+  crash_point(CrashPoint::share_closed);
+  const heap::Place place = unbind(id, self);
+  heap_.shadow().hide(place.offset, place.size);
+  heap_.central().free(place, make_state(StateKind::transit, self));
+  return place.size;
+}
+
+heap::Place Shares::unbind(ShareId id, heap::Owner owner) const noexcept {
+  const heap::Place place = heap::locate(heap_.tables(), lines_.at(id).subject.load());
+  place.state->store(make_state(StateKind::transit, owner), release);
+  crash_point(CrashPoint::share_unbound);
+  lines_.vacate(id);
+  return place;
+}
+
+}  // namespace pinpool::pool
