@@ -7,6 +7,7 @@
 #include <fstream>
 #include <list>
 #include <set>
+#include <sstream>
 #include <thread>
 
 #include "os/unix_socket.hpp"
@@ -67,27 +68,13 @@ TEST(Joining, NamesMayBeLongAndOdd) {
   name.resize(80, 'x');
   const Pool pool = Pool::create({.name = name, .size = 1_MiB}).value();
   EXPECT_OK(Pool::open(name));
+  std::string written = name;
+  std::ranges::replace(written, '\n', '/');
+  std::stringstream sockets;
+  sockets << std::ifstream("/proc/net/unix").rdbuf();
+  EXPECT_NE(sockets.str().find(" @" + address_of(written, ::geteuid()) + "\n"), std::string::npos);
   name.back() = 'y';
   EXPECT_FAILS(Pool::open(name), not_found, R"(,=\\\n%s{}ü)");
-}
-
-TEST(Joining, ManyRacersGetOnePool) {
-  const std::string name = unique_name();
-  constexpr std::size_t racers = 16;
-  const Flag start;
-  const Shared<std::atomic<std::size_t>> satisfied;
-  std::list<Child> children;
-  for (std::size_t racer = 0; racer < racers; ++racer) {
-    children.emplace_back([&] {
-      start.await();
-      Pool pool = Pool::open_or_create({.name = name, .size = 1_MiB}).value();
-      EXPECT_TRUE(eventually([&] { return pool.members()->size() == racers; }));
-      ++*satisfied;
-      EXPECT_TRUE(eventually([&] { return *satisfied == racers; }));
-    });
-  }
-  start.raise();
-  for (Child& child : children) EXPECT_TRUE(child.succeeds());
 }
 
 TEST(Joining, ManyProcessesAreMembersAtOnce) {

@@ -110,6 +110,36 @@ TEST(Options, AMalformedVariableIsNamed) {
   EXPECT_OK(Pool::create({.size = 1_MiB}));
 }
 
+TEST(Options, UsersAndGroupsAreNumbersOrNames) {
+  using Ids = std::vector<id_t>;
+  const auto options = PoolOptions::parse(R"(allow_users=7: root\,9,allow-groups=root:)").value();
+  EXPECT_EQ(options.allow_users, (Ids{7, 0, 9}));
+  EXPECT_EQ(options.allow_groups, Ids{0});
+
+  const Variable users("PINPOOL_ALLOW_USERS", "5, 4294967294");
+  const Variable groups("PINPOOL_ALLOW_GROUPS", "6");
+  auto open = OpenOptions::parse("allow_groups=").value();
+  ASSERT_OK(open.read_environment());
+  EXPECT_EQ(open.allow_users, (Ids{5, 4294967294}));
+  EXPECT_EQ(open.allow_groups, Ids{});
+  EXPECT_OK(Pool::create({.kind = PoolKind::process_private, .size = 1}));
+}
+
+TEST(Options, ImpossibleUsersAndGroupsAreRefused) {
+  EXPECT_FAILS(PoolOptions::parse("allow_users=1:no one"), invalid_argument,
+               "no user named \"no one\"");
+  EXPECT_FAILS(OpenOptions::parse("allow_groups=-1"), invalid_argument, "no group named \"-1\"");
+  EXPECT_FAILS(OpenOptions::parse(std::string_view("allow_users=root\0x", 18)), invalid_argument,
+               "no user named");
+  EXPECT_FAILS(PoolOptions::parse("allow_users=4294967296"), invalid_argument, "too large");
+  EXPECT_FAILS(Pool::create({.allow_users = std::vector{~0U}}), invalid_argument, "nobody's id");
+  EXPECT_OK(Pool::create({.size = 1, .allow_groups = std::vector<gid_t>(32)}));
+  EXPECT_FAILS(Pool::open("a", {.allow_groups = std::vector<gid_t>(33)}), invalid_argument,
+               "allow_groups has 33 entries; the limit is 32");
+  EXPECT_FAILS(Pool::create({.kind = PoolKind::process_private, .allow_users = std::vector{1U}}),
+               invalid_argument, "only a shared pool");
+}
+
 TEST(Options, ImpossiblePoolsAreRefused) {
   EXPECT_FAILS(Pool::create({.size = 0}), invalid_argument, "size is 0 B");
   EXPECT_FAILS(Pool::create({.size = SIZE_MAX}), invalid_argument, "to 8 TiB");
@@ -119,7 +149,8 @@ TEST(Options, ImpossiblePoolsAreRefused) {
   EXPECT_FAILS(Pool::create({.huge_page_size = 3_MiB}), invalid_argument, "huge_page_size");
   EXPECT_FAILS(Pool::create({.name = ""}), invalid_argument, "1 to 80 bytes");
   EXPECT_FAILS(Pool::create({.name = std::string(81, 'n')}), invalid_argument, "1 to 80 bytes");
-  EXPECT_FAILS(Pool::create({.name = "a/b"}), invalid_argument, "slash");
+  EXPECT_FAILS(Pool::create({.name = std::string("a\0b", 3)}), invalid_argument, "NUL");
+  EXPECT_FAILS(Pool::open_or_create({}), invalid_argument, "needs a name");
   EXPECT_FAILS(Pool::create({.kind = PoolKind::process_private, .name = "a"}), invalid_argument,
                "only a shared pool");
   EXPECT_EQ(Pool::create({.size = 1})->size(), static_cast<std::size_t>(::getpagesize()));

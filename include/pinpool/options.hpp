@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pinpool/export.h>
+#include <sys/types.h>
 #include <pinpool/result.hpp>
 #include <pinpool/units.hpp>
 
@@ -8,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // An option that is left unset takes the value of the variable PINPOOL_<NAME>, or else its
 // default. `parse` reads "key=value" pairs separated by commas, in which a backslash escapes any
@@ -55,6 +57,7 @@ struct Numa {
 struct PINPOOL_API PoolOptions {
   PoolKind kind = PoolKind::shared;
   /// What others open the pool by. Without one, they join by descriptor or by fork.
+  /// One with a `/` is the path of a socket, which other containers and users can reach.
   std::optional<std::string> name{};
   /// What can be allocated, all of it committed at once. Default: 64 MiB.
   std::optional<std::size_t> size{};
@@ -75,6 +78,10 @@ struct PINPOOL_API PoolOptions {
   std::optional<bool> auto_reclaim{};
   /// After how long a quarantine ends by itself. Default: forever, so that only a call ends it.
   std::optional<Timeout> quarantine{};
+  /// Who may join besides the creator's user: at most 32 of each. For open_or_create, they are also
+  /// what they are in OpenOptions.
+  std::optional<std::vector<uid_t>> allow_users{};
+  std::optional<std::vector<gid_t>> allow_groups{};
 
   static Result<PoolOptions> parse(std::string_view text) noexcept;
   /// Sets one option from text, such as a flag's value, that has no escapes.
@@ -88,6 +95,9 @@ struct PINPOOL_API OpenOptions {
   std::optional<Timeout> timeout{};
   /// As in PoolOptions; it also limits the handshake.
   std::optional<Timeout> stall_timeout{};
+  /// Whose pool to trust besides this user's own: at most 32 of each.
+  std::optional<std::vector<uid_t>> allow_users{};
+  std::optional<std::vector<gid_t>> allow_groups{};
 
   static Result<OpenOptions> parse(std::string_view text) noexcept;
   Result<> set(std::string_view key, std::string_view value) noexcept;

@@ -2,13 +2,12 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <fstream>
-#include <limits>
 
 #include "os/time.hpp"
 
@@ -19,12 +18,20 @@ constexpr int socket_type = SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 using Attach = int (*)(int, const sockaddr*, socklen_t);
 
-SysResult<Descriptor> attached_socket(std::string_view address, Attach attach) {
+enum class Space { abstract, files };
+
+SysResult<Descriptor> new_socket(int type = socket_type) {
+  return Descriptor::from(::socket(AF_UNIX, type, 0));
+}
+
+SysResult<Descriptor> attached(SysResult<Descriptor> socket, Attach attach, Space space,
+                               std::string_view address) {
+  if (address.size() > max_address_size) return tl::unexpected<int>(ENAMETOOLONG);
   sockaddr_un place{.sun_family = AF_UNIX, .sun_path = {}};
-  const std::size_t length = address.copy(&place.sun_path[1], sizeof place.sun_path - 1);
-  auto socket = Descriptor::from(::socket(AF_UNIX, socket_type, 0));
-  if (socket && attach(socket->get(), reinterpret_cast<const sockaddr*>(&place),
-                       static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length)) != 0) {
+  // A NUL comes before an abstract address, and after a path.
+  address.copy(&place.sun_path[space == Space::abstract ? 1 : 0], address.size());
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + address.size());
+  if (socket && attach(socket->get(), reinterpret_cast<const sockaddr*>(&place), size) != 0) {
     return last_errno();
   }
   return socket;
@@ -47,11 +54,11 @@ struct Envelope {
 }  // namespace
 
 SysResult<Descriptor> bind_socket(std::string_view address) {
-  return attached_socket(address, ::bind);
+  return attached(new_socket(), ::bind, Space::abstract, address);
 }
 
 SysResult<Descriptor> connect_socket(std::string_view address) {
-  return attached_socket(address, ::connect);
+  return attached(new_socket(), ::connect, Space::abstract, address);
 }
 
 SysResult<> start_listening(int socket) { return checked(::listen(socket, SOMAXCONN)); }
@@ -66,24 +73,23 @@ SysResult<std::pair<Descriptor, Descriptor>> create_socket_pair() {
   return std::pair(Descriptor(ends[0]), Descriptor(ends[1]));
 }
 
-SysResult<uid_t> peer_user(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return last_errno();
-  return peer.uid;
+SysResult<Descriptor> bind_socket_file(std::string_view path, mode_t mode) {
+  auto socket = new_socket();
+  if (socket && ::fchmod(socket->get(), mode) != 0) return last_errno();
+  return attached(std::move(socket), ::bind, Space::files, path);
 }
 
-bool identifies_one_user(uid_t user) {
-  uid_t overflow = 0;
-  if (!(std::ifstream("/proc/sys/kernel/overflowuid") >> overflow)) overflow = 65534;
-  if (user != overflow) return true;
-  std::ifstream map("/proc/self/uid_map");
-  if (!map) return errno == ENOENT;  // The kernel has no user namespaces.
-  uid_t inside = 0;
-  uid_t outside = 0;
-  uid_t count = 0;
-  map >> inside >> outside >> count;
-  return count == std::numeric_limits<uid_t>::max();
+SysResult<Descriptor> connect_socket_file(std::string_view path) {
+  return attached(new_socket(), ::connect, Space::files, path);
+}
+
+SysResult<bool> is_socket_file_bound(std::string_view path) {
+  // A probe of the same type would be refused alike by a stale file and by a socket that does not
+  // listen yet. The kernel compares the types first.
+  const auto probe = attached(new_socket(SOCK_DGRAM | SOCK_CLOEXEC), ::connect, Space::files, path);
+  if (probe || probe.error() == EPROTOTYPE) return true;
+  if (probe.error() == ECONNREFUSED) return false;
+  return tl::unexpected<int>(probe.error());
 }
 
 bool wait_readable(int socket, std::chrono::nanoseconds timeout) {

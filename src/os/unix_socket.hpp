@@ -11,11 +11,13 @@
 
 #include "os/descriptor.hpp"
 
-// Non-blocking, close-on-exec SOCK_SEQPACKET sockets. An address is abstract, of at most 107 bytes.
+// Non-blocking, close-on-exec SOCK_SEQPACKET sockets. An address is abstract; a path is a file's.
 
 namespace pinpool::os {
 
 inline constexpr std::size_t max_passed_descriptors = 8;
+/// For addresses and paths alike.
+inline constexpr std::size_t max_address_size = 107;
 
 SysResult<Descriptor> bind_socket(std::string_view address);
 SysResult<> start_listening(int socket);
@@ -23,10 +25,12 @@ SysResult<Descriptor> accept_connection(int listener);
 SysResult<Descriptor> connect_socket(std::string_view address);
 SysResult<std::pair<Descriptor, Descriptor>> create_socket_pair();
 
-/// The effective user of whoever connected, or of whoever began to listen.
-SysResult<uid_t> peer_user(int socket);
-/// False for the id under which a user namespace shows all the users that it does not map.
-bool identifies_one_user(uid_t user);
+/// The file gets `mode`, less the umask.
+SysResult<Descriptor> bind_socket_file(std::string_view path, mode_t mode);
+SysResult<Descriptor> connect_socket_file(std::string_view path);
+/// Whether an open socket is behind the file, listening or not, in any network namespace. Its
+/// holder notices nothing.
+SysResult<bool> is_socket_file_bound(std::string_view path);
 
 /// False if the time ran out or a signal came.
 bool wait_readable(int socket, std::chrono::nanoseconds timeout);

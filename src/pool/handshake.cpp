@@ -22,8 +22,8 @@ os::SysResult<> send_welcome(int socket, const PoolFiles& files, int listener) {
                        std::span(numbers).first(numbers.size() - (listener < 0 ? 1 : 0)));
 }
 
-os::SysResult<> send_refusal(int socket) {
-  return send_greeting(socket, {.identity = {}, .refused = 1}, {});
+os::SysResult<> send_refusal(int socket, Verdict verdict) {
+  return send_greeting(socket, {.identity = {}, .verdict = verdict}, {});
 }
 
 Result<Welcome> read_welcome(int socket) {
@@ -34,9 +34,9 @@ Result<Welcome> read_welcome(int socket) {
   }
   if (!packet) return core::fail_system(packet.error(), "cannot receive the pool's descriptors");
   PINPOOL_TRY(check_identity(greeting.identity));
-  if (greeting.refused != 0) {
-    return fail(Status::permission_denied, "the pool refuses user {}: only its own user may join",
-                ::geteuid());
+  if (greeting.verdict != Verdict::admitted) {
+    return fail(greeting.verdict == Verdict::undecided ? Status::busy : Status::permission_denied,
+                "the pool refuses user {}: {}", ::geteuid(), explain(greeting.verdict));
   }
   auto& received = packet->descriptors;
   if (received.size() < PoolFiles::count) {

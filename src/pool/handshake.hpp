@@ -12,7 +12,7 @@ namespace pinpool::pool {
 
 struct Greeting {
   Identity identity;
-  std::uint32_t refused = 0;
+  Verdict verdict = Verdict::admitted;
 };
 
 struct Welcome {
@@ -22,8 +22,9 @@ struct Welcome {
 
 /// `listener` may be -1.
 os::SysResult<> send_welcome(int socket, const PoolFiles& files, int listener);
-os::SysResult<> send_refusal(int socket);
-/// Does not wait. Gives `peer_gone` if the other end closed without a word.
+os::SysResult<> send_refusal(int socket, Verdict verdict);
+/// Does not wait. Gives `peer_gone` if the other end closed without a word, and `busy` if it
+/// could not decide.
 Result<Welcome> read_welcome(int socket);
 
 Result<os::Descriptor> export_files(const PoolFiles& files);

@@ -6,6 +6,8 @@
 #include "core/error.hpp"
 #include "os/unix_socket.hpp"
 #include "pool/handshake.hpp"
+#include "pool/socket_path.hpp"
+#include "process/log.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -18,10 +20,13 @@ constexpr Timeout first_patience = 50ms;
 constexpr Timeout longest_patience = 400ms;
 constexpr Timeout pause_between_looks = 2ms;
 constexpr Timeout pause_between_claims = 100ms;
+constexpr Timeout rest_when_undecided = 100ms;
 constexpr unsigned joiners_per_step = 16;
 
-bool is_user(int socket, uid_t user) {
-  return os::peer_user(socket) == user && os::identifies_one_user(user);
+std::string abstract_address(uid_t user, std::string name) {
+  // Keeps /proc/net/unix at one line per socket. No such name has a slash of its own.
+  std::ranges::replace(name, '\n', '/');
+  return core::format("pinpool/{}/{}", user, name);
 }
 
 bool are_same_pool(const PoolFiles& one, const PoolFiles& other) {
@@ -32,42 +37,76 @@ bool are_same_pool(const PoolFiles& one, const PoolFiles& other) {
 
 }  // namespace
 
-Name::Name(std::string_view text)
-    : text_(text), address_(core::format("pinpool/{}/{}", ::geteuid(), text)), user_(::geteuid()) {}
+Name::Name(std::string_view text) : text_(text), user_(::geteuid()) {}
 
-Result<> Name::claim() {
+Name::~Name() {
+  // All at once, since they start each other.
   const process::StateLock lock;
-  auto socket = os::bind_socket(address_);
-  if (!socket && socket.error() == EADDRINUSE) {
-    return fail(Status::already_exists,
-                "a pool named {} exists already; open it, or choose another name",
-                core::quoted(text_));
+  joiners_.stop();
+  retry_.stop();
+  rest_.stop();
+}
+
+Result<> Name::try_to_claim() {
+  const process::StateLock lock;
+  if (is_path(text_)) {
+    auto claimed = claim_path(text_, directory_);
+    PINPOOL_TRY(claimed);
+    directory_ = claimed->directory;
+    listener_.reset(std::move(claimed->socket));
+  } else {
+    auto socket = os::bind_socket(abstract_address(user_, text_));
+    if (!socket && socket.error() == EADDRINUSE) {
+      return fail(Status::already_exists,
+                  "a pool named {} exists already; open it, or choose another name",
+                  core::quoted(text_));
+    }
+    if (!socket) return fail_system(socket.error(), "cannot take the name " + core::quoted(text_));
+    listener_.reset(std::move(*socket));
   }
-  if (!socket) return fail_system(socket.error(), "cannot take the name " + core::quoted(text_));
-  listener_.reset(std::move(*socket));
+  is_claimant_ = true;
   return {};
 }
 
-Result<PoolFiles> Name::ask(Timeout patience) {
-  // First, since it needs a descriptor too, and the lack of one should be reported as that.
-  const bool is_provable = os::identifies_one_user(user_);
+Result<> Name::claim(Timeout patience) {
+  for (const core::Deadline deadline(patience);; std::this_thread::sleep_for(pause_between_looks)) {
+    if (auto claimed = try_to_claim(); claimed.status() != Status::busy) return claimed;
+    if (deadline.passed()) {
+      return fail(Status::timed_out,
+                  "cannot create pool {}: another process has kept its directory locked for {}; it "
+                  "may be stopped (see `lslocks`)",
+                  core::quoted(text_), core::duration_text(patience));
+    }
+  }
+}
+
+Result<os::Descriptor> Name::connect() const {
+  if (is_path(text_)) return connect_to_path(text_);
+  auto socket = os::connect_socket(abstract_address(user_, text_));
+  if (socket) return std::move(*socket);
+  if (socket.error() == ECONNREFUSED) {
+    return fail(Status::not_found,
+                "user {} has no pool named {} (across users or network namespaces, use a path)",
+                user_, core::quoted(text_));
+  }
+  if (socket.error() == EAGAIN) return core::fail_literal(Status::timed_out, "");
+  return fail_system(socket.error(), "cannot reach pool " + core::quoted(text_));
+}
+
+Result<PoolFiles> Name::ask(const Allowed* trusted, Timeout patience) {
   // Uninherited, since the listener lies in its queue.
   const auto owner = std::make_unique<process::UninheritedDescriptor>();
   process::UninheritedDescriptor& connection = *owner;
   {
     const process::StateLock lock;
-    auto socket = os::connect_socket(address_);
-    if (!socket && socket.error() == ECONNREFUSED) {
-      return fail(Status::not_found, "user {} has no pool named {}", user_, core::quoted(text_));
-    }
-    if (!socket && socket.error() == EAGAIN) return core::fail_literal(Status::timed_out, "");
-    if (!socket) return fail_system(socket.error(), "cannot reach pool " + core::quoted(text_));
+    auto socket = connect();
+    PINPOOL_TRY(socket);
     connection.reset(std::move(*socket));
   }
-  if (!is_provable || os::peer_user(connection.get()) != user_) {
-    return fail(Status::permission_denied,
-                "pool {} was made by user {}, who cannot be shown to be this user ({})",
-                core::quoted(text_), os::peer_user(connection.get()).value_or(0), user_);
+  if (trusted != nullptr) {
+    const auto claimant = os::peer_credentials(connection.get());
+    if (!claimant) return fail_system(claimant.error(), "cannot ask who made the pool");
+    PINPOOL_TRY(check_trust(*claimant, *trusted, "pool " + core::quoted(text_) + " was made by"));
   }
   const core::Deadline deadline(patience);
   while (!os::wait_readable(connection.get(), deadline.remaining())) {
@@ -77,60 +116,120 @@ Result<PoolFiles> Name::ask(Timeout patience) {
   auto welcome = read_welcome(connection.get());
   PINPOOL_TRY(welcome);
   listener_.reset(std::move(welcome->listener));
+  is_claimant_ = false;
   return std::move(welcome->files);
 }
 
-Result<PoolFiles> Name::fetch(Timeout timeout, Timeout patience) {
+Result<PoolFiles> Name::fetch(const Allowed& trusted, Timeout timeout, Timeout patience) {
   const core::Deadline appearance(timeout);
   core::Deadline handshake(patience);
+  std::optional<Error> refusal;
   for (Timeout attempt = first_patience;; std::this_thread::sleep_for(pause_between_looks)) {
-    auto files = ask(attempt);
-    if (files.status() == Status::not_found && !appearance.passed()) {
+    auto files = ask(&trusted, attempt);
+    const Status status = files.status();
+    if (status == Status::busy) {
+      refusal.emplace(Status::permission_denied, std::string(files.error().message()));
+    }
+    if (status == Status::not_found && !appearance.passed()) {
       handshake = core::Deadline(patience);
-    } else if (files.status() != Status::timed_out && files.status() != Status::peer_gone) {
+      refusal.reset();
+    } else if (status != Status::timed_out && status != Status::peer_gone &&
+               status != Status::busy) {
       return files;
-    } else if (handshake.passed()) {
+    } else if (!handshake.passed()) {
+      attempt = std::min(2 * attempt, longest_patience);
+    } else if (refusal) {
+      return core::Failure(*refusal);
+    } else {
       return fail(Status::timed_out,
                   "no member of pool {} answered within {}; they may all be stopped, or out of "
                   "descriptors",
                   core::quoted(text_), core::duration_text(patience));
-    } else {
-      attempt = std::min(2 * attempt, longest_patience);
     }
   }
 }
 
+void Name::follow(const Settings& settings) {
+  allowed_ = settings.allowed;
+  directory_ = settings.directory;
+}
+
 Result<> Name::serve(const PoolFiles& files) {
-  if (const auto listening = os::start_listening(listener_.get()); !listening) {
-    return fail_system(listening.error(), "cannot listen for joiners of " + core::quoted(text_));
+  // Joiners see the credentials of whoever listened last, so the other members must not.
+  if (is_claimant_) {
+    if (const auto listening = os::start_listening(listener_.get()); !listening) {
+      return fail_system(listening.error(), "cannot listen for joiners of " + core::quoted(text_));
+    }
   }
+  return watch_for_joiners(files);
+}
+
+Result<> Name::watch_for_joiners(const PoolFiles& files) {
   return joiners_.start(listener_.get(), [this, &files] { admit_joiners(files); });
 }
 
 void Name::admit_joiners(const PoolFiles& files) {
-  for (unsigned admitted = 0; admitted < joiners_per_step; ++admitted) {
+  bool judged_all = true;
+  unsigned answered = 0;
+  for (; answered < joiners_per_step; ++answered) {
     // On any failure here, the joiner connects again.
     const auto joiner = os::accept_connection(listener_.get());
-    if (!joiner) return;
-    (void)(is_user(joiner->get(), user_) ? send_welcome(joiner->get(), files, listener_.get())
-                                         : send_refusal(joiner->get()));
+    if (!joiner) break;
+    if (!answer(joiner->get(), files)) judged_all = false;
   }
-  joiners_.repeat();
+  const auto resume = [this, &files] {
+    if (watch_for_joiners(files)) rest_.stop();
+  };
+  // Steps aside, or it might get each of that joiner's attempts before a member who can judge.
+  if (!judged_all && rest_.start(rest_when_undecided, resume)) {
+    joiners_.stop();
+  } else if (answered == joiners_per_step) {
+    joiners_.repeat();
+  }
+}
+
+bool Name::answer(int joiner, const PoolFiles& files) const {
+  const auto who = os::peer_credentials(joiner);
+  const auto pool = os::inspect_memory_file(files.bookkeeping.get());
+  if (!who || !pool) return false;
+  const auto verdict = judge(*who, pool->owner, allowed_);
+  if (!verdict) return false;
+  if (*verdict == Verdict::admitted) {
+    (void)send_welcome(joiner, files, listener_.get());
+    return true;
+  }
+  process::log(LogLevel::warning, "pool {} refuses user {}: {}", core::quoted(text_), who->user,
+               explain(*verdict));
+  (void)send_refusal(joiner, *verdict);
+  return *verdict != Verdict::undecided;
+}
+
+bool Name::may_take_part(const PoolFiles& files) const {
+  const auto pool = os::inspect_memory_file(files.bookkeeping.get());
+  if (!pool) return false;
+  // An abstract name is its user's alone.
+  if (!is_path(text_)) return ::geteuid() == user_ && pool->owner == user_;
+  // A child may have become a user whom the pool would refuse.
+  const auto verdict = judge_self(pool->owner, allowed_);
+  return verdict == Verdict::admitted || verdict == Verdict::undecided;
 }
 
 void Name::take_part(const PoolFiles& files) {
-  // A child that has since become another user must not hand the pool to that user.
-  if (::geteuid() != user_) return;
-  const auto offered = ask(longest_patience);
+  if (!may_take_part(files)) return;
+  const auto offered = ask(nullptr, longest_patience);
   if (!offered || !are_same_pool(*offered, files)) listener_.reset();
-  const auto try_to_serve = [this, &files] {
-    if ((listener_ || claim()) && serve(files)) return true;
+  const auto settle = [this, &files] {
+    const Result<> held = listener_ ? Result<>() : try_to_claim();
+    if (held && serve(files)) return true;
     listener_.reset();
-    return false;
+    if (held.status() != Status::not_found) return false;
+    process::log(LogLevel::info, "this member does not keep the name {} alive: {}",
+                 core::quoted(text_), held.error().message());
+    return true;
   };
-  if (try_to_serve()) return;
-  (void)retry_.start(pause_between_claims, [this, try_to_serve] {
-    if (try_to_serve()) retry_.stop();
+  if (settle()) return;
+  (void)retry_.start(pause_between_claims, [this, settle] {
+    if (settle()) retry_.stop();
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <pinpool/result.hpp>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,33 +11,58 @@
 
 namespace pinpool::pool {
 
-/// A pool's name: a listening abstract socket. Every member holds the same one and admits joiners
-/// through it, so the name lasts exactly as long as any member does. Each user has their own names.
+/// A pool's name: a listening socket. Every member holds the same one and admits joiners through
+/// it, so the name lasts exactly as long as any member does. The socket is a file if the name is a
+/// path, and otherwise abstract, at an address of the user's own.
 class Name {
  public:
+  /// `text` has passed resolve_pool_name.
   explicit Name(std::string_view text);
+  ~Name();
+  Name(const Name&) = delete;
+  Name& operator=(const Name&) = delete;
 
-  /// For a creator. Until serve(), others can neither create nor find the name.
-  Result<> claim();
+  /// For a creator. Until serve(), others can neither create nor find the name. Waits up to
+  /// `patience` for others who are claiming a path in the same directory.
+  Result<> claim(Timeout patience);
+  /// Where a path was claimed.
+  [[nodiscard]] os::FileIdentity directory() const noexcept {
+    return directory_.value_or(os::FileIdentity{});
+  }
   /// For a joiner. Waits up to `timeout` for the name, and up to `patience` for an answer.
-  Result<PoolFiles> fetch(Timeout timeout, Timeout patience);
-  /// After either of those. `files` outlive this.
+  Result<PoolFiles> fetch(const Allowed& trusted, Timeout timeout, Timeout patience);
+
+  /// Tells whom to admit, and where the name belongs. Comes before either of the next two.
+  void follow(const Settings& settings);
+  /// After claim() or fetch(). `files` outlive this.
   Result<> serve(const PoolFiles& files);
   /// For a member that came by descriptor or by fork. Never fails the join: if no member answers
   /// promptly, this one takes the name once the others have let go of it.
   void take_part(const PoolFiles& files);
 
  private:
-  /// One connection. `timed_out` means that a stopped member may have accepted it.
-  Result<PoolFiles> ask(Timeout patience);
+  /// Never waits.
+  Result<> try_to_claim();
+  [[nodiscard]] Result<os::Descriptor> connect() const;
+  /// One connection. `timed_out` means that a stopped member may have accepted it, and `busy` that
+  /// one did who cannot judge. Without `trusted`, the caller checks what it gets.
+  Result<PoolFiles> ask(const Allowed* trusted, Timeout patience);
+  [[nodiscard]] bool may_take_part(const PoolFiles& files) const;
+
+  Result<> watch_for_joiners(const PoolFiles& files);
   void admit_joiners(const PoolFiles& files);
+  /// False if this member had to leave the joiner to others.
+  [[nodiscard]] bool answer(int joiner, const PoolFiles& files) const;
 
   std::string text_;
-  std::string address_;
   uid_t user_;
+  Allowed allowed_{};
+  std::optional<os::FileIdentity> directory_;
+  bool is_claimant_ = false;  // Whether the listener was bound here.
   process::UninheritedDescriptor listener_;
   process::Watch joiners_;
   process::Ticker retry_;
+  process::Ticker rest_;
 };
 
 }  // namespace pinpool::pool

@@ -31,36 +31,64 @@ Opened build_on_best_pages(const Plan& plan) {
   return build(plan, ordinary);
 }
 
-Opened create_planned(const Plan& plan) {
+Opened serve(Opened state, std::unique_ptr<Name> name) {
+  PINPOOL_TRY(state);
+  name->follow((*state)->source().settings());
+  PINPOOL_TRY((*state)->serve(std::move(name)));
+  return state;
+}
+
+Opened create_planned(Plan plan) {
   const std::string_view text = plan.settings.name.view();
   if (text.empty()) return build_on_best_pages(plan);
   // The name comes first, so that the loser of a race commits nothing.
   auto name = std::make_unique<Name>(text);
-  PINPOOL_TRY(name->claim());
-  auto state = build_on_best_pages(plan);
-  PINPOOL_TRY(state);
-  PINPOOL_TRY((*state)->serve(std::move(name)));
-  return state;
+  PINPOOL_TRY(name->claim(plan.stall_timeout));
+  plan.settings.directory = name->directory();
+  return serve(build_on_best_pages(plan), std::move(name));
 }
 
-Opened join_files(Result<PoolFiles> files, Timeout stall_timeout) {
-  PINPOOL_TRY(files);
-  const auto bookkeeping = os::inspect_memory_file(files->bookkeeping.get());
-  if (bookkeeping && bookkeeping->owner != ::geteuid()) {
-    return core::fail(Status::permission_denied, "the pool belongs to user {}, and this is user {}",
-                      bookkeeping->owner, ::geteuid());
+/// OpenOptions with the variables and defaults filled in, and checked.
+struct Terms {
+  static Result<Terms> from(OpenOptions options) {
+    PINPOOL_TRY(options.read_environment());
+    auto trusted = Allowed::from(options.allow_users, options.allow_groups);
+    PINPOOL_TRY(trusted);
+    return Terms{*trusted, options.timeout.value_or(Timeout::zero()),
+                 options.stall_timeout.value_or(default_stall_timeout)};
   }
+
+  Allowed trusted;
+  Timeout timeout;
+  Timeout stall_timeout;
+};
+
+Opened join_named(std::string_view text, const Terms& terms) {
+  auto name = std::make_unique<Name>(text);
+  auto files = name->fetch(terms.trusted, terms.timeout, terms.stall_timeout);
+  PINPOOL_TRY(files);
   auto source = Source::attach(std::move(*files));
   PINPOOL_TRY(source);
-  return PoolState::join(std::move(*source), stall_timeout);
+  return serve(PoolState::join(std::move(*source), terms.stall_timeout), std::move(name));
 }
 
-Opened join_named(std::string_view text, Timeout timeout, Timeout stall_timeout) {
-  auto name = std::make_unique<Name>(text);
-  auto state = join_files(name->fetch(timeout, stall_timeout), stall_timeout);
-  PINPOOL_TRY(state);
-  PINPOOL_TRY((*state)->serve(std::move(name)));
-  return state;
+/// No member takes part in a join by descriptor, so the joiner makes the checks of both ends.
+Result<> check_both_ends(int descriptor, const Source& source, const Allowed& trusted) {
+  const auto pool = os::inspect_memory_file(source.files().bookkeeping.get());
+  if (!pool) return core::fail_system(pool.error(), "cannot ask whose the pool is");
+  // The files do not tell their owner's groups, but the descriptor tells its exporter's.
+  const auto exporter = os::peer_credentials(descriptor);
+  if (!exporter || !check_trust(*exporter, trusted, "the descriptor was exported by")) {
+    PINPOOL_TRY(check_trust({pool->owner, {}}, trusted, "the pool belongs to"));
+  }
+  const auto verdict = judge_self(pool->owner, source.settings().allowed);
+  if (!verdict) return core::fail_system(verdict.error(), "cannot check users through /proc");
+  if (*verdict == Verdict::admitted) return {};
+  return core::fail(Status::permission_denied, "the pool refuses user {}: {}", ::geteuid(),
+                    *verdict == Verdict::undecided
+                        ? "whether that user is allowed cannot be told from this user namespace; "
+                          "join by path, so that a member in the creator's decides"
+                        : explain(*verdict));
 }
 
 }  // namespace
@@ -72,23 +100,30 @@ Opened create(const PoolOptions& options) {
 }
 
 Opened open_by_name(std::string_view name, OpenOptions options) {
-  PINPOOL_TRY(check_pool_name(name));
-  PINPOOL_TRY(options.read_environment());
-  return join_named(name, options.timeout.value_or(Timeout::zero()),
-                    options.stall_timeout.value_or(default_stall_timeout));
+  auto text = resolve_pool_name(name);
+  PINPOOL_TRY(text);
+  auto terms = Terms::from(std::move(options));
+  PINPOOL_TRY(terms);
+  return join_named(*text, *terms);
 }
 
 Result<PoolFiles> fetch_files(std::string_view name, OpenOptions options) {
-  PINPOOL_TRY(check_pool_name(name));
-  PINPOOL_TRY(options.read_environment());
-  return std::make_unique<Name>(name)->fetch(options.timeout.value_or(Timeout::zero()),
-                                             options.stall_timeout.value_or(default_stall_timeout));
+  auto text = resolve_pool_name(name);
+  PINPOOL_TRY(text);
+  auto terms = Terms::from(std::move(options));
+  PINPOOL_TRY(terms);
+  return std::make_unique<Name>(*text)->fetch(terms->trusted, terms->timeout, terms->stall_timeout);
 }
 
 Opened open_by_descriptor(int descriptor, OpenOptions options) {
-  PINPOOL_TRY(options.read_environment());
-  auto state =
-      join_files(import_files(descriptor), options.stall_timeout.value_or(default_stall_timeout));
+  auto terms = Terms::from(std::move(options));
+  PINPOOL_TRY(terms);
+  auto files = import_files(descriptor);
+  PINPOOL_TRY(files);
+  auto source = Source::attach(std::move(*files));
+  PINPOOL_TRY(source);
+  PINPOOL_TRY(check_both_ends(descriptor, **source, terms->trusted));
+  auto state = PoolState::join(std::move(*source), terms->stall_timeout);
   if (state) (*state)->take_part_in_name();
   return state;
 }
@@ -97,10 +132,11 @@ Opened open_or_create(const PoolOptions& options) {
   auto plan = Plan::from(options);
   PINPOOL_TRY(plan);
   const std::string_view name = plan->settings.name.view();
-  PINPOOL_TRY(check_pool_name(name));
+  if (name.empty()) return core::fail(Status::invalid_argument, "open_or_create needs a name");
+  const Terms terms{plan->settings.allowed, Timeout::zero(), plan->stall_timeout};
   const core::Deadline deadline(plan->stall_timeout);
   do {
-    auto state = join_named(name, Timeout::zero(), plan->stall_timeout);
+    auto state = join_named(name, terms);
     if (state.status() != Status::not_found) return state;
     state = create_planned(*plan);
     if (state.status() != Status::already_exists) return state;

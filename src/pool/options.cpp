@@ -1,7 +1,10 @@
 #include <pinpool/options.hpp>
 
+#include <limits>
+
 #include "core/option_parser.hpp"
 #include "core/option_values.hpp"
+#include "os/credentials.hpp"
 #include "os/numa.hpp"
 
 namespace pinpool {
@@ -45,12 +48,52 @@ Result<Numa> parse_numa(std::string_view text) {
   return fail_literal(Status::invalid_argument, "expected a node's number, interleave or any");
 }
 
+using LookUp = os::SysResult<id_t> (*)(const std::string&);
+
+Result<id_t> parse_id(const std::string& word, const char* kind, LookUp look_up) {
+  if (word.find_first_not_of("0123456789") == std::string::npos) {
+    const auto number = core::parse_count(word);
+    if (number && *number < std::numeric_limits<id_t>::max()) return static_cast<id_t>(*number);
+    return core::fail(Status::invalid_argument, "{} is too large for a {}'s id", word, kind);
+  }
+  const auto id = look_up(word);
+  if (id) return *id;
+  if (id.error() != ENOENT) {
+    return core::fail_system(id.error(),
+                             core::format("cannot look up {} {}", kind, core::quoted(word)));
+  }
+  return core::fail(Status::invalid_argument, "there is no {} named {} here; give its number", kind,
+                    core::quoted(word));
+}
+
+Result<std::vector<id_t>> parse_ids(std::string_view text, const char* kind, LookUp look_up) {
+  std::vector<id_t> ids;
+  while (!text.empty()) {
+    // A colon needs no escape in an option string, and no name can contain one.
+    const std::size_t end = std::min(text.find_first_of(":,"), text.size());
+    const std::string word(core::trimmed(text.substr(0, end)));
+    text.remove_prefix(std::min(end + 1, text.size()));
+    if (word.empty()) continue;
+    auto id = parse_id(word, kind, look_up);
+    PINPOOL_TRY(id);
+    ids.push_back(*id);
+  }
+  return ids;
+}
+
+Result<std::vector<uid_t>> parse_users(std::string_view text) {
+  return parse_ids(text, "user", os::user_named);
+}
+
+Result<std::vector<gid_t>> parse_groups(std::string_view text) {
+  return parse_ids(text, "group", os::group_named);
+}
+
 OptionParser parser_for(PoolOptions& options) {
-  const bool is_shared = options.kind == PoolKind::shared;
+  const auto if_shared = options.kind == PoolKind::shared ? OptionParser::Variable::read
+                                                          : OptionParser::Variable::none;
   OptionParser parser;
-  parser
-      .add("name", options.name, parse_text,
-           is_shared ? OptionParser::Variable::read : OptionParser::Variable::none)
+  parser.add("name", options.name, parse_text, if_shared)
       .add("size", options.size, core::parse_size)
       .add("max_size", options.max_size, core::parse_size)
       .add("allocator", options.allocator, parse_allocator)
@@ -62,6 +105,8 @@ OptionParser parser_for(PoolOptions& options) {
       .add("stall_timeout", options.stall_timeout, core::parse_duration)
       .add("auto_reclaim", options.auto_reclaim, core::parse_switch)
       .add("quarantine", options.quarantine, core::parse_duration)
+      .add("allow_users", options.allow_users, parse_users, if_shared)
+      .add("allow_groups", options.allow_groups, parse_groups, if_shared)
       .add_unsupported("restore", "this version of pinpool has no snapshots");
   return parser;
 }
@@ -69,7 +114,9 @@ OptionParser parser_for(PoolOptions& options) {
 OptionParser parser_for(OpenOptions& options) {
   OptionParser parser;
   parser.add("timeout", options.timeout, core::parse_duration)
-      .add("stall_timeout", options.stall_timeout, core::parse_duration);
+      .add("stall_timeout", options.stall_timeout, core::parse_duration)
+      .add("allow_users", options.allow_users, parse_users)
+      .add("allow_groups", options.allow_groups, parse_groups);
   return parser;
 }
 

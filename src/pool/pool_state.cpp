@@ -98,6 +98,7 @@ void PoolState::take_part_in_name() {
   const std::string_view name = source_->settings().name.view();
   if (name.empty()) return;
   name_ = std::make_unique<pool::Name>(name);
+  name_->follow(source_->settings());
   name_->take_part(source_->files());
 }
 

@@ -1,6 +1,7 @@
 #include "pool/settings.hpp"
 
 #include <bit>
+#include <filesystem>
 #include <random>
 
 #include "core/error.hpp"
@@ -33,18 +34,49 @@ Result<> check_size(const char* option, std::size_t size) {
               size_text(size), size_text(heap::max_heap_size));
 }
 
+Result<std::string> resolve_path(std::string_view name) {
+  const std::filesystem::path given(name);
+  if (!given.has_filename() || given.filename() == "." || given.filename() == "..") {
+    return fail(Status::invalid_argument,
+                "the path {} names a directory; add a file name for the pool's socket",
+                core::quoted(name));
+  }
+  std::error_code error;
+  std::filesystem::path path;
+  // ".." stays, since what comes before it may be a symbolic link.
+  for (const auto& part : std::filesystem::absolute(given, error)) {
+    if (part != ".") path /= part;
+  }
+  if (error) {
+    return core::fail_system(error.value(),
+                             "cannot find the working directory for " + core::quoted(name));
+  }
+  const std::string& text = path.native();
+  if (text.size() > max_pool_path) {
+    return fail(Status::invalid_argument,
+                "a pool's path has at most {} bytes, and {} has {}; use a shorter one, such as "
+                "through a symbolic link to its directory",
+                max_pool_path, core::quoted(text), text.size());
+  }
+  // It would split the socket's line in /proc/net/unix.
+  if (text.find('\n') != std::string::npos) {
+    return fail(Status::invalid_argument, "the path {} contains a newline", core::quoted(text));
+  }
+  return text;
+}
+
 }  // namespace
 
-Result<> check_pool_name(std::string_view name) {
+Result<std::string> resolve_pool_name(std::string_view name) {
+  if (name.find('\0') != std::string_view::npos) {
+    return fail(Status::invalid_argument, "the pool name {} contains a NUL", core::quoted(name));
+  }
+  if (is_path(name)) return resolve_path(name);
   if (name.empty() || name.size() > max_pool_name) {
     return fail(Status::invalid_argument, "a pool's name has 1 to {} bytes, and {} has {}",
                 max_pool_name, core::quoted(name), name.size());
   }
-  if (name.find_first_of(std::string_view("/\0", 2)) != std::string_view::npos) {
-    return fail(Status::invalid_argument, "the pool name {} contains a slash or a NUL",
-                core::quoted(name));
-  }
-  return {};
+  return std::string(name);
 }
 
 Result<Plan> Plan::from(PoolOptions options) {
@@ -87,9 +119,16 @@ Result<Plan> Plan::from(PoolOptions options) {
     if (options.kind != PoolKind::shared) {
       return fail(Status::invalid_argument, "only a shared pool can have a name");
     }
-    PINPOOL_TRY(check_pool_name(*options.name));
-    settings.name.assign(*options.name);
+    auto name = resolve_pool_name(*options.name);
+    PINPOOL_TRY(name);
+    settings.name.assign(*name);
   }
+  auto allowed = Allowed::from(options.allow_users, options.allow_groups);
+  PINPOOL_TRY(allowed);
+  if (options.kind != PoolKind::shared && !allowed->is_empty()) {
+    return fail(Status::invalid_argument, "only a shared pool can allow users or groups");
+  }
+  settings.allowed = *allowed;
   return plan;
 }
 
@@ -102,7 +141,9 @@ Settings Plan::settings_for(std::size_t page_size) const {
 
 bool is_plausible(const Settings& settings) noexcept {
   const heap::Geometry& geometry = settings.geometry;
+  const std::string_view name = settings.name.view();
   return settings.kind == PoolKind::shared &&
+         (is_path(name) ? name.starts_with('/') : name.size() <= max_pool_name) &&
          is_power_of_two_within(geometry.granule, os::page_size(), max_huge_page_size) &&
          is_power_of_two_within(geometry.piece_size, min_piece_size, heap::max_heap_size) &&
          geometry.max_size != 0 && geometry.max_size <= heap::max_heap_size &&

@@ -7,13 +7,18 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "heap/tables.hpp"
+#include "os/file.hpp"
+#include "os/unix_socket.hpp"
+#include "pool/admission.hpp"
 
 namespace pinpool::pool {
 
 inline constexpr std::size_t max_pool_name = 80;
+inline constexpr std::size_t max_pool_path = os::max_address_size;
 inline constexpr Timeout default_stall_timeout = std::chrono::seconds(5);
 
 /// Text of at most N bytes, in shared memory.
@@ -35,8 +40,10 @@ struct Settings {
   std::uint32_t auto_reclaim;  ///< 0 or 1
   Timeout quarantine;
   std::uint64_t salt;  ///< random, so that another pool's references mean nothing here
-  FixedText<max_pool_name> name;
-  FixedText<400> fallback;  ///< why preferred huge pages are not in use
+  Allowed allowed;
+  FixedText<max_pool_path> name;  ///< if it is a path, absolute in the creator's mount namespace
+  os::FileIdentity directory;     ///< of that path
+  FixedText<400> fallback;        ///< why preferred huge pages are not in use
 };
 
 /// A pool's options with the variables and defaults filled in, and checked.
@@ -52,7 +59,11 @@ struct Plan {
   Timeout stall_timeout{};
 };
 
-Result<> check_pool_name(std::string_view name);
+constexpr bool is_path(std::string_view name) noexcept {
+  return name.find('/') != std::string_view::npos;
+}
+/// Checks a name, and makes it absolute if it is a path.
+Result<std::string> resolve_pool_name(std::string_view name);
 /// For settings that came from outside.
 bool is_plausible(const Settings& settings) noexcept;
 
