@@ -49,6 +49,10 @@ class Admission : public testing::Test {
       require(::unshare(CLONE_NEWUSER), "unshare");
       entered.raise();
       mapped.await();
+      const auto raise = [](void* flag, LogLevel, const char*) {
+        static_cast<Flag*>(flag)->raise();
+      };
+      set_log_callback(LogLevel::warning, raise, &refused_with_other_ids);
       const Pool pool = Pool::open(path).value();
       joined.raise();
       sleep_for_ever();
@@ -62,6 +66,7 @@ class Admission : public testing::Test {
     return member;
   }
 
+  Flag refused_with_other_ids;
   Volume volume;
   std::string path = volume.socket();
 
@@ -186,6 +191,14 @@ TEST_F(Admission, AMemberInAnotherUserNamespaceLeavesTheListsToOthers) {
   SKIP_UNLESS_NAMESPACES(0);
   Child& creator = start_alices_pool("allow_users=54322");
   for (int count = 0; count < 3; ++count) start_member_with_other_ids();
+  creator.stop();
+  Child joiner([&] {
+    become_ordinary(bob);
+    EXPECT_OK(Pool::open(path, {.stall_timeout = 60s, .allow_users = std::vector{alice}}));
+  });
+  refused_with_other_ids.await();
+  creator.resume();
+  EXPECT_TRUE(joiner.succeeds());
   as_user(bob, {}, [&] {
     for (int count = 0; count < 20; ++count) EXPECT_OK(Pool::open(path, trusting(alice)));
   });
