@@ -1,42 +1,11 @@
-#include <gmock/gmock.h>
-#include <pinpool/pinpool.h>
+#include "support/c_api.hpp"
 
 #include <thread>
-
-#include "support/pools.hpp"
 
 namespace test {
 namespace {
 
 using testing::HasSubstr;
-
-#define EXPECT_C_OK(call) EXPECT_EQ(call, PINPOOL_OK) << pinpool_last_error()
-#define EXPECT_C_FAILS(call, status, cause) \
-  EXPECT_EQ(call, status);                  \
-  EXPECT_EQ(pinpool_last_status(), status); \
-  EXPECT_THAT(pinpool_last_error(), HasSubstr(cause))
-
-class CInterface : public testing::Test {
- protected:
-  CInterface() {
-    EXPECT_C_OK(pinpool_pool_create("shared", ("size=4MiB,name=" + name).c_str(), &pool));
-    EXPECT_C_OK(pinpool_pool_open(name.c_str(), nullptr, &other));
-  }
-  ~CInterface() override {
-    pinpool_pool_close(other);
-    pinpool_pool_close(pool);
-  }
-
-  std::uint64_t counter(const char* which) {
-    std::uint64_t value = 0;
-    EXPECT_C_OK(pinpool_pool_counter(pool, which, &value));
-    return value;
-  }
-
-  std::string name = unique_name();
-  pinpool_pool* pool = nullptr;
-  pinpool_pool* other = nullptr;
-};
 
 TEST_F(CInterface, BlocksMeanTheSameInEveryMember) {
   auto* block = static_cast<char*>(pinpool_alloc(pool, 6, 256));

@@ -69,5 +69,22 @@ TEST_F(Check, FindsBlocksThatAChannelLostOrDoubled) {
   expect_found(ring.side(pool::Role::sender).position, 1'000'000, "impossible shape");
 }
 
+TEST_F(Check, FindsDamagedHoldsAndRoots) {
+  const Hold hold = pool.share(pool.allocate(100).value()).value();
+  pool.publish_root("root", hold).value();
+  sender.send(hold).value();
+  const pool::ShareId id = state.shares().find(hold.reference());
+  const std::uint64_t serial = pool::serial_of(id);
+  pool::Line& line = state.shares().lines().at(id);
+  expect_found(line.size, 1_MiB, "no shared block of that size");
+  expect_found(line.stamp, {serial, pool::LinePhase::vacant, 0}, "has no record");
+  expect_found(line.next, pool::make_share_id(1, 1U << 20U), "linked wrongly");
+  expect_found(line.slots[0], pool::Holder::member(serial, 9, 1), "knows nothing");
+  expect_found(line.slots[1], pool::Holder::nobody(serial), "that hold a block");
+  expect_found(line.slots[2], pool::Holder::nobody(serial), "marked as queued");
+  expect_found(*place(hold.data()).state, heap::BlockState::free, "no shared block");
+  expect_found(state.source().shared().roots.entries[1].name[0], 1, "not found by its name");
+}
+
 }  // namespace
 }  // namespace test

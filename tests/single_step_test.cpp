@@ -25,6 +25,16 @@ struct Victim {
     EXPECT_EQ(pinpool_send(sender, sealed(64), 64, nullptr, 0, 0), PINPOOL_OK);
   }
 
+  /// For the operations on holds: a block with this one hold, and one whose first line is full.
+  void share() {
+    EXPECT_EQ(pinpool_share(pool, sealed(64), 64, &only), PINPOOL_OK);
+    EXPECT_EQ(pinpool_share(pool, sealed(64), 64, &crowded), PINPOOL_OK);
+    EXPECT_EQ(pinpool_root_publish(pool, "root", crowded.reference), PINPOOL_OK);
+    EXPECT_EQ(pinpool_ticket_issue(pool, crowded.reference, &ticket), PINPOOL_OK);
+    EXPECT_EQ(pinpool_receive(receiver, &message, 0), PINPOOL_OK);
+    EXPECT_EQ(pinpool_send_hold(sender, crowded.reference, nullptr, 0, 0), PINPOOL_OK);
+  }
+
   [[nodiscard]] void* sealed(std::size_t size) const {
     void* block = pinpool_alloc(pool, size, 0);
     seal({static_cast<std::byte*>(block), size});
@@ -35,20 +45,37 @@ struct Victim {
   pinpool_sender* sender = nullptr;
   pinpool_receiver* receiver = nullptr;
   pinpool_message message{};
+  pinpool_held only{};
+  pinpool_held crowded{};
+  pinpool_ticket ticket{};
   void* small;
   void* large;
   void* last_of_slab;
 };
 
-using Operation = std::pair<const char*, void (*)(Victim&)>;
+struct Operation {
+  const char* name;
+  void (*run)(Victim&);
+  bool needs_holds = false;
+};
 
-const std::array<Operation, 6> operations{{
+const std::array<Operation, 13> operations{{
     {"small_pair", [](Victim& v) { pinpool_free(v.pool, pinpool_alloc(v.pool, 64, 0)); }},
     {"large_alloc", [](Victim& v) { pinpool_alloc(v.pool, 80 << 10, 0); }},
     {"large_free", [](Victim& v) { pinpool_free(v.pool, v.large); }},
     {"slab_release", [](Victim& v) { pinpool_free(v.pool, v.last_of_slab); }},
     {"send", [](Victim& v) { pinpool_send(v.sender, v.small, 64, nullptr, 0, 0); }},
     {"receive", [](Victim& v) { pinpool_receive(v.receiver, &v.message, 0); }},
+    {"share", [](Victim& v) { pinpool_share(v.pool, v.small, 64, &v.only); }, true},
+    {"last_drop", [](Victim& v) { pinpool_drop(v.pool, v.only.reference); }, true},
+    {"extend", [](Victim& v) { pinpool_ticket_issue(v.pool, v.crowded.reference, &v.ticket); },
+     true},
+    {"redeem", [](Victim& v) { pinpool_ticket_redeem(v.pool, v.ticket, &v.only); }, true},
+    {"send_hold", [](Victim& v) { pinpool_send_hold(v.sender, v.only.reference, nullptr, 0, 0); },
+     true},
+    {"receive_hold", [](Victim& v) { pinpool_receive(v.receiver, &v.message, 0); }, true},
+    {"replace_root",
+     [](Victim& v) { pinpool_root_replace(v.pool, "root", v.only.reference, nullptr); }, true},
 }};
 
 /// Gives the signal at which the traced child stopped, or 0 if it ended.
@@ -62,7 +89,7 @@ int next_stop(pid_t child) {
 
 class SingleSteps : public testing::TestWithParam<Operation> {};
 INSTANTIATE_TEST_SUITE_P(, SingleSteps, testing::ValuesIn(operations),
-                         [](const auto& operation) { return operation.param.first; });
+                         [](const auto& operation) { return operation.param.name; });
 
 TEST_P(SingleSteps, ADeathAfterEachInstructionLosesNothing) {
   if (is_sanitized) GTEST_SKIP() << "the sanitizers add too many instructions";
@@ -70,12 +97,13 @@ TEST_P(SingleSteps, ADeathAfterEachInstructionLosesNothing) {
   const int descriptor = pool.export_descriptor().value();
   const Shared<bool> finished;
   volatile bool& finished_flag = *finished;
-  const auto operate = GetParam().second;
+  const auto operate = GetParam().run;
   unsigned steps = 0;
   for (; !finished_flag; ++steps) {
     Survivor survivor(pool);
     Child child([&] {
       Victim victim(descriptor);
+      if (GetParam().needs_holds) victim.share();
       if (::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) return;
       ::kill(::getpid(), SIGSTOP);
       operate(victim);

@@ -4,6 +4,7 @@
 #include <random>
 #include <thread>
 
+#include "support/crashes.hpp"
 #include "support/kinds.hpp"
 
 namespace test {
@@ -132,6 +133,28 @@ TEST(ThreadsAndClosing, APoolMayCloseBeforeAThreadThatUsedIt) {
   EXPECT_EQ(survivor.stats()->in_use, 0U);
   pool = make_pool(1_MiB);
   replaced.raise();
+}
+
+TEST_P(Threads, HoldsRaceWithLastDrops) {
+  Pool pool = create({.size = 16_MiB});
+  pool.publish_root("latest", share_sealed(pool, 64)).value();
+  const auto work = [&](unsigned seed) {
+    for (std::size_t round = 0; round < 5000; ++round) {
+      if ((round + seed) % 4 == 0)
+        pool.replace_root("latest", share_sealed(pool, 8 + round)).value();
+      const Reference reference = pool.find_root("latest").value().reference();
+      const auto hold = pool.hold(reference);
+      if (hold.status() == Status::not_found) continue;
+      const std::array tickets{pool.issue_ticket(hold.value()).value(),
+                               pool.issue_ticket(*hold).value()};
+      for (const Ticket& ticket : tickets)
+        ASSERT_TRUE(is_sealed(pool.redeem(ticket).value().data()));
+    }
+  };
+  run_threads(4, work);
+  pool.remove_root("latest").value();
+  EXPECT_EQ(lines_in_use(pool), 0U);
+  EXPECT_TRUE(is_all_free(pool));
 }
 
 }  // namespace

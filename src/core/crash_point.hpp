@@ -25,6 +25,7 @@
   X(growth_committed)           \
   X(trim_marked)                \
   X(recommitted)                \
+  X(sweep_begun)                \
   X(sweep_block_changed)        \
   X(sweep_region_done)          \
   X(member_claimed)             \

@@ -1,6 +1,7 @@
 #include "heap/residency.hpp"
 
 #include "core/error.hpp"
+#include "process/log.hpp"
 
 namespace pinpool::heap {
 namespace {
@@ -79,6 +80,8 @@ Result<> Residency::extend(std::size_t size) {
   for (const auto range : bookkeeping) PINPOOL_TRY(central_.backing().commit_bookkeeping(range));
   PINPOOL_TRY(commit(before, size - before));
   core::crash_point(CrashPoint::growth_committed);
+  process::log(LogLevel::debug, "a pool grew from {} to {}", core::size_text(before),
+               core::size_text(size));
 
   auto guard = central_.lock();
   auto ready = guard ? central_.reserve_spare_runs() : core::Failure(guard.error());

@@ -5,6 +5,7 @@
 #include "core/deadline.hpp"
 #include "core/error.hpp"
 #include "pool/handshake.hpp"
+#include "process/log.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -26,6 +27,8 @@ Opened build_on_best_pages(const Plan& plan) {
   if (plan.huge_pages != HugePages::off) {
     auto state = build(plan, plan.settings_for(plan.huge_page_size));
     if (state || plan.huge_pages == HugePages::required) return state;
+    process::log(LogLevel::warning, "a pool falls back to ordinary pages: {}",
+                 state.error().message());
     ordinary.fallback.assign(state.error().message());
   }
   return build(plan, ordinary);

@@ -53,6 +53,7 @@ Result<> Recovery::sweep(Standing gone, Disposal disposal, TicketDisposal ticket
   PINPOOL_TRY(channels_.forget(gone.id, effort.patience));
   roots_.repair_if_abandoned();
   heap_.residency().recover();
+  core::crash_point(core::CrashPoint::sweep_begun);
   Result<bool> has_holds;
   bool is_news = false;
   const heap::SweepRequest request{.gone = gone.owner(),

@@ -1,0 +1,115 @@
+#include "pool/access.hpp"
+#include "support/crashes.hpp"
+
+namespace test {
+namespace {
+
+std::atomic<std::uint32_t>& room_waiters(Pool& pool) {
+  return detail::Access::state(pool)->heap().tables().header->room_waiters;
+}
+
+bool comes_to_wait(Pool& pool) {
+  return eventually([&] { return room_waiters(pool) % 2 == 1; });
+}
+
+TEST(BackPressure, AnAllocationWaitsUntilAFreeWakesIt) {
+  for (const std::size_t size : {64UL, 300_KiB}) {
+    Pool pool = make_pool(1_MiB);
+    const auto blocks = fill_with(pool, size);
+    Child waiter([&] { EXPECT_EQ(pool.allocate(size, forever).value().size(), size); });
+    ASSERT_TRUE(comes_to_wait(pool));
+    EXPECT_FALSE(waiter.has_ended());
+    const std::uint32_t asleep = room_waiters(pool);
+    Pool other = join(pool);
+    other.free(other.base() + (static_cast<std::byte*>(blocks[1]) - pool.base())).value();
+    EXPECT_NE(room_waiters(pool), asleep) << "the free woke nobody";
+    EXPECT_TRUE(waiter.succeeds());
+  }
+}
+
+TEST(BackPressure, AnAllocationTimesOutWithTheFigures) {
+  Pool pool = make_pool(1_MiB);
+  const Block all = pool.allocate(1_MiB, 0s, 4_KiB).value();
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_FAILS(pool.allocate(100, 30ms), timed_out, "1 MiB is in use");
+  EXPECT_GE(std::chrono::steady_clock::now() - start, 30ms);
+  EXPECT_FAILS(pool.allocate(100, 0s), timed_out, "no room came");
+  EXPECT_FAILS(pool.allocate(2_MiB, forever), out_of_memory, "max_size is 1 MiB");
+  EXPECT_FAILS(pool.allocate(100, forever, 3), invalid_argument, "power of two");
+}
+
+TEST(BackPressure, AWaitingAllocationGetsWhatADeadHolderIsReclaimedOf) {
+  Pool pool = Pool::create({.size = 1_MiB, .auto_reclaim = true}).value();
+  const Flag full;
+  Child hog([&] {
+    const Hold all = share_sealed(pool, 1_MiB);
+    full.raise();
+    ASSERT_TRUE(comes_to_wait(pool));
+    die();
+  });
+  full.await();
+  EXPECT_OK(pool.allocate(1_MiB, 60s));
+  EXPECT_TRUE(hog.was_killed());
+}
+
+TEST(BackPressure, AChannelCanFailAtOnce) {
+  Pool pool = make_pool(1_MiB);
+  auto sender = pool.sender("c", {.capacity = 1, .when_full = WhenFull::fail}).value();
+  std::optional<Receiver> receiver = pool.receiver("c").value();
+  ASSERT_OK(sender.send(bytes_of(1)));
+  Block block = make_sealed(pool, 100);
+  EXPECT_FAILS(sender.send(std::move(block), forever), limit_reached, "full");
+  EXPECT_TRUE(is_sealed(block.data()));  // NOLINT(bugprone-use-after-move)
+  EXPECT_EQ(sender.dropped(), 0U);
+  receiver->receive().value();
+  EXPECT_OK(sender.send(bytes_of(2)));
+  receiver.reset();
+  EXPECT_FAILS(sender.send(bytes_of(3)), peer_gone, "has gone");
+}
+
+TEST(BackPressure, AChannelCanDropTheOldestAndFreesWhatItDrops) {
+  Pool pool = make_pool(1_MiB);
+  const auto options = ChannelOptions::parse("capacity=3,when_full=drop_oldest").value();
+  auto sender = pool.sender("c", options).value();
+  auto receiver = pool.receiver("c", options).value();
+  for (std::uint64_t number = 0; number < 300; number += 3) {
+    ASSERT_OK(sender.send(make_sealed(pool, 100_KiB), bytes_of(number), 0s));
+    ASSERT_OK(sender.send(share_sealed(pool, 100_KiB), bytes_of(number + 1), 0s));
+    ASSERT_OK(sender.send(bytes_of(number + 2), 0s));
+  }
+  EXPECT_EQ(sender.dropped(), 297U);
+  EXPECT_EQ(receiver.dropped(), 297U);
+  EXPECT_TRUE(is_readable(sender.descriptor().value()));
+  EXPECT_FAILS(sender.send(std::array<std::byte, 41>{}), invalid_argument, "inline");
+  for (std::uint64_t number = 297; number < 300; ++number) {
+    EXPECT_EQ(number_in(receiver.receive(0s).value().bytes()), number);
+  }
+  EXPECT_FAILS(receiver.receive(0s), timed_out, "empty");
+  EXPECT_TRUE(is_all_free(pool));
+  EXPECT_FAILS(ChannelOptions::parse("when_full=skip"), invalid_argument, "fail or drop_oldest");
+}
+
+TEST(BackPressure, EachMessageIsReceivedInOrderOrCountedAsDropped) {
+  Pool pool = make_pool(4_MiB);
+  constexpr std::uint64_t count = 50'000;
+  auto receiver = pool.receiver("c", {.capacity = 2}).value();
+  Child producer([&] {
+    auto sender = pool.sender("c", {.when_full = WhenFull::drop_oldest}).value();
+    for (std::uint64_t number = 1; number <= count; ++number) {
+      sender.send(share_sealed(pool, 64), bytes_of(number)).value();
+    }
+  });
+  std::uint64_t received = 0;
+  for (std::uint64_t last = 0; last != count; ++received) {
+    Message message = receiver.receive(60s).value();
+    ASSERT_TRUE(is_sealed(message.hold().data()));
+    ASSERT_GT(number_in(message.bytes()), last);
+    last = number_in(message.bytes());
+  }
+  ASSERT_TRUE(producer.succeeds());
+  EXPECT_EQ(received + receiver.dropped(), count);
+  EXPECT_TRUE(is_all_free(pool));
+}
+
+}  // namespace
+}  // namespace test

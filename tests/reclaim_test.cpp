@@ -1,0 +1,154 @@
+#include <csignal>
+
+#include "pool/access.hpp"
+#include "support/crashes.hpp"
+
+namespace test {
+namespace {
+
+using core::CrashPoint;
+
+/// Unlike the pool's own calls, this gives the reclaim no push.
+bool is_live(Pool& pool, const void* block) { return pool.block_size(block).has_value(); }
+
+TEST(Reclaim, DropsTheMembersHoldsAndNobodyElses) {
+  Pool pool = make_pool(4_MiB);
+  Hold common = share_sealed(pool, 100);
+  const Shared<Reference> own;
+  const MemberId dead = dead_member(pool, [&] {
+    for (int count = 0; count < 3; ++count) (void)pool.hold(common.reference())->release();
+    *own = share_sealed(pool, 1_MiB).release();
+  });
+  ASSERT_EQ(pool.members()->size(), 2U);
+  EXPECT_TRUE(is_sealed(pool.hold(*own)->data()));
+
+  const Reclaimed reclaimed = pool.reclaim(dead).value();
+  EXPECT_EQ(reclaimed.holds, 4U);
+  EXPECT_EQ(reclaimed.blocks, 1U);
+  EXPECT_GE(reclaimed.bytes, 1_MiB);
+  EXPECT_FAILS(pool.hold(*own), not_found, "names no block");
+  EXPECT_TRUE(is_live(pool, common.data()));
+  EXPECT_EQ(pool.members()->size(), 1U);
+  common = {};
+  EXPECT_TRUE(is_all_free(pool));
+}
+
+TEST(Reclaim, CancelsTicketsOnlyOnRequestAndOnlyTheMembersOwn) {
+  Pool pool = make_pool(1_MiB);
+  const Hold hold = share_sealed(pool, 100);
+  const Ticket mine = pool.issue_ticket(hold).value();
+  const Shared<std::array<Ticket, 3>> tickets;
+  const MemberId dead = dead_member(pool, [&] {
+    for (Ticket& ticket : *tickets) ticket = pool.issue_ticket(hold).value();
+  });
+  EXPECT_EQ(pool.reclaim(dead)->tickets, 0U);
+  EXPECT_OK(pool.redeem(tickets->at(0)));
+  EXPECT_EQ(pool.reclaim(dead, {.cancel_tickets = true})->tickets, 2U);
+  EXPECT_FAILS(pool.redeem(tickets->at(1)), not_found, "cancelled");
+  EXPECT_OK(pool.redeem(mine));
+}
+
+TEST(Reclaim, AStalledReclaimerSparesTheRecordsNextMember) {
+  Pool pool = make_pool(1_MiB);
+  const Hold hold = share_sealed(pool, 100);
+  const Flag joined;
+  const Flag has_died;
+  const Shared<MemberId> dead;
+  Child reclaimer([&] {
+    pool.member_id().value();
+    joined.raise();
+    has_died.await();
+    signal_at(CrashPoint::sweep_begun, SIGSTOP);
+    const Reclaimed reclaimed = pool.reclaim(*dead, {.cancel_tickets = true}).value();
+    EXPECT_EQ(reclaimed.blocks + reclaimed.holds + reclaimed.tickets, 0U);
+  });
+  joined.await();
+  *dead = dead_member(pool, [&] { (void)pool.hold(hold.reference())->release(); });
+  has_died.raise();
+  reclaimer.wait_until_stopped();
+
+  ASSERT_EQ(pool.reclaim(*dead)->holds, 1U);
+  Pool next = join(pool);
+  ASSERT_EQ(heap::owner_of(next.member_id().value()), heap::owner_of(*dead));
+  const Block block = next.allocate(100).value();
+  const Ticket ticket = next.issue_ticket(hold).value();
+  const Reference held = next.hold(hold.reference())->release();
+  reclaimer.resume();
+  EXPECT_TRUE(reclaimer.succeeds());
+  EXPECT_TRUE(is_live(next, block.data()));
+  EXPECT_OK(next.drop(held));
+  EXPECT_OK(next.redeem(ticket));
+}
+
+TEST(Reclaim, WhenRecordsRunOutTicketsStayAndAWritersRecordIsSpared) {
+  Pool pool = make_pool(1_MiB);
+  const MemberId writer = dead_member(pool, [&] {
+    pool.set_device_writes(true).value();
+    allocate(pool, 16);
+  });
+  const Shared<Ticket> ticket;
+  const Shared<Reference> held;
+  const MemberId oldest = dead_member(pool, [&] {
+    *ticket = pool.issue_ticket(share_sealed(pool, 100)).value();
+    *held = share_sealed(pool, 100).release();
+  });
+  MemberId last{};
+  while (heap::owner_of(last) != heap::owner_of(oldest)) {
+    Pool visitor = join(pool);
+    allocate(visitor, 16);
+    last = visitor.member_id().value();
+    ASSERT_NE(heap::owner_of(last), heap::owner_of(writer));
+  }
+  EXPECT_EQ(pool.reclaim(last, {.cancel_tickets = true})->tickets, 0U);
+  EXPECT_OK(pool.check());
+  EXPECT_TRUE(is_sealed(pool.redeem(*ticket)->data()));
+  EXPECT_FAILS(pool.hold(*held), not_found, "names no block");
+  EXPECT_EQ(pool.reclaim(writer)->quarantined_blocks, 1U);
+}
+
+TEST(Reclaim, HappensByItselfIfThePoolSaysSo) {
+  Pool pool = Pool::create({.size = 64_MiB, .auto_reclaim = true}).value();
+  void* of_leaver = nullptr;
+  {
+    Pool leaver = join(pool);
+    of_leaver = pool.base() + (static_cast<std::byte*>(allocate(leaver, 100)) - leaver.base());
+  }
+  const Shared<std::array<void*, 3>> blocks;
+  const Shared<Ticket> ticket;
+  dead_member(pool, [&] {
+    *ticket = pool.issue_ticket(share_sealed(pool, 100)).value();
+    (*blocks)[0] = pool.address(share_sealed(pool, 100).release().offset);
+    (*blocks)[1] = allocate(pool, 1_MiB);
+    (*blocks)[2] = fill_with(pool, is_sanitized ? 4_KiB : 64).back();
+  });
+  for (const void* block : *blocks) EXPECT_TRUE(eventually([&] { return !is_live(pool, block); }));
+  EXPECT_OK(pool.redeem(*ticket));
+  EXPECT_OK(pool.free(of_leaver));
+  EXPECT_TRUE(is_all_free(pool));
+}
+
+TEST(Reclaim, HappensByItselfInAChildOfForkWhileTheCreatorIsStopped) {
+  const Flag ready;
+  const Flag stopped;
+  const Shared<std::atomic<int>> freed;
+  Child creator([&] {
+    Pool pool = Pool::create({.size = 1_MiB, .auto_reclaim = true}).value();
+    Child survivor([&] {
+      pool.member_id().value();
+      ready.raise();
+      stopped.await();
+      const Shared<void*> block;
+      dead_member(pool, [&] { *block = allocate(pool, 100); });
+      *freed = eventually([&] { return !is_live(pool, *block); }) ? 1 : -1;
+    });
+    survivor.wait();
+  });
+  ready.await();
+  creator.stop();
+  stopped.raise();
+  EXPECT_TRUE(eventually([&] { return *freed != 0; }));
+  EXPECT_EQ(*freed, 1);
+}
+
+}  // namespace
+}  // namespace test
