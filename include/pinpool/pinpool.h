@@ -63,9 +63,10 @@ typedef struct pinpool_pool pinpool_pool;
  * Example options: "name=frames,size=256MiB". */
 PINPOOL_API pinpool_status pinpool_pool_create(const char* kind, const char* options,
                                                pinpool_pool** pool);
-/* Joins the shared pool of that name. Option: timeout (how long to wait for the name to appear;
- * the handshake has a limit of its own). With the default, 0, an absent name gives
- * PINPOOL_NOT_FOUND, and a pool that dies during the join gives that or PINPOOL_PEER_GONE. */
+/* Joins the shared pool of that name. A name with a slash is a socket's path. Options include
+ * timeout (how long to wait for the name to appear; the handshake has a limit of its own). With the
+ * default, 0, an absent name gives PINPOOL_NOT_FOUND, and a pool that dies during the join gives
+ * that or PINPOOL_PEER_GONE. */
 PINPOOL_API pinpool_status pinpool_pool_open(const char* name, const char* options,
                                              pinpool_pool** pool);
 /* Joins the shared pool that the options name, as it is, or else creates it. */
