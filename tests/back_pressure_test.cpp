@@ -89,6 +89,18 @@ TEST(BackPressure, AChannelCanDropTheOldestAndFreesWhatItDrops) {
   EXPECT_FAILS(ChannelOptions::parse("when_full=skip"), invalid_argument, "fail or drop_oldest");
 }
 
+TEST(BackPressure, AWaitingReceiverHoldsNoLockThatADropperNeeds) {
+  Pool pool = make_pool(1_MiB);
+  auto sender = pool.sender("c", {.capacity = 1, .when_full = WhenFull::drop_oldest}).value();
+  Child receiver([&] {
+    auto in = pool.receiver("c").value();
+    signal_at(core::CrashPoint::lock_taken, SIGKILL);
+    EXPECT_FAILS(in.receive(1ms), timed_out, "empty");
+    core::crash_hook = nullptr;
+  });
+  EXPECT_TRUE(receiver.succeeds());
+}
+
 TEST(BackPressure, EachMessageIsReceivedInOrderOrCountedAsDropped) {
   Pool pool = make_pool(4_MiB);
   constexpr std::uint64_t count = 50'000;

@@ -106,6 +106,73 @@ TEST(Reclaim, WhenRecordsRunOutTicketsStayAndAWritersRecordIsSpared) {
   EXPECT_EQ(pool.reclaim(writer)->quarantined_blocks, 1U);
 }
 
+TEST(Reclaim, AJoinerDoesNothingUnderARecordsNameWhileASweeperStillWorksOnIt) {
+  Pool pool = make_pool(1_MiB);
+  const Hold hold = share_sealed(pool, 100);
+  pool.publish_root("root", share_sealed(pool, 100)).value();
+  const MemberId oldest = dead_member(pool, [&] { (void)pool.hold(hold.reference())->release(); });
+  const auto start_stopped = [&](CrashPoint point, const std::function<void()>& body) {
+    auto child = std::make_unique<Child>([&] {
+      pool.member_id().value();
+      (void)::raise(SIGSTOP);
+      signal_at(point, SIGSTOP);
+      body();
+    });
+    child->wait_until_stopped();
+    return child;
+  };
+  const auto sweeper =
+      start_stopped(CrashPoint::sweep_hold_dropped, [&] { pool.reclaim(oldest).value(); });
+  const auto remover =
+      start_stopped(CrashPoint::root_stored, [&] { pool.remove_root("root").value(); });
+  while (detail::Access::state(pool)->membership().standings().size() < heap::owner_count - 1) {
+    Pool visitor = join(pool);
+    allocate(visitor, 16);
+  }
+  for (Child* child : {sweeper.get(), remover.get()}) {
+    child->resume();
+    child->wait_until_stopped();
+  }
+  remover->kill();
+
+  // Mending the roots would close a block in the name that the sweeper is clearing.
+  Child joiner([&] {
+    signal_at(CrashPoint::share_closed, SIGKILL);
+    const int descriptor = pool.export_descriptor().value();
+    EXPECT_FAILS(Pool::open_descriptor(descriptor, {.stall_timeout = 50ms}), timed_out, "stopped");
+  });
+  EXPECT_TRUE(joiner.succeeds());
+  sweeper->resume();
+  EXPECT_TRUE(sweeper->succeeds());
+  EXPECT_OK(pool.check());
+}
+
+TEST(Reclaim, ByItselfGoesOnPastAMemberWhoseSweepMustWait) {
+  Pool pool = Pool::create({.size = 1_MiB, .auto_reclaim = true}).value();
+  const Shared<std::atomic<void*>> block;
+  const Flag has_channel;
+  Child first([&] {
+    const Sender sender = pool.sender("c").value();
+    has_channel.raise();
+    sleep_for_ever();
+  });
+  has_channel.await();
+  Child second([&] {
+    *block = allocate(pool, 100);
+    sleep_for_ever();
+  });
+  ASSERT_TRUE(eventually([&] { return *block != nullptr; }));
+  Child in_the_way([&] {
+    pool.member_id().value();
+    signal_at(CrashPoint::channel_prepared, SIGSTOP);
+    pool.sender("another").value();
+  });
+  in_the_way.wait_until_stopped();
+  first.kill();
+  second.kill();
+  EXPECT_TRUE(eventually([&] { return !is_live(pool, *block); }));
+}
+
 TEST(Reclaim, HappensByItselfIfThePoolSaysSo) {
   Pool pool = Pool::create({.size = 64_MiB, .auto_reclaim = true}).value();
   void* of_leaver = nullptr;

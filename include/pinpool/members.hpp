@@ -44,7 +44,7 @@ struct Reclaimed {
   std::size_t bytes = 0;
   std::size_t holds = 0;               ///< dropped
   std::size_t tickets = 0;             ///< cancelled
-  std::size_t quarantined_blocks = 0;  ///< put in quarantine instead of being freed
+  std::size_t quarantined_blocks = 0;  ///< of those that it owned, instead of being freed
   std::size_t quarantined_bytes = 0;
 };
 

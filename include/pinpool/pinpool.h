@@ -236,7 +236,8 @@ PINPOOL_API pinpool_status pinpool_watch_next(pinpool_watch* watch, pinpool_memb
                                               int64_t timeout_ns);
 
 /* Says whether a device may write to the pool for this member, and so may go on after its death.
- * If so, a reclaim quarantines what it owned and held. */
+ * If so, a reclaim quarantines what it owned and held. Turn it off before leaving: one that leaves
+ * with it on keeps its holds until it is reclaimed by its id. */
 PINPOOL_API pinpool_status pinpool_pool_set_device_writes(pinpool_pool* pool, int may_write);
 
 enum {
@@ -249,7 +250,7 @@ typedef struct pinpool_reclaimed {
   uint64_t bytes;
   uint64_t holds;              /* dropped */
   uint64_t tickets;            /* cancelled */
-  uint64_t quarantined_blocks; /* put in quarantine instead of being freed */
+  uint64_t quarantined_blocks; /* of those that it owned, instead of being freed */
   uint64_t quarantined_bytes;
 } pinpool_reclaimed;
 

@@ -159,7 +159,8 @@ class PINPOOL_API Pool {
   /// Frees the blocks and drops the holds of one member that died or left; `busy` if it is alive.
   Result<Reclaimed> reclaim(MemberId member, ReclaimOptions options = {}) noexcept;
   /// Says whether a device may write to the pool for this member, and so may go on after its
-  /// death. If so, a reclaim quarantines what it owned and held.
+  /// death. If so, a reclaim quarantines what it owned and held. Turn it off before leaving: one
+  /// that leaves with it on keeps its holds until it is reclaimed by its id.
   Result<> set_device_writes(bool may_write) noexcept;
 
   // Memory

@@ -51,7 +51,7 @@ class Checker {
       seen_[id] = true;
       end += run.pages;
       left = id;
-      if (!go_on_()) return core::fail_literal(Status::busy, "the heap changed during the check");
+      if (!go_on_()) return changed_during_check();
     }
     if (end != size_ || tables_.runs[no_run].left != left) {
       return corrupt("the runs end at page {} of {}", end, size_);

@@ -18,6 +18,11 @@ using StateCheck = std::function<Result<>(std::uint64_t offset, BlockState state
 Result<> check(const CentralHeap& central, const StateCheck& check_other,
                const std::function<bool()>& go_on);
 
+inline core::Failure changed_during_check() noexcept {
+  return core::fail_literal(Status::busy,
+                            "members kept changing the heap, or one is stopped in a change");
+}
+
 template <class... Args>
 core::Failure corrupt(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
   return core::fail(Status::corrupt, "the pool's bookkeeping is corrupt: {}",

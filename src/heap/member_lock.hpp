@@ -10,6 +10,7 @@
 #include "core/crash_point.hpp"
 #include "core/deadline.hpp"
 #include "heap/surroundings.hpp"
+#include "os/thread.hpp"
 
 namespace pinpool::heap {
 
@@ -82,6 +83,8 @@ class MemberLock {
   /// For the holder alone. Keeps those who wait from timing out.
   void show_progress() noexcept {
     progress_.store(progress_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    // Whoever sees one of the holder's later stores must see this one.
+    os::fence(std::memory_order_release);
   }
   /// Empty while it is held. If every holder shows progress, two equal answers mean that nobody
   /// held the lock between them.

@@ -24,10 +24,10 @@ inline void cpu_relax() noexcept {
 #endif
 }
 
-/// An acquire fence, which GCC refuses to compile for ThreadSanitizer.
-inline void order_earlier_reads() noexcept {
+/// Leaves the fence out under ThreadSanitizer, for which GCC refuses to compile one.
+inline void fence([[maybe_unused]] std::memory_order order) noexcept {
 #ifndef __SANITIZE_THREAD__
-  std::atomic_thread_fence(std::memory_order_acquire);
+  std::atomic_thread_fence(order);
 #endif
 }
 

@@ -150,7 +150,8 @@ inline bool ChannelEnd::is_ready_within(unsigned looks) const noexcept {
 inline bool ChannelEnd::is_only_member_on_side() const noexcept {
   const core::SharedBits members = pool::members_of(ring_.side(role_));
   const heap::Owner self = pool_->membership().own_record();
-  return !members.any(0, self) && !members.any(self + 1U, pool_->membership().last_used() + 1U);
+  return !ring_.side(role_).has_dropper.load(std::memory_order_relaxed) && !members.any(0, self) &&
+         !members.any(self + 1U, pool_->membership().last_used() + 1U);
 }
 
 core::Failure ChannelEnd::refusal(Ring::Outcome outcome, Timeout patience) const {

@@ -196,6 +196,7 @@ Result<unsigned> Channels::find_or_create(std::string_view name,
   for (ChannelSide& side : record.sides) {
     side.room_end = 0;
     side.ever_opened = false;
+    side.has_dropper = false;
     side.last_dead = heap::no_member;
   }
   core::crash_point(core::CrashPoint::channel_prepared);
@@ -226,6 +227,9 @@ Result<Ring> Channels::open(std::string_view name, Role role, const ChannelOptio
   }
   const bool is_first = open_counts_[{*index, role}]++ == 0;
   side.exclusive = wants_exclusive || (side.exclusive && !is_first);
+  if (role == Role::sender && options.when_full == WhenFull::drop_oldest) {
+    opened.side(Role::receiver).has_dropper = true;
+  }
   members_of(side).set(self);
   side.ever_opened = true;
   return opened;

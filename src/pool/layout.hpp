@@ -101,6 +101,7 @@ struct ChannelSide {
   // Changed under the directory's lock, except that a member clears its own bit.
   std::atomic<bool> ever_opened;
   std::atomic<bool> exclusive;
+  std::atomic<bool> has_dropper;  ///< receivers: a sender may take this side's lock too
   std::atomic<MemberId> last_dead;
   std::array<core::AtomicWord, heap::owner_count / core::word_bits> members;
 };

@@ -34,6 +34,8 @@ void MemberNews::start_afresh() {
 void MemberNews::note(Member member) {
   const auto known = living_.find(member.id);
   const bool has_joined = member.state == MemberState::alive;
+  // A member that was still joining when this began may not have had its PID in the table.
+  if (has_joined && known != living_.end()) known->second = member.pid;
   if (has_joined == (known != living_.end())) return;
   if (!has_joined) member.pid = known->second;
   if (unread_.size() == max_unread) {

@@ -72,8 +72,10 @@ Result<> check_all(detail::PoolState& pool, const std::function<bool()>& go_on) 
       shares.note_shared(offset);
       return {};
     }
-    if ((kind != heap::StateKind::queued && kind != heap::StateKind::receiving) ||
-        heap::index_of(state) >= channels.count()) {
+    // Looks again, since the block may have left, and its channel gone, since the state was read.
+    const bool has_no_channel = heap::index_of(state) >= channels.count() &&
+                                heap::observe(pool.heap().tables(), offset).state == state;
+    if ((kind != heap::StateKind::queued && kind != heap::StateKind::receiving) || has_no_channel) {
       return corrupt("the block at offset {} has the impossible state {:#x}", offset,
                      static_cast<unsigned>(state));
     }
@@ -82,7 +84,7 @@ Result<> check_all(detail::PoolState& pool, const std::function<bool()>& go_on) 
     return {};
   };
   PINPOOL_TRY(heap::check(pool.heap().central(), note_block, go_on));
-  PINPOOL_TRY(shares.run([&](unsigned channel, ShareId block) {
+  PINPOOL_TRY(shares.run(go_on, [&](unsigned channel, ShareId block) {
     marked[channel].push_back(hold_flag | static_cast<std::uint64_t>(block));
   }));
   for (unsigned index = 0; index < before.size(); ++index) {
@@ -112,15 +114,15 @@ Result<> check_unlocked(detail::PoolState& pool) {
   const heap::MemberLock& lock = pool.heap().tables().header->run_lock;
   const auto before = lock.idle_at();
   const auto is_unchanged = [&] {
-    os::order_earlier_reads();
+    // Keeps the checks' relaxed reads before this.
+    os::fence(std::memory_order_acquire);
     return before && lock.idle_at() == before;
   };
   if (is_unchanged()) {
     auto verdict = check_all(pool, is_unchanged);
     if (is_unchanged()) return verdict;
   }
-  return core::fail_literal(Status::busy,
-                            "members kept changing the heap, or one is stopped in a change");
+  return heap::changed_during_check();
 }
 
 }  // namespace pinpool::pool

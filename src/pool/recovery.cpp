@@ -108,6 +108,7 @@ Result<> Recovery::reclaim(Standing gone, ReclaimOptions options, const Effort& 
 
 Result<> Recovery::sweep_departed(Timeout patience, Timeout time_slice) {
   const Effort effort{patience, core::Deadline(time_slice)};
+  Result<> outcome;
   for (const Standing& each : membership_.standings()) {
     if (membership_.is_alive(each.id)) continue;
     // Looks again, since it may have left, or finished inheriting, before it went.
@@ -115,14 +116,16 @@ Result<> Recovery::sweep_departed(Timeout patience, Timeout time_slice) {
     if (gone.id != each.id || gone.phase == Phase::vacant) continue;
     const bool is_owed_reclaim = settings_.auto_reclaim != 0 && !gone.has_left() &&
                                  membership_.record(gone.id).reclaimed != gone.id;
-    if (is_owed_reclaim || has_served_quarantine(gone.id)) {
-      Reclaimed ignored;
-      PINPOOL_TRY(reclaim(gone, {}, effort, ignored));
-    } else if (!gone.is_swept()) {
-      PINPOOL_TRY(tidy(gone, effort));
-    }
+    const bool reclaims = is_owed_reclaim || has_served_quarantine(gone.id);
+    if (!reclaims && gone.is_swept()) continue;
+    Reclaimed ignored;
+    auto swept = reclaims ? reclaim(gone, {}, effort, ignored) : tidy(gone, effort);
+    if (swept) continue;
+    outcome = std::move(swept);
+    // The next may not need the lock that this one missed, and trying costs no wait.
+    if (patience != Timeout::zero() || effort.time_slice.passed()) break;
   }
-  return {};
+  return outcome;
 }
 
 Result<> Recovery::join() {
@@ -132,6 +135,9 @@ Result<> Recovery::join() {
     process::log(LogLevel::warning,
                  "{} is out of member records, so a departed member's blocks pass to the pool",
                  pool_text_);
+    // A sweeper that is in a step now takes all that bears this record's name for the last
+    // member's.
+    PINPOOL_TRY(heap_.central().lock());
     PINPOOL_TRY(tidy(*mine, {membership_.stall_timeout()}));
   }
   if (!sweep_departed(brief)) return {};

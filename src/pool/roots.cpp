@@ -8,8 +8,8 @@
 
 #include "core/error.hpp"
 
-// Everything is sequentially consistent, which is what lets a reader trust two equal counts of
-// changes, and a repair the order of the stores.
+// Every store is at least a release and every load an acquire, which is what lets a reader trust
+// two equal counts of changes, and a repair the order of the stores.
 
 namespace pinpool::pool {
 namespace {
@@ -109,7 +109,7 @@ void Roots::repair() const noexcept {
     for (auto& logged : table_.blocks_in_change) logged = ShareId::none;
     ++table_.changes;
   }
-  for (auto& first : table_.buckets) heap::write(first, 0);
+  for (auto& first : table_.buckets) first.store(0, std::memory_order_release);
   table_.first_unused = 0;
   table_.count = 0;
   for (std::uint32_t entry = table_.last_entry; entry != 0; --entry) {

@@ -97,13 +97,14 @@ Result<> ShareCheck::check_roots() {
   return {};
 }
 
-Result<> ShareCheck::run(const NoteMessage& note_message) {
+Result<> ShareCheck::run(const std::function<bool()>& go_on, const NoteMessage& note_message) {
   if (lines_.count() > lines_.limit() + 1) return corrupt("its share table exceeds its limit");
   for (std::uint32_t index = 0; index < lines_.count(); ++index) {
     const LineStamp stamp = lines_.at(index).stamp;
     const ShareId id = make_share_id(stamp.serial(), index);
     if (stamp.phase() > LinePhase::closing) return corrupt("share record {} is impossible", index);
     if (!stamp.is_live(id)) continue;
+    if (!go_on()) return heap::changed_during_check();
     auto verdict = check_block(id, note_message);
     if (lines_.is_live(id)) PINPOOL_TRY(verdict);
   }

@@ -21,8 +21,8 @@ class ShareCheck {
 
   /// For each block whose state says that it is shared.
   void note_shared(std::uint64_t offset) { marked_.push_back(offset); }
-  /// Tells `note_message` of each hold that is queued in a channel.
-  Result<> run(const NoteMessage& note_message);
+  /// Tells `note_message` of each hold that is queued in a channel. `go_on` is as for heap::check.
+  Result<> run(const std::function<bool()>& go_on, const NoteMessage& note_message);
 
  private:
   [[nodiscard]] std::vector<LineStamp> stamps() const;

@@ -9,7 +9,8 @@ namespace pinpool::process {
 
 /// The one lock on the library's per-process state: the lists of hooks, watches and threads, and
 /// what the layers above say it guards. fork() holds it, so a child finds all of that consistent.
-/// It is recursive. Nothing under it waits for a member, or for a thread that may want it.
+/// It is recursive. Nothing under it waits for a member, or for a thread that may want it;
+/// only the log, if it is on, can wait for its sink.
 class StateLock {
  public:
   StateLock() noexcept;

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <tuple>
 
 #include "core/option_values.hpp"
 #include "process/fork.hpp"
@@ -18,7 +18,9 @@ constexpr std::array<std::string_view, 4> level_names{"off", "warning", "info", 
 
 void print(void* /*context*/, LogLevel level, const char* line) {
   const std::string_view name = level_names.at(static_cast<std::size_t>(level));
-  (void)std::fputs(core::format("pinpool[{}] {}: {}\n", ::getpid(), name, line).c_str(), stderr);
+  // Not through stdio, whose lock a thread may hold while it calls the library.
+  const std::string text = core::format("pinpool[{}] {}: {}\n", ::getpid(), name, line);
+  std::ignore = ::write(STDERR_FILENO, text.data(), text.size());
 }
 
 LogLevel level_from_environment() {
