@@ -27,6 +27,8 @@ cmake -S "$here" -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$PWD/prefix" -DEXAMPL
 cmake --build consumer
 consumer/pipeline
 consumer/crash
+consumer/frames
+consumer/kv_cache
 
 export PKG_CONFIG_PATH=$folder/pkgconfig
 read -r -a flags < <(pkg-config --cflags --libs pinpool)
