@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <iostream>
 #include <thread>
 #include <vector>
@@ -27,17 +29,19 @@ void pin_to_processor(unsigned index) {
 }
 
 pid_t start_process(const std::function<void()>& body) {
+  std::fflush(nullptr);
   const pid_t child = ::fork();
   if (child < 0) throw std::runtime_error("cannot fork");
   if (child != 0) return child;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // Not _exit, since iceoryx signs off and removes its files in static destructors.
   try {
     body();
   } catch (const std::exception& error) {
     std::cerr << "a worker failed: " << error.what() << '\n';
-    ::_exit(1);
+    std::exit(1);
   }
-  ::_exit(0);
+  std::exit(0);
 }
 
 double run(unsigned count, const std::function<double(unsigned)>& work, Workers workers) {

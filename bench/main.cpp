@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <boost/version.hpp>
+#include <iceoryx_versions.hpp>
 #include <iostream>
 #include <map>
 #include <optional>
@@ -21,8 +22,8 @@ class TableReporter : public benchmark::BenchmarkReporter {
 
   bool ReportContext(const Context& context) override {
     PrintBasicContext(&std::cout, context);
-    fmt::print("pinpool {}, mimalloc {}, Boost {}\n\n", pinpool_version(), mi_version(),
-               BOOST_LIB_VERSION);
+    fmt::print("pinpool {}, mimalloc {}, Boost {}, iceoryx {}\n\n", pinpool_version(), mi_version(),
+               BOOST_LIB_VERSION, ICEORYX_LATEST_RELEASE_VERSION);
     return true;
   }
 
@@ -98,7 +99,8 @@ void run_all(std::vector<char*> arguments) {
   }
 
   std::vector<Row> rows;
-  for (const auto& group : {allocation_rows(), channel_rows(), memory_rows(), survival_rows()}) {
+  for (const auto& group : {allocation_rows(), channel_rows(), hold_rows(), fan_out_rows(),
+                            reclaim_rows(), memory_rows(), survival_rows()}) {
     rows.insert(rows.end(), group.begin(), group.end());
   }
   for (const Row& row : rows) add(row);

@@ -25,7 +25,10 @@ struct Row {
 
 std::vector<Row> allocation_rows();
 std::vector<Row> channel_rows();
+std::vector<Row> fan_out_rows();
+std::vector<Row> hold_rows();
 std::vector<Row> memory_rows();
+std::vector<Row> reclaim_rows();
 std::vector<Row> survival_rows();
 
 }  // namespace bench
