@@ -14,13 +14,15 @@ namespace frames {
 
 using namespace pinpool::literals;
 
-inline constexpr std::size_t frame_size = 256_KiB;
+inline constexpr std::size_t frame_size = 640 * 400;
+/// A block takes whole pages, and under AddressSanitizer a few more bytes than were asked for.
+inline constexpr std::size_t room_per_frame = 256_KiB;
 inline constexpr std::size_t queue_length = 4;
 
 /// The queues all have the newest frames, and each process has one more in hand. With this much
 /// the producer never waits for memory.
 constexpr std::size_t pool_size_for(std::size_t consumers) {
-  return (queue_length + consumers + 1) * frame_size;
+  return (queue_length + consumers + 1) * room_per_frame;
 }
 
 /// Each consumer has a channel of its own.

@@ -76,8 +76,8 @@ std::size_t kill_and_restart(pinpool::Pool& pool, const std::function<void()>& w
 
 void account_for_frames(pinpool::Pool& pool, const Ledger& ledger) {
   const std::uint64_t produced = ledger.produced;
-  std::cout << produced << " frames went through a pool with room for " << pool.size() / frame_size
-            << '\n';
+  std::cout << produced << " frames went through a pool with room for "
+            << pool.size() / room_per_frame << '\n';
   for (const std::size_t index : {steady, slow, killed}) {
     const char* channel = consumers[index].channel;
     const std::uint64_t received = ledger.progress[index].received;
