@@ -18,17 +18,17 @@ constexpr std::size_t pairs = 500'000;
 constexpr std::size_t block_size = 64;
 
 template <class Pair>
-double time_pairs(unsigned count, Workers workers, const Pair& pair) {
+double time_pairs(unsigned parties, Workers workers, const Pair& pair) {
   const Shared<Barrier> barrier;
   const auto work = [&](unsigned) {
-    return time_passes(pairs, *barrier, count, [&] {
+    return time_passes(pairs, *barrier, parties, [&] {
       if (workers == Workers::threads && __libc_single_threaded != 0) {
         throw std::runtime_error("std::shared_ptr would count without atomics");
       }
       for (std::size_t done = 0; done < pairs; ++done) pair();
     });
   };
-  return run(count, work, workers);
+  return run(parties, work, workers);
 }
 
 double shared_pointers(unsigned threads) {
