@@ -86,9 +86,11 @@ std::vector<ChannelUse> list_channels(const Channels& channels) {
 }  // namespace
 
 Result<Observer> Observer::attach(PoolFiles files) {
+  const bool has_payload = static_cast<bool>(files.payload);
   auto source = Source::attach(std::move(files), os::Rights::read);
   PINPOOL_TRY(source);
-  return Observer(std::make_unique<detail::PoolState>(std::move(*source), Timeout::zero()));
+  return Observer(std::make_unique<detail::PoolState>(std::move(*source), Timeout::zero()),
+                  has_payload);
 }
 
 Survey Observer::survey() const {
@@ -107,6 +109,9 @@ Survey Observer::survey() const {
 }
 
 Result<Placement> Observer::placement() const {
+  if (!has_payload_) {
+    return core::fail_literal(Status::unsupported, "no member has handed over the pool's pages");
+  }
   const heap::Tables& tables = pool_->heap().tables();
   const std::size_t page_size = tables.geometry.granule;
   Placement placement{.page_size = page_size,
@@ -124,8 +129,11 @@ Result<Placement> Observer::placement() const {
     const auto counted = os::populate(sample.first(1), os::Rights::read).and_then([&] {
       return os::count_bytes_on_nodes(sample, page_size, found);
     });
-    if (!counted)
+    if (!counted && counted.error() == ENOSYS) {
+      found = {page_size};  // A kernel without NUMA has one node.
+    } else if (!counted) {
       return core::fail_system(counted.error(), "cannot ask where the pool's pages are");
+    }
     placement.bytes_on_node.resize(std::max(placement.bytes_on_node.size(), found.size()));
     for (std::size_t node = 0; node < found.size(); ++node) {
       placement.bytes_on_node[node] += found[node] * std::min(stride, pages - page);

@@ -55,6 +55,7 @@ struct Survey {
 /// neither see it nor wait for it, also if it is stopped. It keeps the pool's memory alive.
 class Observer {
  public:
+  /// The bookkeeping alone, also if it is open only for reading, serves all but placement().
   static Result<Observer> attach(PoolFiles files);
 
   [[nodiscard]] const Settings& settings() const noexcept { return pool_->source().settings(); }
@@ -68,9 +69,11 @@ class Observer {
   [[nodiscard]] Result<> check(Timeout timeout) const;
 
  private:
-  explicit Observer(std::unique_ptr<detail::PoolState> pool) noexcept : pool_(std::move(pool)) {}
+  Observer(std::unique_ptr<detail::PoolState> pool, bool has_payload) noexcept
+      : pool_(std::move(pool)), has_payload_(has_payload) {}
 
   std::unique_ptr<detail::PoolState> pool_;
+  bool has_payload_;
 };
 
 }  // namespace pinpool::pool

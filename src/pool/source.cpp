@@ -88,6 +88,14 @@ Result<std::unique_ptr<Source>> Source::create(const Settings& settings) {
 }
 
 Result<std::unique_ptr<Source>> Source::attach(PoolFiles files, os::Rights rights) {
+  const bool only_reads = rights == os::Rights::read;
+  const bool lacks_payload = only_reads && !files.payload;
+  if (lacks_payload) {
+    // Mapping an empty file gives the heap a range of addresses, and no memory.
+    auto empty = os::create_memory_file("pinpool-no-payload", 0, 0);
+    if (!empty) return fail_system(empty.error(), "cannot create a memfd");
+    files.payload = std::move(*empty);
+  }
   const auto bookkeeping = os::inspect_memory_file(files.bookkeeping.get());
   const auto payload = os::inspect_memory_file(files.payload.get());
   if (!bookkeeping || !payload) return not_a_pool("its files are not sealed memfds");
@@ -101,7 +109,7 @@ Result<std::unique_ptr<Source>> Source::attach(PoolFiles files, os::Rights right
   PINPOOL_TRY(check_identity(identity));
   if (!read(settings, offsetof(SharedPool, settings)) || !is_plausible(settings) ||
       bookkeeping->size < bookkeeping_size(settings.geometry) ||
-      payload->size < settings.geometry.max_size) {
+      (!lacks_payload && payload->size < settings.geometry.max_size)) {
     return not_a_pool("its header does not match its files");
   }
   std::unique_ptr<Source> source(new Source(std::move(files), settings));
@@ -110,7 +118,7 @@ Result<std::unique_ptr<Source>> Source::attach(PoolFiles files, os::Rights right
     return not_a_pool("its size exceeds its max_size");
   }
   // An ordinary memfd keeps its creator's policy. Huge pages follow whoever touches them first.
-  if (source->has_huge_pages()) PINPOOL_TRY(source->apply_numa_policy());
+  if (source->has_huge_pages() && !only_reads) PINPOOL_TRY(source->apply_numa_policy());
   return source;
 }
 

@@ -33,7 +33,8 @@ class Source final : public heap::Backing {
  public:
   /// Nothing of the payload is committed yet.
   static Result<std::unique_ptr<Source>> create(const Settings& settings);
-  /// Checks files that came from outside.
+  /// Checks files that came from outside. A reader may leave out the payload, and must then keep
+  /// away from base().
   static Result<std::unique_ptr<Source>> attach(PoolFiles files,
                                                 os::Rights rights = os::Rights::read_write);
 
