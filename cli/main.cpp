@@ -3,10 +3,14 @@
 #include <csignal>
 #include <iostream>
 
+#include "core/option_values.hpp"
 #include "core/text.hpp"
 #include "demo.hpp"
+#include "holding.hpp"
+#include "inspection.hpp"
 #include "progress.hpp"
 #include "transfer.hpp"
+#include "watch.hpp"
 
 namespace pinpool::cli {
 namespace {
@@ -18,22 +22,63 @@ struct Arguments {
   LinkOptions link;
   OpenOptions open;
   std::optional<std::string> file;
+
+  std::string name;
+  PoolOptions held;
+  bool json = false;
+  bool watch = false;
+  Timeout interval = std::chrono::seconds(1);
+  bool lock = false;
+  std::optional<MemberId> member;
+  ReclaimOptions reclaim;
+
+  int exit_status = 0;
 };
+
+template <class Options>
+void set_option(Options& options, std::string_view key, std::string_view value) {
+  if (const auto done = options.set(key, value); !done) {
+    throw CLI::ValidationError(std::string(done.error().message()));
+  }
+}
 
 /// A flag whose value goes through the library's parser, as in an option string or a variable.
 template <class Options>
 void add_option(CLI::App& command, Options& options, const std::string& key, const char* type,
                 const char* help) {
-  const auto set = [&options, key](const std::string& value) {
-    if (const auto done = options.set(key, value); !done) {
-      throw CLI::ValidationError(std::string(done.error().message()));
-    }
-  };
+  const auto set = [&options, key](const std::string& value) { set_option(options, key, value); };
   command.add_option_function<std::string>("--" + key, set, help)->type_name(type);
 }
 
-void add_pool_flags(CLI::App& command, PoolOptions& pool) {
-  add_option(command, pool, "size", "SIZE", "The pool's size, if this side creates it (2MiB)");
+/// What creating and opening have in common, and a way to every option that has no flag.
+template <class Options>
+void add_joining_flags(CLI::App& command, Options& options) {
+  add_option(command, options, "stall-timeout", "TIME",
+             "How long to wait for stopped members (5s)");
+  add_option(command, options, "allow-users", "USERS", "Other users to share the pool with");
+  add_option(command, options, "allow-groups", "GROUPS", "Groups to share the pool with");
+  const auto set = [&options](const std::string& pair) {
+    const std::size_t equals = pair.find('=');
+    if (equals == std::string::npos) {
+      throw CLI::ValidationError(core::quoted(pair) + " has no value; write KEY=VALUE");
+    }
+    set_option(options, pair.substr(0, equals), pair.substr(equals + 1));
+  };
+  command.add_option("--option", "Any option of the library; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->take_all()
+      ->each(set);
+}
+
+template <class T>
+T flag_value(const char* flag, const std::string& text, Result<T> (*parse)(std::string_view)) {
+  const Result<T> value = parse(text);
+  if (value) return *value;
+  throw CLI::ValidationError(
+      core::format("cannot use {} for {}: {}", core::quoted(text), flag, value.error().message()));
+}
+
+void add_placement_flags(CLI::App& command, PoolOptions& pool) {
   add_option(command, pool, "numa", "NODE", "A NUMA node's number, or interleave");
   add_option(command, pool, "huge-pages", "WHEN", "off, preferred or required");
   add_option(command, pool, "mlock", "SWITCH", "Lock the pool in memory: on or off");
@@ -41,7 +86,9 @@ void add_pool_flags(CLI::App& command, PoolOptions& pool) {
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
-  add_pool_flags(command, arguments.link.pool);
+  add_option(command, arguments.link.pool, "size", "SIZE",
+             "The pool's size, if this side creates it (2MiB)");
+  add_placement_flags(command, arguments.link.pool);
   command.add_flag("-q,--quiet", arguments.link.quiet, "Show no progress and no summary");
   return command;
 }
@@ -67,7 +114,7 @@ void summarize(const char* verb, const Transferred& done, const Link& link) {
                             done.path.empty() ? "" : ", by " + done.path);
 }
 
-void add_commands(CLI::App& app, Arguments& arguments) {
+void add_transfers(CLI::App& app, Arguments& arguments) {
   auto& demo = add_command(app, "demo", "Carry a file to a second process, and time it", arguments);
   demo.add_option("FILE", arguments.file, "Without one, 128 MiB of random bytes");
   demo.callback([&] { run_demo(arguments.file, arguments.link); });
@@ -91,23 +138,119 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   });
 }
 
+void add_hold(CLI::App& app, Arguments& arguments) {
+  auto& hold = *app.add_subcommand("hold", "Create or join a pool, and keep it alive");
+  PoolOptions& pool = arguments.held;
+  hold.add_option("NAME", arguments.name, "The pool's name or path")->required();
+  add_option(hold, pool, "size", "SIZE", "The pool's size, if this creates it (64MiB)");
+  add_option(hold, pool, "max-size", "SIZE", "How far the pool may grow (its size)");
+  add_placement_flags(hold, pool);
+  add_option(hold, pool, "auto-reclaim", "SWITCH", "Reclaim every member that dies: on or off");
+  add_option(hold, pool, "quarantine", "TIME", "When a quarantine ends by itself (forever)");
+  add_joining_flags(hold, pool);
+  hold.callback([&] {
+    arguments.held.name = arguments.name;
+    hold_pool(arguments.held);
+  });
+}
+
+template <class Report>
+void print_report(const Report& report, const Arguments& arguments) {
+  print(arguments.json ? as_json(report) : as_text(report));
+}
+
+CLI::App& add_reporter(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.add_flag("--json", arguments.json, "Print one line of JSON");
+  return command;
+}
+
+CLI::App& add_opener(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
+  CLI::App& command = add_reporter(app, name, help, arguments);
+  command.add_option("NAME", arguments.name, "The pool's name or path")->required();
+  add_option(command, arguments.open, "timeout", "TIME", "How long to wait for the name (0)");
+  add_joining_flags(command, arguments.open);
+  return command;
+}
+
+void add_ls(CLI::App& app, Arguments& arguments) {
+  add_reporter(app, "ls", "List this user's live pools", arguments).callback([&] {
+    print_report(list_pools(), arguments);
+  });
+}
+
+void add_stat(CLI::App& app, Arguments& arguments) {
+  auto& stat = add_opener(app, "stat", "Show a pool's use, members and channels", arguments);
+  auto* watch = stat.add_flag("--watch", arguments.watch, "Look again until the pool ends");
+  const auto set_interval = [&](const std::string& text) {
+    arguments.interval = flag_value("--interval", text, core::parse_duration);
+    if (arguments.interval == Timeout::zero() || arguments.interval == forever) {
+      throw CLI::ValidationError("--interval must be more than 0 and less than forever");
+    }
+  };
+  stat.add_option_function<std::string>("--interval", set_interval, "The pause between looks (1s)")
+      ->type_name("TIME")
+      ->needs(watch);
+  stat.callback([&] {
+    if (arguments.watch) {
+      watch_pool(arguments.name, arguments.open, arguments.interval, arguments.json);
+    } else {
+      print_report(stat_pool(arguments.name, arguments.open).value(), arguments);
+    }
+  });
+}
+
+void add_check(CLI::App& app, Arguments& arguments) {
+  auto& check = add_opener(app, "check", "Verify a pool's bookkeeping", arguments);
+  check.add_flag("--lock", arguments.lock, "Join, mend, and hold the heap's lock for the check");
+  check.callback([&] {
+    const std::string& name = arguments.name;
+    const CheckReport report =
+        arguments.lock ? CheckReport::of(name, Pool::open(name, arguments.open).value().check())
+                       : check_by_looking(name, arguments.open);
+    print_report(report, arguments);
+    if (report.verdict == CheckReport::Verdict::corrupt) arguments.exit_status = failed;
+  });
+}
+
+void add_reclaim(CLI::App& app, Arguments& arguments) {
+  auto& reclaim = add_opener(app, "reclaim", "Free what dead members own and hold", arguments);
+  const auto set_member = [&](const std::string& text) {
+    arguments.member = MemberId{flag_value("--member", text, core::parse_count)};
+  };
+  reclaim.add_option_function<std::string>("--member", set_member, "Only this one, dead or left")
+      ->type_name("ID");
+  reclaim.add_flag("--cancel-tickets", arguments.reclaim.cancel_tickets,
+                   "Also cancel their tickets that nobody has redeemed");
+  reclaim.add_flag("--end-quarantine", arguments.reclaim.end_quarantine,
+                   "Their devices write no more, so free what would be quarantined");
+  reclaim.callback([&] {
+    Pool pool = Pool::open(arguments.name, arguments.open).value();
+    const auto done = arguments.member ? pool.reclaim(*arguments.member, arguments.reclaim)
+                                       : pool.reclaim(arguments.reclaim);
+    print_report(ReclaimReport{arguments.name, done.value()}, arguments);
+  });
+}
+
 int run(int count, char** words) {
   CLI::App app("Shared memory pools that survive a crash.", "pinpool");
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
   Arguments arguments;
-  add_commands(app, arguments);
+  for (const auto add : {add_ls, add_stat, add_check, add_reclaim, add_hold, add_transfers}) {
+    add(app, arguments);
+  }
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     // CLI11 repeats arguments as they were typed.
     const std::string text = error.what();
-    const bool is_plain = std::ranges::none_of(text, [](unsigned char c) { return c < ' '; });
+    const bool is_plain = std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; });
     std::cerr << "pinpool: " << (is_plain ? text : core::quoted(text)) << "\nSee --help.\n";
     return misused;
   }
-  if (!app.get_subcommands().empty()) return 0;
+  if (!app.get_subcommands().empty()) return arguments.exit_status;
   std::cerr << app.help();
   return misused;
 }

@@ -70,4 +70,6 @@ void Output::commit() {
   draft_has_name_ = false;
 }
 
+void print(std::string_view text) { Output("-").write(std::as_bytes(std::span(text))); }
+
 }  // namespace pinpool::cli

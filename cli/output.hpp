@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "os/descriptor.hpp"
 
@@ -29,5 +30,8 @@ class Output {
   std::filesystem::path draft_;
   bool draft_has_name_ = false;
 };
+
+/// Writes to standard output at once, and throws if that fails.
+void print(std::string_view text);
 
 }  // namespace pinpool::cli

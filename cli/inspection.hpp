@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "reports.hpp"
+
+// Looks at pools without joining them, and keeps nothing of them afterwards.
+
+namespace pinpool::cli {
+
+/// In the order of their names. Tells on standard error of any that it cannot read.
+Listing list_pools();
+Result<StatReport> stat_pool(const std::string& name, const OpenOptions& options);
+CheckReport check_by_looking(const std::string& name, const OpenOptions& options);
+
+}  // namespace pinpool::cli
