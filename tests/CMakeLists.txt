@@ -28,9 +28,16 @@ add_test(NAME guest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest sh -c
 set_tests_properties(guest PROPERTIES LABELS guest SKIP_RETURN_CODE 77 TIMEOUT 900)
 
 if(PINPOOL_CLI)
-  add_test(NAME command COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py -v)
-  set_tests_properties(command PROPERTIES
-    TIMEOUT 300 ENVIRONMENT "TESTED_COMMAND=$<TARGET_FILE:pinpool_cli>")
+  add_executable(pinpool_test_worker worker/main.cpp)
+  target_link_libraries(pinpool_test_worker PRIVATE pinpool_static pinpool_internals)
+  set(programs TESTED_COMMAND=$<TARGET_FILE:pinpool_cli>
+               TEST_WORKER=$<TARGET_FILE:pinpool_test_worker>)
+  foreach(suite command command_looking command_joining)
+    # -B keeps the shared module's bytecode out of the source tree.
+    add_test(NAME ${suite}
+             COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.py -v)
+    set_tests_properties(${suite} PROPERTIES TIMEOUT 300 ENVIRONMENT "${programs}")
+  endforeach()
 endif()
 
 if(PINPOOL_CLI AND PINPOOL_INSTALL AND NOT PINPOOL_SANITIZE)

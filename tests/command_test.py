@@ -2,25 +2,19 @@
 
 import contextlib
 import ctypes
-import errno
 import os
 import pty
 import random
 import re
 import resource
-import shutil
 import signal
-import struct
 import subprocess
-import tempfile
-import time
 import unittest
-import uuid
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import PIPE
 
-MIB = 1 << 20
-PATIENCE = 60
+from command_support import MIB, PATIENCE, CommandTest, refusing
+
 IO_URING_SETUP = 425
 
 
@@ -29,21 +23,6 @@ def io_uring_works():
     if ring >= 0:
         os.close(ring)
     return ring >= 0
-
-
-def refuse_io_uring():
-    """Filters the system call as a container does."""
-    load_number, jump_if_equal, give = 0x20, 0x15, 0x06
-    program = ctypes.create_string_buffer(
-        struct.pack("HBBI", load_number, 0, 0, 0)
-        + struct.pack("HBBI", jump_if_equal, 0, 1, IO_URING_SETUP)
-        + struct.pack("HBBI", give, 0, 0, 0x50000 | errno.EPERM)
-        + struct.pack("HBBI", give, 0, 0, 0x7FFF0000)
-    )
-    no_new_privileges, set_seccomp, by_filter = 38, 22, 2
-    libc = ctypes.CDLL(None)
-    libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    libc.prctl(set_seccomp, by_filter, struct.pack("HP", 4, ctypes.addressof(program)))
 
 
 def as_ordinary_user(memlock):
@@ -57,42 +36,17 @@ def as_ordinary_user(memlock):
     return become
 
 
-class CommandTest(unittest.TestCase):
+class TransferTest(CommandTest):
     def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        self.folder.chmod(0o755)
-        # A copy, which another user can run wherever the build is.
-        self.command = shutil.copy(os.environ["TESTED_COMMAND"], self.folder)
+        super().setUp()
         self.out = self.folder / "out" / "file"
         self.out.parent.mkdir()
-        self.name = uuid.uuid4().hex
 
     def file_of(self, size):
         path = self.folder / f"in {size}"
         path.write_bytes(random.Random(size).randbytes(size))
         path.chmod(0o644)
         return path
-
-    def start(self, *arguments, **options):
-        options = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, **options}
-        process = self.enterContext(subprocess.Popen([self.command, *arguments], **options))
-        self.addCleanup(process.kill)
-        return process
-
-    def finish(self, process, status=0, data=None):
-        output, errors = process.communicate(data, timeout=PATIENCE)
-        errors = (errors or b"").decode()
-        self.assertEqual(process.returncode, status, errors)
-        return output, errors
-
-    def fails(self, cause, *arguments, status=1, **options):
-        self.assertIn(cause, self.finish(self.start(*arguments, **options), status)[1])
-
-    def wait_until(self, condition):
-        limit = time.monotonic() + PATIENCE
-        while not condition():
-            self.assertLess(time.monotonic(), limit)
-            time.sleep(0.002)
 
     def wait_for_pool(self):
         self.wait_until(lambda: self.name.encode() in Path("/proc/net/unix").read_bytes())
@@ -115,7 +69,7 @@ class CommandTest(unittest.TestCase):
         return report
 
 
-class Demo(CommandTest):
+class Demo(TransferTest):
     def test_without_a_file(self):
         self.assertIn("128 MiB", self.demo())
 
@@ -137,7 +91,7 @@ class Demo(CommandTest):
         self.assertIn("plain reads (cannot pin 2 MiB: RLIMIT_MEMLOCK is 1 MiB", report)
 
     def test_no_io_uring_means_plain_reads(self):
-        report = self.demo(self.file_of(5 * MIB), preexec_fn=refuse_io_uring)
+        report = self.demo(self.file_of(5 * MIB), preexec_fn=refusing(IO_URING_SETUP))
         self.assertIn("plain reads (io_uring is refused", report)
 
     def test_a_flag_beats_a_variable(self):
@@ -147,7 +101,7 @@ class Demo(CommandTest):
         self.assertRegex(self.demo(path, "--size", "0.5 MiB", env=environment), "pool .*, 512 KiB")
 
 
-class Transfer(CommandTest):
+class Transfer(TransferTest):
     def test_any_size_in_either_order(self):
         for size in (0, 1, 128 * 1024, 2 * MIB + 1, 40 * MIB):
             path = self.file_of(size)
@@ -215,7 +169,7 @@ class Transfer(CommandTest):
         self.assertRegex(errors, r"\Asent 4 MiB at [^\r]*\n\Z")
 
 
-class Deaths(CommandTest):
+class Deaths(TransferTest):
     def test_a_dead_sender_leaves_the_older_file_and_no_other(self):
         self.out.write_text("old")
         sender, receiver = self.start_stalled_transfer()
@@ -252,7 +206,7 @@ class Deaths(CommandTest):
         self.assertEqual(self.out.read_bytes(), bytes(5 * MIB))
 
 
-class BadInput(CommandTest):
+class BadInput(TransferTest):
     def test_files(self):
         self.fails('cannot open "no\\x1b[2Jfile": No such file', "send", "n", "no\x1b[2Jfile")
         self.fails("it is a folder", "demo", self.folder)
