@@ -115,7 +115,9 @@ class PoolTest(CommandTest):
 
     def worker(self, *orders, name=None, unnamed=False):
         names = [] if unnamed else [name or self.name]
-        worker = Worker(self.spawn(os.environ["TEST_WORKER"], *names, stdin=PIPE))
+        # In a sanitized build, red zones would add to every figure.
+        environment = {**os.environ, "PINPOOL_ASAN": "off"}
+        worker = Worker(self.spawn(os.environ["TEST_WORKER"], *names, stdin=PIPE, env=environment))
         if orders:
             worker.do(*orders)
         return worker

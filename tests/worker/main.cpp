@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <functional>
 #include <iostream>
 #include <map>
 
@@ -72,7 +73,7 @@ struct Worker {
     std::cout << joins;
   }
 
-  void corrupt() { ++detail::Access::state(pool)->heap().tables().header->in_use_pages; }
+  void corrupt() const { ++detail::Access::state(pool)->heap().tables().header->in_use_pages; }
 
   /// Stops with the heap's lock taken and a change half made, until it is continued or killed.
   void stop_in_change() {
@@ -102,7 +103,7 @@ struct Worker {
 };
 
 void obey(Worker worker) {
-  const std::map<std::string, void (Worker::*)()> orders{
+  const std::map<std::string, std::function<void(Worker&)>> orders{
       {"own", &Worker::own},
       {"free", &Worker::free},
       {"give", &Worker::give},
@@ -119,7 +120,7 @@ void obey(Worker worker) {
       {"keep-descriptor", &Worker::keep_descriptor}};
   std::cout << static_cast<std::uint64_t>(worker.pool.member_id().value()) << '\n';
   for (std::string order; std::cin >> order && order != "leave"; std::cout << '\n') {
-    (worker.*orders.at(order))();
+    orders.at(order)(worker);
   }
   // What a member owns outlasts its leaving, unless a handle frees it.
   for (Block& block : worker.blocks) (void)block.release();
