@@ -29,12 +29,14 @@ test-slow:
 	$(CTEST) build/test --label-regex 'guest|slow' --verbose
 
 # ThreadSanitizer cannot follow a fork of a process with threads, so it gets the tests without one.
+# The red zones around pool blocks change sizes and bypass the fast paths, so they get a second run.
 # Older sanitizers also cannot start where the kernel randomizes addresses widely.
 SANITIZED = -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
 test-sanitizers:
 	@tools/install-packages build test
 	$(call build,asan,$(SANITIZED) '-DPINPOOL_SANITIZE=address$(COMMA)undefined')
-	setarch -R $(CTEST) build/asan --label-exclude 'guest|slow'
+	PINPOOL_ASAN=off setarch -R $(CTEST) build/asan --label-exclude 'guest|slow'
+	setarch -R $(CTEST) build/asan --tests-regex '^(Holds|Roots|Channel|Ownership|Fork|RandomKills|example)'
 	$(call build,tsan,$(SANITIZED) -DPINPOOL_SANITIZE=thread -DPINPOOL_CLI=OFF,pinpool_tests)
 	setarch -R $(CTEST) build/tsan --tests-regex '^Threads|Channel.Threads|^Contract|^Model|^CInterface\.(Each|AChannel)'
 COMMA = ,

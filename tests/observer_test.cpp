@@ -36,6 +36,15 @@ TEST(Observer, NeverSeesCorruptionInAPoolAtWork) {
   }
 }
 
+TEST(Observer, DoesNotKeepTheNameAlive) {
+  const std::string name = unique_name();
+  std::optional<Pool> pool = Pool::create({.name = name, .size = 1_MiB}).value();
+  const auto looker = std::make_unique<pool::Name>(name, pool::Name::Purpose::look);
+  ASSERT_OK(looker->fetch({}, 0s, 60s));
+  pool.reset();
+  EXPECT_OK(Pool::create({.name = name, .size = 1_MiB}));
+}
+
 TEST(Observer, LeavesADeadMembersChangeForTheMembersToMend) {
   Pool pool = make_pool(1_MiB);
   dead_member(pool, [&] {

@@ -67,11 +67,14 @@ tl::unexpected<Error> Heap::exhausted(std::size_t size, RunRequest request) {
   if (const auto guard = central_.lock()) longest = central_.runs().longest();
   return fail(Status::out_of_memory,
               "cannot allocate {}{}: the pool has {} (max_size {}), {} is in use and the longest "
-              "free run is {}; free blocks, reclaim those of dead members, or raise max_size",
+              "free run is {}; free blocks, reclaim those of dead members, or raise max_size{}",
               size_text(size),
               request.alignment > 1 ? " aligned to " + size_text(bytes_of(request.alignment)) : "",
               size_text(this->size()), size_text(tables().geometry.max_size),
-              size_text(bytes_of(tables().header->in_use_pages)), size_text(bytes_of(longest)));
+              size_text(bytes_of(tables().header->in_use_pages)), size_text(bytes_of(longest)),
+              shadow_.is_on()
+                  ? " (for AddressSanitizer each block is 16 B longer; PINPOOL_ASAN=off ends that)"
+                  : "");
 }
 
 tl::unexpected<Error> Heap::refuse(const void* block, BlockState state, const char* action) const {
@@ -195,7 +198,8 @@ inline Result<void*> Heap::allocate_unmarked(std::size_t size, std::size_t align
 }
 
 Result<void*> Heap::allocate_with_red_zone(std::size_t size, std::size_t alignment) {
-  const std::size_t padded = std::min(size + Shadow::red_zone, tables().geometry.max_size);
+  // A block as large as the pool is not worth growing it for.
+  const std::size_t padded = std::min(size + Shadow::red_zone, std::max(size, this->size()));
   auto block = allocate_unmarked(padded, alignment);
   if (block.status() == Status::out_of_memory) block = allocate_unmarked(size, alignment);
   if (block) shadow_.fit(tables(), offset_of(*block), size);

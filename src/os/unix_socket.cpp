@@ -24,6 +24,15 @@ SysResult<Descriptor> new_socket(int type = socket_type) {
   return Descriptor::from(::socket(AF_UNIX, type, 0));
 }
 
+SysResult<Descriptor> new_client(Marked marked) {
+  auto socket = new_socket();
+  const sockaddr any{.sa_family = AF_UNIX, .sa_data = {}};
+  if (socket && marked == Marked::yes && ::bind(socket->get(), &any, sizeof any.sa_family) != 0) {
+    return last_errno();
+  }
+  return socket;
+}
+
 SysResult<Descriptor> attached(SysResult<Descriptor> socket, Attach attach, Space space,
                                std::string_view address) {
   if (address.size() > max_address_size) return tl::unexpected<int>(ENAMETOOLONG);
@@ -57,8 +66,14 @@ SysResult<Descriptor> bind_socket(std::string_view address) {
   return attached(new_socket(), ::bind, Space::abstract, address);
 }
 
-SysResult<Descriptor> connect_socket(std::string_view address) {
-  return attached(new_socket(), ::connect, Space::abstract, address);
+bool peer_is_marked(int socket) noexcept {
+  sockaddr peer{};
+  socklen_t size = sizeof peer;
+  return ::getpeername(socket, &peer, &size) == 0 && size > sizeof peer.sa_family;
+}
+
+SysResult<Descriptor> connect_socket(std::string_view address, Marked marked) {
+  return attached(new_client(marked), ::connect, Space::abstract, address);
 }
 
 SysResult<> start_listening(int socket) { return checked(::listen(socket, SOMAXCONN)); }
@@ -79,8 +94,8 @@ SysResult<Descriptor> bind_socket_file(std::string_view path, mode_t mode) {
   return attached(std::move(socket), ::bind, Space::files, path);
 }
 
-SysResult<Descriptor> connect_socket_file(std::string_view path) {
-  return attached(new_socket(), ::connect, Space::files, path);
+SysResult<Descriptor> connect_socket_file(std::string_view path, Marked marked) {
+  return attached(new_client(marked), ::connect, Space::files, path);
 }
 
 SysResult<bool> is_socket_file_bound(std::string_view path) {

@@ -37,8 +37,9 @@ Result<> check_handle(const PoolState& state, const Block& block, const char* ac
 }  // namespace
 
 void Hold::drop() noexcept {
-  if (PoolState* pool = PoolState::find(pool_))
-    pool->shares().drop(pool->shares().find(reference_));
+  if (PoolState* pool = PoolState::find(pool_)) {
+    (void)pool->shares().drop(pool->shares().find(reference_));
+  }
 }
 
 Result<Block> Pool::adopt(Offset offset) noexcept {

@@ -37,7 +37,8 @@ bool are_same_pool(const PoolFiles& one, const PoolFiles& other) {
 
 }  // namespace
 
-Name::Name(std::string_view text) : text_(text), user_(::geteuid()) {}
+Name::Name(std::string_view text, Purpose purpose)
+    : text_(text), purpose_(purpose), user_(::geteuid()) {}
 
 Name::~Name() {
   // All at once, since they start each other.
@@ -81,8 +82,9 @@ Result<> Name::claim(Timeout patience) {
 }
 
 Result<os::Descriptor> Name::connect() const {
-  if (is_path(text_)) return connect_to_path(text_);
-  auto socket = os::connect_socket(abstract_address(user_, text_));
+  const os::Marked marked{purpose_ == Purpose::look};
+  if (is_path(text_)) return connect_to_path(text_, marked);
+  auto socket = os::connect_socket(abstract_address(user_, text_), marked);
   if (socket) return std::move(*socket);
   if (socket.error() == ECONNREFUSED) {
     return fail(Status::not_found,
@@ -195,7 +197,7 @@ bool Name::answer(int joiner, const PoolFiles& files) const {
   const auto verdict = judge(*who, pool->owner, allowed_);
   if (!verdict) return false;
   if (*verdict == Verdict::admitted) {
-    (void)send_welcome(joiner, files, listener_.get());
+    (void)send_welcome(joiner, files, os::peer_is_marked(joiner) ? -1 : listener_.get());
     return true;
   }
   process::log(LogLevel::warning, "pool {} refuses user {}: {}", core::quoted(text_), who->user,

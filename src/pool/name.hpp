@@ -16,8 +16,11 @@ namespace pinpool::pool {
 /// path, and otherwise abstract, at an address of the user's own.
 class Name {
  public:
+  /// One who only looks is not sent the listener, so that it cannot keep the name alive.
+  enum class Purpose { join, look };
+
   /// `text` has passed resolve_pool_name.
-  explicit Name(std::string_view text);
+  explicit Name(std::string_view text, Purpose purpose = Purpose::join);
   ~Name();
   Name(const Name&) = delete;
   Name& operator=(const Name&) = delete;
@@ -55,6 +58,7 @@ class Name {
   [[nodiscard]] bool answer(int joiner, const PoolFiles& files) const;
 
   std::string text_;
+  Purpose purpose_;
   uid_t user_;
   Allowed allowed_{};
   std::optional<os::FileIdentity> directory_;

@@ -115,7 +115,8 @@ Result<PoolFiles> fetch_files(std::string_view name, OpenOptions options) {
   PINPOOL_TRY(text);
   auto terms = Terms::from(std::move(options));
   PINPOOL_TRY(terms);
-  return std::make_unique<Name>(*text)->fetch(terms->trusted, terms->timeout, terms->stall_timeout);
+  return std::make_unique<Name>(*text, Name::Purpose::look)
+      ->fetch(terms->trusted, terms->timeout, terms->stall_timeout);
 }
 
 Opened open_by_descriptor(int descriptor, OpenOptions options) {

@@ -165,7 +165,7 @@ Ring::Outcome Ring::drop_oldest(Timeout patience) const noexcept {
   }
   wake(Role::sender);
   if (message.hold != ShareId::none) {
-    shares_->drop(message.hold);
+    (void)shares_->drop(message.hold);
   } else if (message.block != nullptr) {
     heap_->try_free(message.block);
   }

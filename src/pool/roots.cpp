@@ -62,7 +62,7 @@ bool Roots::is_reachable(std::uint32_t entry) const noexcept {
   return look_up(key_of(entry)) == entry;
 }
 
-Result<heap::MemberLock::Guard> Roots::lock() const {
+Result<heap::MemberLock::Guard> Roots::lock() {
   const heap::Members& members = central_.members();
   auto guard = table_.lock.lock(members, members.stall_timeout());
   if (!guard) return table_.lock.stalled("the pool's roots", members.stall_timeout());
@@ -118,7 +118,7 @@ void Roots::repair() const noexcept {
   settle();
 }
 
-Result<std::uint32_t> Roots::reserve() const {
+Result<std::uint32_t> Roots::reserve() {
   if (table_.first_unused != 0) return table_.first_unused.load();
   const std::uint32_t last = table_.last_entry;
   if (last == max_roots) {
@@ -137,7 +137,7 @@ Result<std::uint32_t> Roots::reserve() const {
   return last + 1;
 }
 
-Result<> Roots::change(std::uint32_t entry, const Key& key, ShareId block) const {
+Result<> Roots::change(std::uint32_t entry, const Key& key, ShareId block) {
   RootEntry& place = table_.entries[entry];
   const ShareId before = place.block;
   if (before == block) return {};

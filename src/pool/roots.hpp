@@ -55,12 +55,12 @@ class Roots {
   /// The entry, or 0. Safe without the lock, but then the answer may be wrong.
   [[nodiscard]] std::uint32_t look_up(const Key& key) const noexcept;
 
-  Result<heap::MemberLock::Guard> lock() const;
-  Result<> check(std::string_view name, std::uint32_t entry, bool removes,
-                 const Expectation& expected) const;
+  Result<heap::MemberLock::Guard> lock();
+  [[nodiscard]] Result<> check(std::string_view name, std::uint32_t entry, bool removes,
+                               const Expectation& expected) const;
   /// An entry with no block, first in the list of the unused.
-  Result<std::uint32_t> reserve() const;
-  Result<> change(std::uint32_t entry, const Key& key, ShareId block) const;
+  Result<std::uint32_t> reserve();
+  Result<> change(std::uint32_t entry, const Key& key, ShareId block);
   void link(std::uint32_t entry) const noexcept;
   void unlink(std::uint32_t entry) const noexcept;
   void add_unused(std::uint32_t entry) const noexcept;

@@ -36,7 +36,7 @@ class ShareSweeper {
         if (stamp.owner() == gone_) lines_.vacate(id);
         return;
       case LinePhase::bound:
-        if (stamp.owner() == gone_) shares_.unbind(id, gone_);
+        if (stamp.owner() == gone_) (void)shares_.unbind(id, gone_);
         return;
       case LinePhase::extension:
         return sweep_extension(id, stamp);

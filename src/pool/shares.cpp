@@ -139,7 +139,7 @@ bool Shares::take_over(ShareId id, Holder parked, std::uint64_t count) const noe
 bool Shares::unpark(ShareId id, Holder parked) const noexcept { return take_over(id, parked, 1); }
 
 void Shares::discard(ShareId id, Holder parked) const noexcept {
-  if (take_over(id, parked, 0)) close_if_unheld(id);
+  if (take_over(id, parked, 0)) (void)close_if_unheld(id);
 }
 
 Result<Ticket> Shares::issue_ticket(Reference block) {

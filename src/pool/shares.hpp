@@ -58,13 +58,13 @@ class Shares {
   }
   Result<> hold(ShareId id);
   /// False if this member has no hold. `id` is what find() gave.
-  [[gnu::always_inline]] bool drop(ShareId id) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool drop(ShareId id) const noexcept {
     // However this member's threads add and take, those that have passed a slot leave enough
     // behind it for each other. So one pass suffices.
     for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
       if (!drop_in(each)) continue;
       core::crash_point(core::CrashPoint::hold_dropped);
-      if (!is_occupied(lines_.at(id))) close_if_unheld(id);
+      if (!is_occupied(lines_.at(id))) (void)close_if_unheld(id);
       return true;
     }
     return false;
@@ -79,12 +79,12 @@ class Shares {
   /// Drops it, if it is there.
   void discard(ShareId id, Holder parked) const noexcept;
   Result<Ticket> issue_ticket(Reference block);
-  Result<ShareId> redeem(const Ticket& ticket) const;
+  [[nodiscard]] Result<ShareId> redeem(const Ticket& ticket) const;
 
   /// Frees the block if it is live and nobody holds it. Gives the bytes freed, or 0.
-  std::size_t close_if_unheld(ShareId id) const noexcept;
+  [[nodiscard]] std::size_t close_if_unheld(ShareId id) const noexcept;
   /// Takes a `bound` line away from its block, which is left in transit with `owner`.
-  heap::Place unbind(ShareId id, heap::Owner owner) const noexcept;
+  [[nodiscard]] heap::Place unbind(ShareId id, heap::Owner owner) const noexcept;
 
   [[gnu::cold]] static tl::unexpected<Error> gone() noexcept;
 

@@ -92,7 +92,7 @@ Result<os::Descriptor> occupy(const Place& place) {
 
 }  // namespace
 
-Result<os::Descriptor> connect_to_path(const std::string& path) {
+Result<os::Descriptor> connect_to_path(const std::string& path, os::Marked marked) {
   const auto no_pool = [&](const char* reason) {
     return fail(Status::not_found, "there is no pool at {}: {}", core::quoted(path), reason);
   };
@@ -103,7 +103,7 @@ Result<os::Descriptor> connect_to_path(const std::string& path) {
   if (!file) return file.error() == ENOENT ? no_pool("no such file") : unreachable(file.error());
   if (!S_ISSOCK(file->mode)) return not_a_socket(path, file->mode);
   if (is_unfinished(*file)) return no_pool("nobody listens on that socket");
-  auto socket = os::connect_socket_file(file->path());
+  auto socket = os::connect_socket_file(file->path(), marked);
   if (socket) return std::move(*socket);
   switch (socket.error()) {
     case ECONNREFUSED:

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "os/file.hpp"
+#include "os/unix_socket.hpp"
 
 // The socket file of a pool whose name is a path. Call these under the StateLock, so that no child
 // of fork keeps what they open. Neither waits.
@@ -13,7 +14,7 @@
 namespace pinpool::pool {
 
 /// Gives `not_found` unless somebody listens, and `timed_out` if the listener's queue is full.
-Result<os::Descriptor> connect_to_path(const std::string& path);
+Result<os::Descriptor> connect_to_path(const std::string& path, os::Marked marked);
 
 struct ClaimedPath {
   os::Descriptor socket;  ///< bound, and not yet listening
