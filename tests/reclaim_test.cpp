@@ -6,6 +6,13 @@
 namespace test {
 namespace {
 
+void use_up_records(Pool& pool) {
+  while (detail::Access::state(pool)->membership().standings().size() < heap::owner_count - 1) {
+    Pool visitor = join(pool);
+    allocate(visitor, 16);
+  }
+}
+
 using core::CrashPoint;
 
 /// Unlike the pool's own calls, this gives the reclaim no push.
@@ -125,10 +132,7 @@ TEST(Reclaim, AJoinerDoesNothingUnderARecordsNameWhileASweeperStillWorksOnIt) {
       start_stopped(CrashPoint::sweep_hold_dropped, [&] { pool.reclaim(oldest).value(); });
   const auto remover =
       start_stopped(CrashPoint::root_stored, [&] { pool.remove_root("root").value(); });
-  while (detail::Access::state(pool)->membership().standings().size() < heap::owner_count - 1) {
-    Pool visitor = join(pool);
-    allocate(visitor, 16);
-  }
+  use_up_records(pool);
   for (Child* child : {sweeper.get(), remover.get()}) {
     child->resume();
     child->wait_until_stopped();
@@ -145,6 +149,46 @@ TEST(Reclaim, AJoinerDoesNothingUnderARecordsNameWhileASweeperStillWorksOnIt) {
   sweeper->resume();
   EXPECT_TRUE(sweeper->succeeds());
   EXPECT_OK(pool.check());
+}
+
+TEST(Reclaim, JoinsThatFailWhenRecordsRunOutCostOneMemberItsBlocksBetweenThem) {
+  Pool pool = make_pool(8_MiB);
+  Child stalled([&] {
+    pool.member_id().value();
+    (void)::raise(SIGSTOP);
+    signal_at(CrashPoint::lock_taken, SIGSTOP);
+    EXPECT_OK(pool.allocate(1_MiB));
+  });
+  stalled.wait_until_stopped();
+  use_up_records(pool);
+  stalled.resume();
+  stalled.wait_until_stopped();
+  const int descriptor = pool.export_descriptor().value();
+  for (int attempt = 0; attempt < 4; ++attempt) {
+    EXPECT_FAILS(Pool::open_descriptor(descriptor, {.stall_timeout = 20ms}), timed_out, "stopped");
+  }
+  ::close(descriptor);
+  stalled.resume();
+  EXPECT_TRUE(stalled.succeeds());
+  pool.reclaim().value();
+  EXPECT_EQ(pool.blocks(the_pool)->size(), 1U);
+}
+
+TEST(Reclaim, AJoinerKilledWhileDroppingAnInheritedHoldLeaksNothing) {
+  Pool pool = make_pool(8_MiB);
+  dead_member(pool, [&] { (void)share_sealed(pool, 1_MiB).release(); });
+  use_up_records(pool);
+  Child joiner([&] {
+    signal_at(CrashPoint::share_closed, SIGSTOP);
+    join(pool);
+  });
+  joiner.wait_until_stopped();
+  joiner.kill();
+  const std::vector<Member> members = pool.members().value();
+  for (const Member& member : members) {
+    if (member.state != MemberState::alive) pool.reclaim(member.id).value();
+  }
+  EXPECT_TRUE(is_all_free(pool));
 }
 
 TEST(Reclaim, ByItselfGoesOnPastAMemberWhoseSweepMustWait) {

@@ -198,8 +198,9 @@ inline Result<void*> Heap::allocate_unmarked(std::size_t size, std::size_t align
 }
 
 Result<void*> Heap::allocate_with_red_zone(std::size_t size, std::size_t alignment) {
-  // A block as large as the pool is not worth growing it for.
-  const std::size_t padded = std::min(size + Shadow::red_zone, std::max(size, this->size()));
+  // The red zone alone is not worth growing the pool for.
+  const std::size_t room = size <= this->size() ? this->size() : tables().geometry.max_size;
+  const std::size_t padded = std::min(size + Shadow::red_zone, room);
   auto block = allocate_unmarked(padded, alignment);
   if (block.status() == Status::out_of_memory) block = allocate_unmarked(size, alignment);
   if (block) shadow_.fit(tables(), offset_of(*block), size);

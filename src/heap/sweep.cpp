@@ -50,8 +50,12 @@ class Sweeper {
     BlockState state = word.load();
     if (index_of(state) != request_.gone || !names_owner(state)) return;
     if (kind_of(state) == StateKind::cached) return word.store(BlockState::free);
-    // Its share table has been swept, so the block is a plain one again.
-    if (kind_of(state) == StateKind::transit) word.store(state = owned_by(request_.gone));
+    if (kind_of(state) == StateKind::transit) {
+      // Its share table has been swept, so the block is a plain one again. But no reclaim would
+      // free it from the pool, so there it goes the way of the record's holds.
+      if (request_.disposal == Disposal::give_to_pool) return word.store(BlockState::free);
+      word.store(state = owned_by(request_.gone));
+    }
     const BlockState wanted = disposed(state);
     owns_blocks_ = owns_blocks_ || index_of(wanted) == request_.gone;
     // If the exchange fails, a survivor has just freed the block or taken it over.

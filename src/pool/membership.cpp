@@ -88,15 +88,19 @@ void Membership::log_departure(Standing gone) const noexcept {
 }
 
 std::optional<Owner> Membership::choose_record() const noexcept {
+  std::optional<Owner> forfeit;
   std::optional<Owner> oldest;
   for (Owner owner = 1; owner < heap::owner_count; ++owner) {
     const Standing each = standing(owner);
     if (each.phase == Phase::vacant) return owner;
+    if (each.phase == Phase::inheriting && can_be_inherited(each)) forfeit = owner;
     if (each.is_swept() && can_be_inherited(each) &&
         (!oldest || table_.records[owner].departure < table_.records[*oldest].departure)) {
       oldest = owner;
     }
   }
+  // A failed joiner's, so that trying again costs no other member its blocks.
+  if (forfeit) return forfeit;
   for (Owner owner = 1; !oldest && owner < heap::owner_count; ++owner) {
     if (can_be_inherited(standing(owner))) oldest = owner;
   }
