@@ -97,7 +97,9 @@ std::vector<Row> reclaim_rows() {
           row("reclaim_crowded", "reclaim 1,000 blocks and holds in a full 1 GiB pool",
               {1_GiB, alone.items, crowd}, "alone in 4 MiB", alone),
           row("reclaim_scattered", "reclaim 1,000 blocks and holds scattered over that pool",
-              {1_GiB, alone.items, crowd, true}, "alone in 4 MiB", alone)};
+              {1_GiB, alone.items, crowd, true}, "alone in 4 MiB", alone),
+          row("reclaim_scattered_many", "reclaim 10,000 blocks and holds scattered over that pool",
+              {1_GiB, 10'000, crowd, true}, "with 1,000", {1_GiB, alone.items, crowd, true})};
 }
 
 }  // namespace bench

@@ -18,11 +18,12 @@ class Check : public testing::Test {
   }
 
   /// Damages one word, and puts it back.
-  template <class T>
-  void expect_found(std::atomic<T>& word, std::type_identity_t<T> wrong, const char* cause) {
-    const T right = word.exchange(wrong);
+  template <class Word>
+  void expect_found(Word& word, decltype(word.load()) wrong, const char* cause) {
+    const auto right = word.load();
+    word.store(wrong);
     EXPECT_FAILS(pool.check(), corrupt, cause);
-    word = right;
+    word.store(right);
     EXPECT_OK(pool.check());
   }
 

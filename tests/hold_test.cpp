@@ -159,7 +159,9 @@ TEST_F(Holds, LeavingDropsThem) {
 
 TEST_F(Holds, AChildOfForkDropsNothingOfItsParents) {
   Hold hold = share_sealed(pool, 100);
+  EXPECT_OK(pool.hold(hold.reference()));  // So the child inherits open fast paths.
   EXPECT_TRUE(Child([&] {
+                EXPECT_FAILS(pool.drop(hold.reference()), invalid_argument, "no hold on it");
                 const Hold own = pool.hold(hold.reference()).value();
                 hold = {};
                 EXPECT_OK(pool.drop(own.reference()));

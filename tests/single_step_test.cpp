@@ -59,7 +59,7 @@ struct Operation {
   bool needs_holds = false;
 };
 
-const std::array<Operation, 13> operations{{
+const std::array<Operation, 14> operations{{
     {"small_pair", [](Victim& v) { pinpool_free(v.pool, pinpool_alloc(v.pool, 64, 0)); }},
     {"large_alloc", [](Victim& v) { pinpool_alloc(v.pool, 80 << 10, 0); }},
     {"large_free", [](Victim& v) { pinpool_free(v.pool, v.large); }},
@@ -67,6 +67,14 @@ const std::array<Operation, 13> operations{{
     {"send", [](Victim& v) { pinpool_send(v.sender, v.small, 64, nullptr, 0, 0); }},
     {"receive", [](Victim& v) { pinpool_receive(v.receiver, &v.message, 0); }},
     {"share", [](Victim& v) { pinpool_share(v.pool, v.small, 64, &v.only); }, true},
+    {"slow_then_fast_holds",
+     [](Victim& v) {
+       for (int round = 0; round < 2; ++round) {
+         pinpool_hold(v.pool, v.only.reference, &v.only);
+         pinpool_drop(v.pool, v.only.reference);
+       }
+     },
+     true},
     {"last_drop", [](Victim& v) { pinpool_drop(v.pool, v.only.reference); }, true},
     {"extend", [](Victim& v) { pinpool_ticket_issue(v.pool, v.crowded.reference, &v.ticket); },
      true},

@@ -3,6 +3,7 @@
 using namespace pinpool;
 using namespace pinpool::c_api;
 using pool::ShareId;
+using Progress = pool::Shares::Progress;
 
 namespace {
 
@@ -39,13 +40,14 @@ std::optional<Reference> if_given(const pinpool_reference* block) noexcept {
 // Out of line, so that the fast paths stay short.
 
 [[gnu::noinline]] pinpool_status hold_slowly(pinpool_pool* pool, pinpool_reference block,
-                                             pinpool_held* held) noexcept {
-  return deliver_hold(pool, held, [&] { return pool->state.hold(from_c(block)); });
+                                             pinpool_held* held, Progress progress) noexcept {
+  return deliver_hold(pool, held, [&] { return pool->state.hold(from_c(block), progress); });
 }
 
-[[gnu::noinline]] pinpool_status drop_slowly(pinpool_pool* pool, pinpool_reference block) noexcept {
+[[gnu::noinline]] pinpool_status drop_slowly(pinpool_pool* pool, pinpool_reference block,
+                                             Progress progress) noexcept {
   PINPOOL_REQUIRE(pool);
-  return status_of(pool->state.drop(from_c(block)));
+  return status_of(pool->state.drop(from_c(block), progress));
 }
 
 }  // namespace
@@ -55,20 +57,19 @@ pinpool_status pinpool_share(pinpool_pool* pool, void* block, size_t size, pinpo
 }
 
 pinpool_status pinpool_hold(pinpool_pool* pool, pinpool_reference block, pinpool_held* held) {
-  if (pool != nullptr && held != nullptr) [[likely]] {
-    if (const ShareId id = pool->state.try_hold(from_c(block)); id != ShareId::none) [[likely]] {
-      *held = describe(pool->state.shares(), id);
-      return PINPOOL_OK;
-    }
-  }
-  return hold_slowly(pool, block, held);
+  std::span<std::byte> bytes;
+  const Progress progress = pool != nullptr && held != nullptr
+                                ? pool->state.shares().try_hold(from_c(block), bytes)
+                                : Progress::none;
+  if (progress != Progress::done) return hold_slowly(pool, block, held, progress);
+  *held = {bytes.data(), bytes.size(), block};
+  return PINPOOL_OK;
 }
 
 pinpool_status pinpool_drop(pinpool_pool* pool, pinpool_reference block) {
-  if (pool != nullptr && pool->state.try_drop(from_c(block))) [[likely]] {
-    return PINPOOL_OK;
-  }
-  return drop_slowly(pool, block);
+  const Progress progress =
+      pool != nullptr ? pool->state.shares().try_drop(from_c(block)) : Progress::none;
+  return progress == Progress::done ? PINPOOL_OK : drop_slowly(pool, block, progress);
 }
 
 pinpool_status pinpool_ticket_issue(pinpool_pool* pool, pinpool_reference block,

@@ -69,6 +69,9 @@ inline constexpr std::array crash_point_names{PINPOOL_CRASH_POINTS(PINPOOL_NAME)
 /// Set by a test while its process has no other thread in the library.
 inline void (*crash_hook)(CrashPoint) = nullptr;
 
+/// For a fast path that leaves its crash point to the slow one.
+inline bool has_crash_hook() noexcept { return crash_hook != nullptr; }
+
 inline void crash_point(CrashPoint point) noexcept {
   if (crash_hook != nullptr) [[unlikely]] {
     crash_hook(point);

@@ -19,6 +19,9 @@ struct Access {
   }
   static std::uint64_t token(const Block& block) noexcept { return block.pool_; }
 
+  static Hold make_hold(std::span<std::byte> bytes, Reference block, std::uint64_t token) noexcept {
+    return {bytes, block, token};
+  }
   [[gnu::always_inline]] static Hold make_hold(PoolState& pool, pool::ShareId id) noexcept {
     return {pool.shares().show(id), pool.shares().reference_to(id), pool.token()};
   }

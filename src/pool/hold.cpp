@@ -14,6 +14,7 @@ namespace pinpool {
 using detail::Access;
 using detail::PoolState;
 using pool::ShareId;
+using Progress = pool::Shares::Progress;
 
 namespace {
 
@@ -22,8 +23,9 @@ Result<Hold> as_hold(PoolState& state, Result<ShareId> id) noexcept {
   return Access::make_hold(state, *id);
 }
 
-[[gnu::noinline]] Result<Hold> hold_slowly(PoolState& state, Reference block) noexcept {
-  return as_hold(state, state.hold(block));
+[[gnu::noinline]] Result<Hold> hold_slowly(PoolState& state, Reference block,
+                                           Progress progress) noexcept {
+  return as_hold(state, state.hold(block, progress));
 }
 
 Result<> check_handle(const PoolState& state, const Block& block, const char* action) {
@@ -37,9 +39,10 @@ Result<> check_handle(const PoolState& state, const Block& block, const char* ac
 }  // namespace
 
 void Hold::drop() noexcept {
-  if (PoolState* pool = PoolState::find(pool_)) {
-    (void)pool->shares().drop(pool->shares().find(reference_));
-  }
+  PoolState* pool = PoolState::find(pool_);
+  if (pool == nullptr) return;
+  const Progress progress = pool->shares().try_drop(reference_);
+  if (progress != Progress::done) (void)pool->shares().drop(reference_, progress);
 }
 
 Result<Block> Pool::adopt(Offset offset) noexcept {
@@ -101,13 +104,18 @@ Result<Hold> Pool::share(Block&& block) noexcept {
 }
 
 Result<Hold> Pool::hold(Reference block) noexcept {
-  if (const ShareId id = state_->try_hold(block); id != ShareId::none) [[likely]] {
-    return Access::make_hold(*state_, id);
-  }
-  return hold_slowly(*state_, block);
+  PoolState& state = *state_;
+  std::span<std::byte> bytes;
+  const Progress progress = state.shares().try_hold(block, bytes);
+  if (progress != Progress::done) return hold_slowly(state, block, progress);
+  return Access::make_hold(bytes, block, state.token());
 }
 
-Result<> Pool::drop(Reference block) noexcept { return state_->drop(block); }
+Result<> Pool::drop(Reference block) noexcept {
+  const Progress progress = state_->shares().try_drop(block);
+  if (progress != Progress::done) return state_->drop(block, progress);
+  return {};
+}
 
 Result<Ticket> Pool::issue_ticket(const Hold& hold) noexcept {
   return state_->as_member([&] { return state_->shares().issue_ticket(hold.reference()); });

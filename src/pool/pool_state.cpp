@@ -102,6 +102,7 @@ Result<> PoolState::become_member() {
 void PoolState::forget_parent() noexcept {
   if (token() != no_token) set_token(no_token);
   inherited_ = true;
+  shares_.close_fast_paths();
   pinned_.clear();
   source_->forget_locks();
   // The parent goes on allocating, and the child may be told of its blocks by address.
@@ -165,17 +166,13 @@ Result<> PoolState::free_block(void* block) noexcept {
   return as_member([&] { return heap_.free(block); });
 }
 
-Result<pool::ShareId> PoolState::hold(Reference block) noexcept {
-  return as_member([&]() -> Result<pool::ShareId> {
-    const pool::ShareId id = shares_.find(block);
-    PINPOOL_TRY(shares_.hold(id));
-    return id;
-  });
+Result<pool::ShareId> PoolState::hold(Reference block, pool::Shares::Progress progress) noexcept {
+  return as_member([&] { return shares_.hold(block, progress); });
 }
 
-Result<> PoolState::drop(Reference block) noexcept {
+Result<> PoolState::drop(Reference block, pool::Shares::Progress progress) noexcept {
   return as_member([&]() -> Result<> {
-    if (try_drop(block)) return {};
+    if (shares_.drop(block, progress)) return {};
     if (shares_.find(block) == pool::ShareId::none) return pool::Shares::gone();
     return core::fail(Status::invalid_argument,
                       "cannot drop the block at offset {}: this member has no hold on it",

@@ -75,16 +75,8 @@ class PoolState final : public std::pmr::memory_resource {
   /// False means: call free_block(), which joins or words the error.
   bool try_free(void* block) noexcept { return token() != no_token && heap_.try_free(block); }
 
-  Result<pool::ShareId> hold(Reference block) noexcept;
-  Result<> drop(Reference block) noexcept;
-  /// The fast paths. `none` and false mean: call the one above.
-  [[gnu::always_inline]] pool::ShareId try_hold(Reference block) noexcept {
-    const pool::ShareId id = token() != no_token ? shares_.find(block) : pool::ShareId::none;
-    return id != pool::ShareId::none && shares_.try_hold(id) ? id : pool::ShareId::none;
-  }
-  [[gnu::always_inline]] bool try_drop(Reference block) noexcept {
-    return token() != no_token && shares_.drop(shares_.find(block));
-  }
+  Result<pool::ShareId> hold(Reference block, pool::Shares::Progress progress) noexcept;
+  Result<> drop(Reference block, pool::Shares::Progress progress) noexcept;
 
   /// Counts this member's pins of each region.
   Result<> pin(heap::PageIndex first, heap::PageIndex pages);

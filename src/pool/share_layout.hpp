@@ -61,6 +61,9 @@ class LineStamp {
   [[nodiscard]] constexpr bool is_live(ShareId id) const noexcept {
     return serial() == serial_of(id) && phase() >= LinePhase::open;
   }
+  [[nodiscard]] constexpr bool is_open(ShareId id) const noexcept {
+    return serial() == serial_of(id) && phase() == LinePhase::open;
+  }
   bool operator==(const LineStamp&) const = default;
 
  private:
@@ -113,7 +116,16 @@ class Holder {
     return (word_ & (~0ULL << kind_shift | max_count)) == 0;
   }
   [[nodiscard]] constexpr bool is_empty_in(std::uint64_t serial) const noexcept {
-    return (word_ & ~(std::uint64_t{heap::owner_count - 1} << index_shift)) == nobody(serial).word_;
+    return is_empty_like(nobody(serial));
+  }
+  /// The same, for the serial of a member's word whose count is 0.
+  [[nodiscard]] constexpr bool is_empty_like(Holder empty) const noexcept {
+    return ((word_ ^ empty.word_) & ~(std::uint64_t{heap::owner_count - 1} << index_shift)) == 0;
+  }
+  /// Beyond any count that `base` could gain, unless this is the same member with at least its
+  /// count.
+  [[nodiscard]] constexpr std::uint64_t count_above(Holder base) const noexcept {
+    return word_ - base.word_;
   }
   /// With any count.
   [[nodiscard]] constexpr bool is_member(std::uint64_t serial, heap::Owner owner) const noexcept {
@@ -128,6 +140,8 @@ class Holder {
   [[nodiscard]] constexpr Holder one_less() const noexcept { return Holder(word_ - 1); }
 
  private:
+  friend class HolderSlot;
+
   static constexpr unsigned count_bits = 15;
   static constexpr unsigned index_shift = count_bits + serial_bits;
   static constexpr unsigned kind_shift = index_shift + heap::state_index_bits;
@@ -140,7 +154,24 @@ class Holder {
   std::uint64_t word_ = 0;
 };
 
-using HolderSlot = std::atomic<Holder>;
+/// Like std::atomic<Holder>, whose exchange GCC makes wait for a store to the stack.
+class HolderSlot {
+ public:
+  [[nodiscard]] Holder load() const noexcept { return Holder(word_.load()); }
+  void store(Holder holder, std::memory_order order = std::memory_order_seq_cst) noexcept {
+    word_.store(holder.word_, order);
+  }
+  [[gnu::always_inline]] bool compare_exchange_strong(Holder& seen, Holder wanted) noexcept {
+    std::uint64_t word = seen.word_;
+    const bool changed = word_.compare_exchange_strong(word, wanted.word_);
+    seen = Holder(word);
+    return changed;
+  }
+
+ private:
+  core::AtomicWord word_;
+};
+
 inline constexpr unsigned slots_per_line = 4;
 inline constexpr unsigned max_lines_per_block = 1024;
 
@@ -159,13 +190,16 @@ inline constexpr std::uint32_t lines_per_chunk = core::word_bits;
 inline constexpr std::uint32_t chunks_per_zone = heap::zone_regions;
 inline constexpr std::uint32_t lines_per_zone = lines_per_chunk * chunks_per_zone;
 
-struct ShareZone {
+struct alignas(Line) ShareZone {
   /// For each owner, a bit for each chunk. It is set before the owner changes a line there.
   heap::ZoneVisits visits;
   /// A bit for each line that is known not to be vacant.
   std::array<core::AtomicWord, chunks_per_zone> in_use;
-  std::array<Line, lines_per_zone> lines;
 };
+
+/// All zones come first and then all lines, so that a line is found with one shift.
+inline constexpr std::size_t bytes_per_share_zone =
+    sizeof(ShareZone) + lines_per_zone * sizeof(Line);
 
 /// A line for every 128 bytes of the pool.
 constexpr std::size_t share_zones_for(const heap::Geometry& geometry) noexcept {

@@ -67,15 +67,15 @@ Result<> ShareLines::grow(std::uint32_t from) {
                       "raise max_size",
                       limit());
   }
-  ShareZone& zone = zones_[from / chunks_per_zone];
   const std::uint32_t first = from % chunks_per_zone;
   const std::uint32_t added = std::min(from / 8 + 1, chunks_per_zone - first);
-  Line* const start = &zone.lines[std::size_t{first} * lines_per_chunk];
-  const std::span range(
-      first == 0 ? reinterpret_cast<std::byte*>(&zone) : reinterpret_cast<std::byte*>(start),
-      reinterpret_cast<std::byte*>(start + std::size_t{added} * lines_per_chunk));
-  PINPOOL_TRY(backing_.admit(0, range.size()));
-  PINPOOL_TRY(backing_.commit_bookkeeping(range));
+  const auto zone =
+      std::as_writable_bytes(zones_.subspan(from / chunks_per_zone, first == 0 ? 1 : 0));
+  const auto lines = std::as_writable_bytes(
+      std::span(&at(from * lines_per_chunk), std::size_t{added} * lines_per_chunk));
+  PINPOOL_TRY(backing_.admit(0, zone.size() + lines.size()));
+  if (!zone.empty()) PINPOOL_TRY(backing_.commit_bookkeeping(zone));
+  PINPOOL_TRY(backing_.commit_bookkeeping(lines));
   // If this fails, another member has done the same.
   table_.chunks.compare_exchange_strong(from, from + added);
   return {};

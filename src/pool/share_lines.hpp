@@ -16,14 +16,16 @@ class ShareLines {
  public:
   ShareLines(ShareTable& table, std::span<ShareZone> zones, const heap::Members& members,
              heap::Backing& backing) noexcept
-      : table_(table), zones_(zones), members_(members), backing_(backing) {}
+      : table_(table),
+        zones_(zones),
+        lines_(reinterpret_cast<Line*>(zones.data() + zones.size())),
+        members_(members),
+        backing_(backing) {}
 
   [[nodiscard]] std::uint32_t count() const noexcept { return chunks() * lines_per_chunk; }
   [[nodiscard]] std::size_t limit() const noexcept { return zones_.size() * lines_per_zone - 1; }
   /// `index` is below count().
-  [[nodiscard]] Line& at(std::uint32_t index) const noexcept {
-    return zones_[index / lines_per_zone].lines[index % lines_per_zone];
-  }
+  [[nodiscard]] Line& at(std::uint32_t index) const noexcept { return lines_[index]; }
   [[nodiscard]] Line& at(ShareId id) const noexcept { return at(line_of(id)); }
   /// Any id is safe.
   [[nodiscard]] bool is_live(ShareId id) const noexcept {
@@ -79,6 +81,7 @@ class ShareLines {
 
   ShareTable& table_;
   std::span<ShareZone> zones_;
+  Line* lines_;
   const heap::Members& members_;
   heap::Backing& backing_;
   std::atomic<std::uint32_t> cursor_ = 0;  // The chunk in which to look first.

@@ -21,6 +21,10 @@ class ShareSweeper {
     // If this member dies halfway, its own sweep must come here.
     lines_.visit(first);
     has_holds_ = false;
+    // Its lines are likely cold, and the branches on each would have them fetched one by one.
+    for (std::uint32_t index = first; index < first + lines_per_chunk; ++index) {
+      __builtin_prefetch(&lines_.at(index));
+    }
     for (std::uint32_t index = first; index < first + lines_per_chunk; ++index) sweep_line(index);
     return has_holds_;
   }
@@ -63,6 +67,7 @@ class ShareSweeper {
 
   void sweep_holders(ShareId line, ShareId block) noexcept {
     for (HolderSlot& slot : lines_.at(line).slots) sweep_slot(slot, serial_of(line));
+    if (Shares::is_occupied(lines_.at(line))) return;
     // Also if it has no hold here: it may have died between its last drop and this.
     if (const std::size_t freed = shares_.close_if_unheld(block); freed != 0) {
       ++tally_.blocks;

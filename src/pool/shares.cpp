@@ -51,7 +51,8 @@ Result<ShareId> Shares::share(const void* block, std::size_t size) {
   return id;
 }
 
-bool Shares::reopen(ShareId id) const noexcept {
+bool Shares::confirm(ShareId id) const noexcept {
+  crash_point(CrashPoint::hold_taken);
   auto& stamp = lines_.at(id).stamp;
   for (LineStamp seen = stamp.load(); seen.is_live(id);) {
     if (seen.phase() == LinePhase::open ||
@@ -104,7 +105,51 @@ Result<> Shares::add_holder(ShareId id, const Fill& fill) {
 }
 
 Result<> Shares::hold(ShareId id) {
-  return add_holder(id, [this](ShareId line) { return hold_in(line); });
+  return add_holder(id, [this](ShareId line) {
+    lines_.visit(line_of(line));
+    return add_hold(lines_.at(line), serial_of(line), members_.own_record());
+  });
+}
+
+void Shares::open_fast_paths() noexcept {
+  const std::uint32_t count = lines_.count();
+  if (count == fast_lines_.load(std::memory_order_relaxed) || heap_.shadow().is_on()) return;
+  fast_self_.store(members_.own_record(), std::memory_order_relaxed);
+  fast_lines_.store(count, release);
+}
+
+Result<ShareId> Shares::hold(Reference block, Progress progress) {
+  open_fast_paths();
+  if (progress != Progress::none) {
+    if (!confirm(id_in(block))) return gone();
+    return id_in(block);
+  }
+  const ShareId id = find(block);
+  PINPOOL_TRY(hold(id));
+  return id;
+}
+
+void Shares::finish_drop(ShareId id) const noexcept {
+  crash_point(CrashPoint::hold_dropped);
+  (void)close_if_unheld(id);
+}
+
+bool Shares::drop(ShareId id) const noexcept {
+  // However this member's threads add and take, those that have passed a slot leave enough behind
+  // it for each other. So one pass suffices.
+  for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
+    if (!remove_hold(lines_.at(each), serial_of(each), members_.own_record())) continue;
+    finish_drop(id);
+    return true;
+  }
+  return false;
+}
+
+bool Shares::drop(Reference block, Progress progress) noexcept {
+  open_fast_paths();
+  if (progress == Progress::none) return drop(find(block));
+  finish_drop(id_in(block));
+  return true;
 }
 
 Result<> Shares::park(ShareId id, Holder parked) {

@@ -27,11 +27,9 @@ class Shares {
   [[nodiscard]] const ShareLines& lines() const noexcept { return lines_; }
 
   /// The block that a reference names, or `none` if it has gone or never was.
-  [[nodiscard, gnu::always_inline]] ShareId find(Reference reference) const noexcept {
-    const ShareId id{reference.generation ^ salt_};
-    const bool is_there = lines_.is_live(id) && heap::read(lines_.at(id).subject) ==
-                                                    static_cast<std::uint64_t>(reference.offset);
-    return is_there ? id : ShareId::none;
+  [[nodiscard]] ShareId find(Reference reference) const noexcept {
+    const ShareId id = id_in(reference);
+    return lines_.is_live(id) && is_about(lines_.at(id), reference) ? id : ShareId::none;
   }
   // These two hold for as long as the block does.
   [[nodiscard]] Reference reference_to(ShareId id) const noexcept {
@@ -52,23 +50,50 @@ class Shares {
   /// Gives this member the first hold.
   Result<ShareId> share(const void* block, std::size_t size);
 
-  /// The whole of a hold's fast path, for what find() gave. False means: call hold().
-  [[nodiscard, gnu::always_inline]] bool try_hold(ShareId id) const noexcept {
-    return hold_in(id) && confirm(id);
-  }
-  Result<> hold(ShareId id);
-  /// False if this member has no hold. `id` is what find() gave.
-  [[nodiscard, gnu::always_inline]] bool drop(ShareId id) const noexcept {
-    // However this member's threads add and take, those that have passed a slot leave enough
-    // behind it for each other. So one pass suffices.
-    for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
-      if (!drop_in(each)) continue;
-      core::crash_point(core::CrashPoint::hold_dropped);
-      if (!is_occupied(lines_.at(id))) (void)close_if_unheld(id);
-      return true;
+  /// How far a fast path has come. It calls nothing, so that it needs no stack, and leaves the rest
+  /// to the function of the same name without `try_`.
+  enum class Progress { none, slot_changed, done };
+
+  [[nodiscard, gnu::always_inline]] Progress try_hold(Reference block,
+                                                      std::span<std::byte>& bytes) const noexcept {
+    const ShareId id = id_in(block);
+    if (!is_in_fast_reach(id)) return Progress::none;
+    const heap::Owner self = fast_self_.load(std::memory_order_relaxed);
+    Line& line = lines_.at(id);
+    if (!lines_.has_visited(self, line_of(id))) [[unlikely]] {
+      return Progress::none;
     }
-    return false;
+    const LineStamp stamp = line.stamp.load();
+    if (!stamp.is_open(id) || !is_about(line, block) || !add_hold(line, stamp.serial(), self))
+        [[unlikely]] {
+      return Progress::none;
+    }
+    if (core::has_crash_hook() || line.stamp.load() != stamp) [[unlikely]] {
+      return Progress::slot_changed;
+    }
+    bytes = {heap_.base() + static_cast<std::uint64_t>(block.offset), heap::read(line.size)};
+    return Progress::done;
   }
+  Result<ShareId> hold(Reference block, Progress progress);
+  Result<> hold(ShareId id);
+
+  [[nodiscard, gnu::always_inline]] Progress try_drop(Reference block) const noexcept {
+    const ShareId id = id_in(block);
+    if (!is_in_fast_reach(id)) return Progress::none;
+    Line& line = lines_.at(id);
+    const LineStamp stamp = line.stamp.load();
+    if (!stamp.is_live(id) || !is_about(line, block) ||
+        !remove_hold(line, stamp.serial(), fast_self_.load(std::memory_order_relaxed)))
+        [[unlikely]] {
+      return Progress::none;
+    }
+    return !core::has_crash_hook() && is_occupied(line) ? Progress::done : Progress::slot_changed;
+  }
+  /// These give false if this member has no hold.
+  [[nodiscard]] bool drop(Reference block, Progress progress) noexcept;
+  [[nodiscard]] bool drop(ShareId id) const noexcept;
+  /// For a child of fork, which must join first.
+  void close_fast_paths() noexcept { fast_lines_ = 0; }
 
   // Holds that belong to no member. Any id is safe.
 
@@ -88,36 +113,48 @@ class Shares {
 
   [[gnu::cold]] static tl::unexpected<Error> gone() noexcept;
 
- private:
-  static bool is_occupied(const Line& line) noexcept {
+  [[gnu::always_inline]] static bool is_occupied(const Line& line) noexcept {
+#pragma GCC unroll 4
     for (const HolderSlot& slot : line.slots) {  // NOLINT(readability-use-anyofallof): it inlines
       if (!slot.load().is_empty()) return true;
     }
     return false;
   }
 
-  /// Counts a hold in one line of a chain, if there is room.
-  [[nodiscard, gnu::always_inline]] bool hold_in(ShareId line) const noexcept {
-    const heap::Owner self = members_.own_record();
-    const std::uint64_t serial = serial_of(line);
-    lines_.visit(line_of(line));
-    for (HolderSlot& slot : lines_.at(line).slots) {
+ private:
+  [[nodiscard]] ShareId id_in(Reference reference) const noexcept {
+    return ShareId{reference.generation ^ salt_};
+  }
+  static bool is_about(const Line& line, Reference reference) noexcept {
+    return heap::read(line.subject) == static_cast<std::uint64_t>(reference.offset);
+  }
+  [[nodiscard]] bool is_in_fast_reach(ShareId id) const noexcept {
+    return line_of(id) < fast_lines_.load(std::memory_order_acquire);
+  }
+  /// Call as a member.
+  void open_fast_paths() noexcept;
+
+  /// Counts a hold in one line of a chain, if there is room. `self` has visited it.
+  [[gnu::always_inline]] static bool add_hold(Line& line, std::uint64_t serial,
+                                              heap::Owner self) noexcept {
+    const Holder mine = Holder::member(serial, self, 0);
+#pragma GCC unroll 4
+    for (HolderSlot& slot : line.slots) {
       for (Holder seen = slot.load();;) {
-        Holder wanted = seen.one_more();
-        if (!seen.is_member(serial, self) || seen.count() == Holder::max_count) {
-          if (!seen.is_empty_in(serial)) break;
-          wanted = Holder::member(serial, self, 1);
-        }
-        if (slot.compare_exchange_strong(seen, wanted)) return true;
+        const bool is_mine = seen.count_above(mine) < Holder::max_count;
+        if (!is_mine && !seen.is_empty_like(mine)) break;
+        if (slot.compare_exchange_strong(seen, (is_mine ? seen : mine).one_more())) return true;
       }
     }
     return false;
   }
 
-  [[nodiscard, gnu::always_inline]] bool drop_in(ShareId line) const noexcept {
-    const heap::Owner self = members_.own_record();
-    for (HolderSlot& slot : lines_.at(line).slots) {
-      for (Holder seen = slot.load(); seen.is_member(serial_of(line), self) && seen.count() != 0;) {
+  [[gnu::always_inline]] static bool remove_hold(Line& line, std::uint64_t serial,
+                                                 heap::Owner self) noexcept {
+    const Holder mine = Holder::member(serial, self, 1);
+#pragma GCC unroll 4
+    for (HolderSlot& slot : line.slots) {
+      for (Holder seen = slot.load(); seen.count_above(mine) < Holder::max_count;) {
         if (slot.compare_exchange_strong(seen, seen.one_less())) return true;
       }
     }
@@ -125,12 +162,8 @@ class Shares {
   }
 
   /// After filling a slot. If the block has gone, the slot goes with its line.
-  [[nodiscard, gnu::always_inline]] bool confirm(ShareId id) const noexcept {
-    core::crash_point(core::CrashPoint::hold_taken);
-    const LineStamp stamp = lines_.at(id).stamp.load();
-    return (stamp.phase() == LinePhase::open && stamp.serial() == serial_of(id)) || reopen(id);
-  }
-  [[nodiscard]] bool reopen(ShareId id) const noexcept;
+  [[nodiscard]] bool confirm(ShareId id) const noexcept;
+  void finish_drop(ShareId id) const noexcept;
 
   [[nodiscard]] bool park_in(ShareId line, Holder parked) const noexcept;
   template <class Fill>
@@ -144,6 +177,10 @@ class Shares {
   const heap::Members& members_;
   heap::Heap& heap_;
   std::uint64_t salt_;
+  // The lines that the fast paths may use, so that one comparison also tells them that this process
+  // is a member and has no sanitizer. Storing it publishes the record.
+  std::atomic<std::uint32_t> fast_lines_ = 0;
+  std::atomic<heap::Owner> fast_self_ = 0;
 };
 
 }  // namespace pinpool::pool

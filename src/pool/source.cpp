@@ -25,7 +25,7 @@ std::size_t share_zones_offset(const heap::Geometry& geometry) noexcept {
 
 std::size_t bookkeeping_size(const heap::Geometry& geometry) noexcept {
   return core::round_up(
-      share_zones_offset(geometry) + share_zones_for(geometry) * sizeof(ShareZone),
+      share_zones_offset(geometry) + share_zones_for(geometry) * bytes_per_share_zone,
       os::page_size());
 }
 
