@@ -234,11 +234,10 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Timeout ti
               block.error().message());
 }
 
-bool Heap::try_free(void* block) noexcept {
+bool Heap::free_unmarked(void* block) noexcept {
   for (;;) {
     const auto [place, state] = observe(tables(), offset_of(block));
     if (kind_of(state) != StateKind::owned) return false;
-    shadow_.hide(place.offset, place.size);
     if (place.size <= max_cached_block && state == owned_by(central_.members().own_record())) {
       ThreadCache* cache = ThreadCache::in_slot(slot_.index());
       // A copy, so that the original can stay in registers.
@@ -246,6 +245,13 @@ bool Heap::try_free(void* block) noexcept {
     }
     if (central_.free(place, state)) return true;
   }
+}
+
+bool Heap::hide_and_free(void* block) noexcept {
+  const auto [place, state] = observe(tables(), offset_of(block));
+  if (kind_of(state) != StateKind::owned) return false;
+  shadow_.hide(place.offset, place.size);
+  return free_unmarked(block);
 }
 
 Result<Place> Heap::transfer(const void* block, Owner owner, const char* action) {

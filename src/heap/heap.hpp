@@ -33,7 +33,9 @@ class Heap {
   Result<void*> reallocate(void* block, std::size_t size);
   Result<> free(void* block);
   /// free() without the error.
-  bool try_free(void* block) noexcept;
+  bool try_free(void* block) noexcept {
+    return shadow_.is_on() ? hide_and_free(block) : free_unmarked(block);
+  }
   Result<std::size_t> block_size(const void* block);
   /// Gives back what the calling thread keeps and what dead members kept.
   Result<> gather();
@@ -69,6 +71,8 @@ class Heap {
   void add_spare_slab(ThreadCache& cache, unsigned size_class);
   [[gnu::always_inline]] Result<void*> allocate_unmarked(std::size_t size, std::size_t alignment);
   [[gnu::cold]] Result<void*> allocate_with_red_zone(std::size_t size, std::size_t alignment);
+  bool free_unmarked(void* block) noexcept;
+  [[gnu::cold]] bool hide_and_free(void* block) noexcept;
   Result<void*> move_or_resize(const Place& place, std::size_t size);
   Result<void*> allocate_small(unsigned size_class);
   Result<void*> allocate_run(RunRequest request, std::size_t size);
