@@ -38,7 +38,7 @@ Failure fail_system(int system_errno, std::string_view attempt);
 
 /// Turns what the standard library throws into an error. Every public call runs inside one.
 template <class Body>
-auto guarded(const Body& body) noexcept -> decltype(body()) {
+[[gnu::always_inline]] inline auto guarded(const Body& body) noexcept -> decltype(body()) {
   try {
     return body();
   } catch (const std::bad_alloc&) {

@@ -8,6 +8,16 @@ namespace pinpool {
 using detail::Access;
 using detail::ChannelEnd;
 
+namespace {
+
+// Out of line, so that other messages do not pay for its registers.
+[[gnu::noinline]] void attach_hold(Message& message, detail::PoolState& pool,
+                                   pool::ShareId id) noexcept {
+  message.hold() = Access::make_hold(pool, id);
+}
+
+}  // namespace
+
 Endpoint::Endpoint(std::unique_ptr<ChannelEnd> end) noexcept : end_(std::move(end)) {}
 Endpoint::Endpoint(Endpoint&&) noexcept = default;
 Endpoint& Endpoint::operator=(Endpoint&&) noexcept = default;
@@ -63,7 +73,7 @@ Result<Message> Receiver::receive(Timeout timeout) noexcept {
   if (auto received = end.receive(incoming, timeout); received) [[likely]] {
     Access::set_inline_size(*message, incoming.size);
     if (incoming.hold != pool::ShareId::none) {
-      message->hold() = Access::make_hold(end.pool(), incoming.hold);
+      attach_hold(*message, end.pool(), incoming.hold);
     } else if (incoming.block != nullptr) {
       message->block() =
           Access::make_block(incoming.block, incoming.block_size, end.pool().token());

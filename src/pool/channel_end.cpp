@@ -180,7 +180,7 @@ Result<> ChannelEnd::make_room(Timeout timeout) {
 }
 
 template <class Attempt>
-Result<> ChannelEnd::transfer(Timeout timeout, bool is_ready, const Attempt& attempt) {
+inline Result<> ChannelEnd::transfer(Timeout timeout, bool is_ready, const Attempt& attempt) {
   // Made only when needed, since reading the clock takes as long as the rest.
   std::optional<core::Deadline> deadline;
   Result<> result;

@@ -46,7 +46,7 @@ class ChannelEnd {
   void forget_parent() noexcept;
 
   template <class Attempt>
-  Result<> transfer(Timeout timeout, bool is_ready, const Attempt& attempt);
+  [[gnu::always_inline]] Result<> transfer(Timeout timeout, bool is_ready, const Attempt& attempt);
   [[gnu::always_inline]] Result<> push(const pool::Outgoing& message, Timeout timeout);
   /// For a sender that does not block, when the ring is full.
   Result<> make_room(Timeout timeout);
