@@ -5,8 +5,6 @@
 namespace test {
 namespace {
 
-using testing::HasSubstr;
-
 TEST_F(CInterface, BlocksMeanTheSameInEveryMember) {
   auto* block = static_cast<char*>(pinpool_alloc(pool, 6, 256));
   ASSERT_NE(block, nullptr);

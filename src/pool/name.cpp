@@ -82,7 +82,7 @@ Result<> Name::claim(Timeout patience) {
 }
 
 Result<os::Descriptor> Name::connect() const {
-  const os::Marked marked{purpose_ == Purpose::look};
+  const os::Marked marked = purpose_ == Purpose::look ? os::Marked::yes : os::Marked::no;
   if (is_path(text_)) return connect_to_path(text_, marked);
   auto socket = os::connect_socket(abstract_address(user_, text_), marked);
   if (socket) return std::move(*socket);

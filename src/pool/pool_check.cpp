@@ -62,6 +62,7 @@ Result<> check_all(detail::PoolState& pool, const std::function<bool()>& go_on) 
   const Channels& channels = pool.channels();
   ShareCheck shares(pool.shares(), pool.roots(), pool.heap().central());
   std::vector<Activity> before;
+  before.reserve(channels.count());
   for (unsigned index = 0; index < channels.count(); ++index) {
     before.emplace_back(channels.record(index));
   }

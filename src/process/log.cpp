@@ -25,7 +25,8 @@ void print(void* /*context*/, LogLevel level, const char* line) {
 
 LogLevel level_from_environment() {
   const char* value = ::secure_getenv("PINPOOL_LOG");
-  const std::string word = core::folded(value != nullptr ? value : "");
+  if (value == nullptr) return LogLevel::off;
+  const std::string word = core::folded(value);
   if (word.empty()) return LogLevel::off;
   const auto* name = std::ranges::find(level_names, word == "warn" ? "warning" : word);
   if (name != level_names.end()) return static_cast<LogLevel>(name - level_names.begin());
