@@ -1,7 +1,7 @@
 # A folder includes only folders that come before it here; tools/lint checks that.
-set(layers os core process heap pool c_api)
+set(layers os core process heap cache pool registration backends c_api)
 list(TRANSFORM layers APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 
 # For the library, and for the tests and the command, which also use its inner headers.
 add_library(pinpool_internals INTERFACE)

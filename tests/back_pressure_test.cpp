@@ -1,11 +1,11 @@
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "support/crashes.hpp"
 
 namespace test {
 namespace {
 
 std::atomic<std::uint32_t>& room_waiters(Pool& pool) {
-  return detail::Access::state(pool)->heap().tables().header->room_waiters;
+  return detail::Handles::state(pool)->heap().tables().header->room_waiters;
 }
 
 bool comes_to_wait(Pool& pool) {

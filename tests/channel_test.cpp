@@ -2,7 +2,7 @@
 #include <list>
 #include <thread>
 
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "support/pools.hpp"
 
 namespace test {
@@ -97,7 +97,7 @@ TEST_F(Channel, ABlockThatIsFreedWhileItsSendWaitsIsNotReplacedByAnother) {
     EXPECT_FAILS(sender.send(std::move(block)), invalid_argument, "");
     (void)block.release();  // NOLINT(bugprone-use-after-move)
   });
-  const pool::Ring ring = detail::Access::state(pool)->channels().ring(0);
+  const pool::Ring ring = detail::Handles::state(pool)->channels().ring(0);
   ASSERT_TRUE(eventually([&] { return ring.side(pool::Role::sender).sleepers % 2 == 1; }));
   free_all(pool, {first, *second});
   const std::array successors{pool.allocate(512_KiB).value(), pool.allocate(256_KiB).value()};

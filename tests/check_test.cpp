@@ -1,6 +1,6 @@
 // The other suites lean on check(), so this one shows that it can fail.
 
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "support/pools.hpp"
 
 namespace test {
@@ -28,7 +28,7 @@ class Check : public testing::Test {
   }
 
   Pool pool = make_pool(8_MiB);
-  detail::PoolState& state = *detail::Access::state(pool);
+  detail::PoolState& state = *detail::Handles::state(pool);
   const heap::Tables& tables = state.heap().tables();
   Block small = pool.allocate(100).value();
   void* hole = allocate(pool, 1_MiB);

@@ -1,7 +1,7 @@
 #include <csignal>
 #include <list>
 
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "support/crashes.hpp"
 
 namespace test {
@@ -137,7 +137,7 @@ TEST_F(Holds, TheLimitOnSharedBlocksIsAnErrorAndTheirRecordsAreReused) {
 }
 
 TEST_F(Holds, ARecordThatHasUsedUpItsGenerationsIsRetired) {
-  const pool::ShareLines& lines = detail::Access::state(pool)->shares().lines();
+  const pool::ShareLines& lines = detail::Handles::state(pool)->shares().lines();
   share_sealed(pool, 100);
   lines.at(1).stamp = {pool::last_serial - 1, pool::LinePhase::vacant, 0};
   const Reference last = share_sealed(pool, 100).reference();

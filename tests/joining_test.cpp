@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "os/unix_socket.hpp"
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "pool/handshake.hpp"
 #include "support/pools.hpp"
 
@@ -143,7 +143,7 @@ TEST(Joining, AnotherLayoutOrADamagedHeaderIsRefused) {
   const std::string name = unique_name();
   Pool pool = Pool::create({.name = name, .size = 1_MiB}).value();
   const os::Descriptor descriptor(pool.export_descriptor().value());
-  pool::SharedPool& shared = detail::Access::state(pool)->source().shared();
+  pool::SharedPool& shared = detail::Handles::state(pool)->source().shared();
   ++shared.identity.version;
   EXPECT_FAILS(Pool::open_descriptor(descriptor.get()), unsupported, "layout version");
   EXPECT_FAILS(Pool::open(name), unsupported, "layout version");
@@ -155,7 +155,7 @@ TEST(Joining, AnotherLayoutOrADamagedHeaderIsRefused) {
 
 TEST(Joining, TheFilesCannotBeShrunkOrSealedFurther) {
   const Pool pool = make_pool(1_MiB);
-  const pool::PoolFiles& files = detail::Access::state(pool)->source().files();
+  const pool::PoolFiles& files = detail::Handles::state(pool)->source().files();
   for (const int file : {files.bookkeeping.get(), files.payload.get()}) {
     EXPECT_EQ(::ftruncate(file, 0), -1);
     EXPECT_EQ(::fcntl(file, F_ADD_SEALS, F_SEAL_FUTURE_WRITE), -1);

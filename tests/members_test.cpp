@@ -4,7 +4,7 @@
 #include <csignal>
 #include <list>
 
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "support/crashes.hpp"
 
 namespace test {
@@ -107,7 +107,7 @@ TEST(Members, AReallocationThatRacesAReclaimKeepsItsBlock) {
     EXPECT_OK(pool.free(moved));
   });
   reallocator.wait_until_stopped();
-  const heap::Tables& tables = detail::Access::state(pool)->heap().tables();
+  const heap::Tables& tables = detail::Handles::state(pool)->heap().tables();
   EXPECT_NE(heap::locate(tables, 0).state->load(), heap::owned_by(heap::owner_of(dead)));
   reallocator.resume();
   EXPECT_EQ(pool.reclaim(dead)->blocks, 1U);

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "pool/handshake.hpp"
 #include "pool/observer.hpp"
 #include "support/worker.hpp"

@@ -1,13 +1,13 @@
 #include <csignal>
 
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "support/crashes.hpp"
 
 namespace test {
 namespace {
 
 void use_up_records(Pool& pool) {
-  while (detail::Access::state(pool)->membership().standings().size() < heap::owner_count - 1) {
+  while (detail::Handles::state(pool)->membership().standings().size() < heap::owner_count - 1) {
     Pool visitor = join(pool);
     allocate(visitor, 16);
   }

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "os/unix_socket.hpp"
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "pool/opening.hpp"
 #include "support/containers.hpp"
 
@@ -56,7 +56,7 @@ TEST(SocketPath, ARelativePathIsMadeAbsoluteAtOnce) {
     const std::string path = fs::current_path() / "pool";
     std::optional<Pool> pool = create("./pool").value();
     EXPECT_OK(Pool::open(".//pool"));
-    EXPECT_EQ(detail::Access::state(*pool)->source().settings().name.view(), path);
+    EXPECT_EQ(detail::Handles::state(*pool)->source().settings().name.view(), path);
     fs::current_path("/");
     const os::Descriptor descriptor(pool->export_descriptor().value());
     pool.reset();

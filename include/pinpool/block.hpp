@@ -12,7 +12,7 @@
 namespace pinpool {
 
 namespace detail {
-struct Access;
+struct Handles;
 }
 
 /// Owns one block of a pool, and frees it. Its bytes can be used while the pool is open here.
@@ -48,7 +48,7 @@ class PINPOOL_API Block {
   }
 
  private:
-  friend struct detail::Access;
+  friend struct detail::Handles;
   Block(void* data, std::size_t size, std::uint64_t pool) noexcept
       : data_(static_cast<std::byte*>(data)), size_(size), pool_(pool) {}
   void swap(Block& other) noexcept {

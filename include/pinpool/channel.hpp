@@ -30,7 +30,7 @@ class Message {
   [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return {bytes_.data(), size_}; }
 
  private:
-  friend struct detail::Access;
+  friend struct detail::Handles;
 
   Block block_;
   Hold hold_;
@@ -64,7 +64,7 @@ class PINPOOL_API Endpoint {
   ~Endpoint();
 
  private:
-  friend struct detail::Access;
+  friend struct detail::Handles;
 
   std::unique_ptr<detail::ChannelEnd> end_;
 };
@@ -82,7 +82,7 @@ class PINPOOL_API Sender : public Endpoint {
   Result<> send(std::span<const std::byte> bytes, Timeout timeout = forever) noexcept;
 
  private:
-  friend struct detail::Access;
+  friend struct detail::Handles;
   explicit Sender(std::unique_ptr<detail::ChannelEnd> end) noexcept;
 };
 
@@ -92,7 +92,7 @@ class PINPOOL_API Receiver : public Endpoint {
   Result<Message> receive(Timeout timeout = forever) noexcept;
 
  private:
-  friend struct detail::Access;
+  friend struct detail::Handles;
   explicit Receiver(std::unique_ptr<detail::ChannelEnd> end) noexcept;
 };
 

@@ -13,7 +13,7 @@
 namespace pinpool {
 
 namespace detail {
-struct Access;
+struct Handles;
 }
 
 /// Names one shared block, in plain bytes, without keeping it. Once the block has gone, it names
@@ -71,7 +71,7 @@ class PINPOOL_API Hold {
   }
 
  private:
-  friend struct detail::Access;
+  friend struct detail::Handles;
   Hold(std::span<std::byte> bytes, Reference reference, std::uint64_t pool) noexcept
       : data_(bytes.data()), size_(bytes.size()), reference_(reference), pool_(pool) {}
   void swap(Hold& other) noexcept {

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <pinpool/export.h>
+#include <pinpool/attachment.hpp>
 #include <pinpool/block.hpp>
+#include <pinpool/cache.hpp>
 #include <pinpool/channel.hpp>
 #include <pinpool/hold.hpp>
 #include <pinpool/log.hpp>
 #include <pinpool/members.hpp>
 #include <pinpool/options.hpp>
 #include <pinpool/pool.hpp>
+#include <pinpool/registrar.hpp>
 #include <pinpool/result.hpp>
 #include <pinpool/units.hpp>
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pinpool/export.h>
+#include <pinpool/attachment.hpp>
 #include <pinpool/block.hpp>
 #include <pinpool/channel.hpp>
 #include <pinpool/hold.hpp>
@@ -165,7 +166,12 @@ class PINPOOL_API Pool {
 
   // Memory
 
-  /// Commits the range and keeps its pages in place. Take one before a device pins pool memory.
+  /// Has a device pin the pool, piece by piece, as far as it grows. A piece is pinned whole, so the
+  /// pool first grows to its end. Write access implies set_device_writes(true) while it lasts.
+  Result<Attachment> attach(const Registrar& registrar, Access access,
+                            const AttachOptions& options = {}, PieceNotice notice = {}) noexcept;
+  /// Commits the range and keeps its pages in place. Caches and attachments do this themselves;
+  /// take one before a device pins pool memory in another way.
   Result<Pin> pin(std::span<const std::byte> range) noexcept;
   /// Returns free pages that are not pinned to the system, and tells how many bytes.
   Result<std::size_t> trim() noexcept;
@@ -176,7 +182,7 @@ class PINPOOL_API Pool {
   Result<> check() noexcept;
 
  private:
-  friend struct detail::Access;
+  friend struct detail::Handles;
   explicit Pool(std::shared_ptr<detail::PoolState> state) noexcept;
 
   std::shared_ptr<detail::PoolState> state_;

@@ -2,7 +2,7 @@
 
 using namespace pinpool;
 using namespace pinpool::c_api;
-using detail::Access;
+using detail::Handles;
 
 // NOLINTBEGIN(readability-identifier-naming): the C interface names them.
 struct pinpool_sender {
@@ -55,7 +55,7 @@ pinpool_status pinpool_send(pinpool_sender* sender, void* block, size_t block_si
                             const void* bytes, size_t size, int64_t timeout_ns) {
   PINPOOL_REQUIRE(sender);
   if (size != 0) PINPOOL_REQUIRE(bytes);
-  return status_of(Access::end(sender->handle)
+  return status_of(Handles::end(sender->handle)
                        .send(block, block_size, {static_cast<const std::byte*>(bytes), size},
                              to_timeout(timeout_ns)));
 }
@@ -64,7 +64,7 @@ pinpool_status pinpool_send_hold(pinpool_sender* sender, pinpool_reference block
                                  size_t size, int64_t timeout_ns) {
   PINPOOL_REQUIRE(sender);
   if (size != 0) PINPOOL_REQUIRE(bytes);
-  return status_of(Access::end(sender->handle)
+  return status_of(Handles::end(sender->handle)
                        .send_hold(from_c(block), {static_cast<const std::byte*>(bytes), size},
                                   to_timeout(timeout_ns)));
 }
@@ -74,7 +74,7 @@ pinpool_status pinpool_receive(pinpool_receiver* receiver, pinpool_message* mess
   PINPOOL_REQUIRE(receiver);
   PINPOOL_REQUIRE(message);
   pool::Incoming incoming{.bytes = reinterpret_cast<std::byte*>(message->bytes)};
-  detail::ChannelEnd& end = Access::end(receiver->handle);
+  detail::ChannelEnd& end = Handles::end(receiver->handle);
   const auto received = end.receive(incoming, to_timeout(timeout_ns));
   message->reference = incoming.hold != pool::ShareId::none
                            ? to_c(end.pool().shares().reference_to(incoming.hold))

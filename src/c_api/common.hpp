@@ -6,13 +6,13 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the C interface names it.
 struct pinpool_pool {
   explicit pinpool_pool(pinpool::Pool opened) noexcept
       : handle(std::move(opened)),
-        state(*pinpool::detail::Access::state(handle)),
+        state(*pinpool::detail::Handles::state(handle)),
         slot(state.slot()) {}
 
   pinpool::Pool handle;

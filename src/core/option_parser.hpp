@@ -53,4 +53,33 @@ class OptionParser {
   std::vector<Option> options_;
 };
 
+/// Runs one of the parser's methods on a copy, so that a failure changes nothing.
+template <class Options, class Method, class... Args>
+Result<> run_parser(OptionParser (*parser_for)(Options&), Options& options, Method method,
+                    Args... arguments) noexcept {
+  return guarded([&]() -> Result<> {
+    Options changed = options;
+    PINPOOL_TRY((parser_for(changed).*method)(arguments...));
+    options = std::move(changed);
+    return {};
+  });
+}
+
 }  // namespace pinpool::core
+
+// The methods of a public options struct, given a function `OptionParser parser_for(Options&)`.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
+#define PINPOOL_DEFINE_OPTIONS(Options)                                                            \
+  Result<Options> Options::parse(std::string_view text) noexcept {                                 \
+    Options options;                                                                               \
+    PINPOOL_TRY(core::run_parser<Options>(parser_for, options, &core::OptionParser::parse, text)); \
+    return options;                                                                                \
+  }                                                                                                \
+  Result<> Options::set(std::string_view key, std::string_view value) noexcept {                   \
+    return core::run_parser<Options>(parser_for, *this, &core::OptionParser::set, key, value);     \
+  }
+#define PINPOOL_DEFINE_VARIABLES(Options)                                                       \
+  Result<> Options::read_environment() noexcept {                                               \
+    return core::run_parser<Options>(parser_for, *this, &core::OptionParser::read_environment); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)

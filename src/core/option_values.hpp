@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/error.hpp"
+
 // Values as people type them: in any case, with stray spaces. An error says what was expected.
 
 namespace pinpool::core {
@@ -24,5 +26,15 @@ Result<std::size_t> parse_count(std::string_view text);
 Result<Timeout> parse_duration(std::string_view text);
 /// "on", "true", "yes", "1" and their opposites.
 Result<bool> parse_switch(std::string_view text);
+
+/// "off", "preferred" or "required" (also "on"), for an enum that has these three.
+template <class Choice>
+Result<Choice> parse_preference(std::string_view text) {
+  const std::string word = folded(text);
+  if (word == "preferred" || word == "prefer") return Choice::preferred;
+  if (word == "required" || word == "require") return Choice::required;
+  if (const auto on = parse_switch(word)) return *on ? Choice::required : Choice::off;
+  return fail_literal(Status::invalid_argument, "expected off, preferred or required");
+}
 
 }  // namespace pinpool::core

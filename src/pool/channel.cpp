@@ -1,19 +1,19 @@
 #include <pinpool/channel.hpp>
 
 #include "core/error.hpp"
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 
 namespace pinpool {
 
-using detail::Access;
 using detail::ChannelEnd;
+using detail::Handles;
 
 namespace {
 
 // Out of line, so that other messages do not pay for its registers.
 [[gnu::noinline]] void attach_hold(Message& message, detail::PoolState& pool,
                                    pool::ShareId id) noexcept {
-  message.hold() = Access::make_hold(pool, id);
+  message.hold() = Handles::make_hold(pool, id);
 }
 
 }  // namespace
@@ -38,12 +38,12 @@ std::size_t Endpoint::capacity() const noexcept { return end_->capacity(); }
 std::uint64_t Endpoint::dropped() const noexcept { return end_->dropped(); }
 
 Result<> Sender::send(Block&& block, std::span<const std::byte> bytes, Timeout timeout) noexcept {
-  if (block && detail::PoolState::find(Access::token(block)) == nullptr) {
+  if (block && detail::PoolState::find(Handles::token(block)) == nullptr) {
     return core::fail_literal(Status::invalid_argument,
                               "cannot send a block whose pool has been closed, or whose handle "
                               "was inherited through fork");
   }
-  auto sent = Access::end(*this).send(block.data(), block.size(), bytes, timeout);
+  auto sent = Handles::end(*this).send(block.data(), block.size(), bytes, timeout);
   if (sent) (void)block.release();
   return sent;
 }
@@ -55,7 +55,7 @@ Result<> Sender::send(Block&& block, Timeout timeout) noexcept {
 
 Result<> Sender::send(const Hold& hold, std::span<const std::byte> bytes,
                       Timeout timeout) noexcept {
-  return Access::end(*this).send_hold(hold.reference(), bytes, timeout);
+  return Handles::end(*this).send_hold(hold.reference(), bytes, timeout);
 }
 
 Result<> Sender::send(const Hold& hold, Timeout timeout) noexcept {
@@ -63,20 +63,20 @@ Result<> Sender::send(const Hold& hold, Timeout timeout) noexcept {
 }
 
 Result<> Sender::send(std::span<const std::byte> bytes, Timeout timeout) noexcept {
-  return Access::end(*this).send(nullptr, 0, bytes, timeout);
+  return Handles::end(*this).send(nullptr, 0, bytes, timeout);
 }
 
 Result<Message> Receiver::receive(Timeout timeout) noexcept {
-  ChannelEnd& end = Access::end(*this);
+  ChannelEnd& end = Handles::end(*this);
   Result<Message> message;
-  pool::Incoming incoming{.bytes = Access::inline_bytes(*message)};
+  pool::Incoming incoming{.bytes = Handles::inline_bytes(*message)};
   if (auto received = end.receive(incoming, timeout); received) [[likely]] {
-    Access::set_inline_size(*message, incoming.size);
+    Handles::set_inline_size(*message, incoming.size);
     if (incoming.hold != pool::ShareId::none) {
       attach_hold(*message, end.pool(), incoming.hold);
     } else if (incoming.block != nullptr) {
       message->block() =
-          Access::make_block(incoming.block, incoming.block_size, end.pool().token());
+          Handles::make_block(incoming.block, incoming.block_size, end.pool().token());
     }
   } else {
     message = core::Failure(std::move(received.error()));

@@ -7,11 +7,11 @@
 
 #include "core/error.hpp"
 #include "heap/live_blocks.hpp"
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 
 namespace pinpool {
 
-using detail::Access;
+using detail::Handles;
 using detail::PoolState;
 using pool::ShareId;
 using Progress = pool::Shares::Progress;
@@ -20,7 +20,7 @@ namespace {
 
 Result<Hold> as_hold(PoolState& state, Result<ShareId> id) noexcept {
   PINPOOL_TRY(id);
-  return Access::make_hold(state, *id);
+  return Handles::make_hold(state, *id);
 }
 
 [[gnu::noinline]] Result<Hold> hold_slowly(PoolState& state, Reference block,
@@ -29,7 +29,7 @@ Result<Hold> as_hold(PoolState& state, Result<ShareId> id) noexcept {
 }
 
 Result<> check_handle(const PoolState& state, const Block& block, const char* action) {
-  if (block && Access::token(block) == state.token()) return {};
+  if (block && Handles::token(block) == state.token()) return {};
   return core::fail(Status::invalid_argument,
                     "cannot {} a Block that is empty, is from another Pool, or was inherited "
                     "through fork",
@@ -54,7 +54,7 @@ Result<Block> Pool::adopt(Offset offset) noexcept {
     }
     auto place = state_->heap().transfer(block, state_->membership().own_record(), "adopt");
     PINPOOL_TRY(place);
-    return Access::make_block(block, place->size, state_->token());
+    return Handles::make_block(block, place->size, state_->token());
   });
 }
 
@@ -108,7 +108,7 @@ Result<Hold> Pool::hold(Reference block) noexcept {
   std::span<std::byte> bytes;
   const Progress progress = state.shares().try_hold(block, bytes);
   if (progress != Progress::done) return hold_slowly(state, block, progress);
-  return Access::make_hold(bytes, block, state.token());
+  return Handles::make_hold(bytes, block, state.token());
 }
 
 Result<> Pool::drop(Reference block) noexcept {

@@ -22,14 +22,6 @@ Result<Allocator> parse_allocator(std::string_view text) {
   return fail_literal(Status::invalid_argument, "expected heap or pages");
 }
 
-Result<HugePages> parse_huge_pages(std::string_view text) {
-  const std::string word = core::folded(text);
-  if (word == "preferred" || word == "prefer") return HugePages::preferred;
-  if (word == "required" || word == "require") return HugePages::required;
-  if (const auto on = core::parse_switch(word)) return *on ? HugePages::required : HugePages::off;
-  return fail_literal(Status::invalid_argument, "expected off, preferred or required");
-}
-
 Result<WhenFull> parse_when_full(std::string_view text) {
   const std::string word = core::folded(text);
   if (word == "block") return WhenFull::block;
@@ -98,7 +90,7 @@ OptionParser parser_for(PoolOptions& options) {
       .add("max_size", options.max_size, core::parse_size)
       .add("allocator", options.allocator, parse_allocator)
       .add("numa", options.numa, parse_numa)
-      .add("huge_pages", options.huge_pages, parse_huge_pages)
+      .add("huge_pages", options.huge_pages, core::parse_preference<HugePages>)
       .add("huge_page_size", options.huge_page_size, core::parse_size)
       .add("mlock", options.mlock, core::parse_switch)
       .add("piece_size", options.piece_size, core::parse_size)
@@ -132,54 +124,13 @@ OptionParser parser_for(ChannelOptions& options) {
   return parser;
 }
 
-/// Runs one of the parser's methods on a copy, so that a failure changes nothing.
-template <class Options, class Method, class... Args>
-Result<> run_parser(Options& options, Method method, Args... arguments) noexcept {
-  return core::guarded([&]() -> Result<> {
-    Options changed = options;
-    PINPOOL_TRY((parser_for(changed).*method)(arguments...));
-    options = std::move(changed);
-    return {};
-  });
-}
-
-template <class Options>
-Result<Options> parsed(std::string_view text) noexcept {
-  Options options;
-  PINPOOL_TRY(run_parser(options, &OptionParser::parse, text));
-  return options;
-}
-
 }  // namespace
 
-Result<PoolOptions> PoolOptions::parse(std::string_view text) noexcept {
-  return parsed<PoolOptions>(text);
-}
-Result<> PoolOptions::set(std::string_view key, std::string_view value) noexcept {
-  return run_parser(*this, &OptionParser::set, key, value);
-}
-Result<> PoolOptions::read_environment() noexcept {
-  return run_parser(*this, &OptionParser::read_environment);
-}
-
-Result<OpenOptions> OpenOptions::parse(std::string_view text) noexcept {
-  return parsed<OpenOptions>(text);
-}
-Result<> OpenOptions::set(std::string_view key, std::string_view value) noexcept {
-  return run_parser(*this, &OptionParser::set, key, value);
-}
-Result<> OpenOptions::read_environment() noexcept {
-  return run_parser(*this, &OptionParser::read_environment);
-}
-
-Result<ChannelOptions> ChannelOptions::parse(std::string_view text) noexcept {
-  return parsed<ChannelOptions>(text);
-}
-Result<> ChannelOptions::set(std::string_view key, std::string_view value) noexcept {
-  return run_parser(*this, &OptionParser::set, key, value);
-}
-Result<> ChannelOptions::read_environment() noexcept {
-  return run_parser(*this, &OptionParser::read_environment);
-}
+PINPOOL_DEFINE_OPTIONS(PoolOptions)
+PINPOOL_DEFINE_VARIABLES(PoolOptions)
+PINPOOL_DEFINE_OPTIONS(OpenOptions)
+PINPOOL_DEFINE_VARIABLES(OpenOptions)
+PINPOOL_DEFINE_OPTIONS(ChannelOptions)
+PINPOOL_DEFINE_VARIABLES(ChannelOptions)
 
 }  // namespace pinpool

@@ -1,7 +1,7 @@
 #include <pinpool/pool.hpp>
 
 #include "core/error.hpp"
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "pool/handshake.hpp"
 #include "pool/member_news.hpp"
 #include "pool/opening.hpp"
@@ -9,7 +9,7 @@
 
 namespace pinpool {
 
-using detail::Access;
+using detail::Handles;
 using detail::PoolState;
 
 class detail::PinState {
@@ -42,7 +42,7 @@ template <class Open>
 Result<Pool> opened_by(const Open& open) noexcept {
   auto state = core::guarded(open);
   PINPOOL_TRY(state);
-  return Access::make_pool(std::move(*state));
+  return Handles::make_pool(std::move(*state));
 }
 
 template <class End>
@@ -50,14 +50,14 @@ Result<End> open_end(const std::shared_ptr<PoolState>& state, std::string_view n
                      pool::Role role, const ChannelOptions& options) noexcept {
   auto end = state->as_member([&] { return detail::ChannelEnd::open(state, name, role, options); });
   PINPOOL_TRY(end);
-  return Access::make_end<End>(std::move(*end));
+  return Handles::make_end<End>(std::move(*end));
 }
 
 [[gnu::noinline]] Result<Block> allocate_slowly(PoolState& state, std::size_t size,
                                                 std::size_t alignment) noexcept {
   auto block = state.allocate_block(size, alignment);
   PINPOOL_TRY(block);
-  return Access::make_block(*block, size, state.token());
+  return Handles::make_block(*block, size, state.token());
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ Result<int> Pool::export_descriptor() noexcept {
 
 Result<Block> Pool::allocate(std::size_t size, std::size_t alignment) noexcept {
   if (void* block = heap::allocate_cached(state_->slot(), size, alignment)) [[likely]] {
-    return Access::make_block(block, size, state_->token());
+    return Handles::make_block(block, size, state_->token());
   }
   return allocate_slowly(*state_, size, alignment);
 }
@@ -109,7 +109,7 @@ Result<Block> Pool::allocate(std::size_t size, std::size_t alignment) noexcept {
 Result<Block> Pool::allocate(std::size_t size, Timeout timeout, std::size_t alignment) noexcept {
   auto block = state_->allocate_block(size, alignment, timeout);
   PINPOOL_TRY(block);
-  return Access::make_block(*block, size, state_->token());
+  return Handles::make_block(*block, size, state_->token());
 }
 
 Result<void*> Pool::reallocate(void* block, std::size_t size) noexcept {

@@ -22,7 +22,10 @@ void unlock_state() noexcept {
 // Never destroyed, since threads may use pools while the program exits. Guarded by the StateLock.
 std::list<std::function<void()>>* hooks = nullptr;
 
+unsigned forks = 0;  // Changes only while its process has one thread.
+
 void run_hooks_in_child() noexcept {
+  ++forks;
   if (hooks != nullptr) {
     for (const auto& hook : *hooks) hook();
   }
@@ -35,6 +38,8 @@ void run_hooks_in_child() noexcept {
 }
 
 }  // namespace
+
+unsigned fork_depth() noexcept { return forks; }
 
 StateLock::StateLock() noexcept { lock_state(); }
 StateLock::~StateLock() { unlock_state(); }

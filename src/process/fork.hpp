@@ -19,6 +19,9 @@ class StateLock {
   StateLock& operator=(const StateLock&) = delete;
 };
 
+/// How many forks lie between the process that loaded the library and this one.
+unsigned fork_depth() noexcept;
+
 /// Runs a function in every child of fork, under the StateLock, for as long as it lives. Declare
 /// it after the fields that the function touches, and never on a stack: a child reuses the stacks
 /// of the threads that it lacks, and their hooks would still run in its own children.

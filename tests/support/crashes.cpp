@@ -1,6 +1,6 @@
 #include "support/crashes.hpp"
 
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 
 namespace test {
 
@@ -21,7 +21,7 @@ Hold share_sealed(Pool& pool, std::size_t size) {
 }
 
 std::size_t lines_in_use(Pool& pool) {
-  const pool::ShareLines& lines = detail::Access::state(pool)->shares().lines();
+  const pool::ShareLines& lines = detail::Handles::state(pool)->shares().lines();
   std::size_t count = 0;
   for (std::uint32_t index = 0; index < lines.count(); ++index) {
     if (lines.at(index).stamp.load().phase() != pool::LinePhase::vacant) ++count;

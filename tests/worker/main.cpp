@@ -10,7 +10,7 @@
 #include <map>
 
 #include "core/crash_point.hpp"
-#include "pool/access.hpp"
+#include "pool/handles.hpp"
 #include "pool/pool_state.hpp"
 
 namespace {
@@ -73,7 +73,7 @@ struct Worker {
     std::cout << joins;
   }
 
-  void corrupt() const { ++detail::Access::state(pool)->heap().tables().header->in_use_pages; }
+  void corrupt() const { ++detail::Handles::state(pool)->heap().tables().header->in_use_pages; }
 
   /// Stops with the heap's lock taken and a change half made, until it is continued or killed.
   void stop_in_change() {
@@ -87,7 +87,7 @@ struct Worker {
 
   /// A descriptor keeps the memory, and is no member.
   void keep_descriptor() {
-    const int bookkeeping = detail::Access::state(pool)->source().files().bookkeeping.get();
+    const int bookkeeping = detail::Handles::state(pool)->source().files().bookkeeping.get();
     kept = os::Descriptor(::dup(bookkeeping));
   }
 

@@ -8,7 +8,7 @@
 namespace pinpool::detail {
 
 /// The library's way into its opaque handles.
-struct Access {
+struct Handles {
   static Pool make_pool(std::shared_ptr<PoolState> state) noexcept {
     return Pool(std::move(state));
   }

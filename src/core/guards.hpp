@@ -1,0 +1,25 @@
+#pragma once
+
+#include <atomic>
+
+// What keeps a cached registration from going stale. Tests switch each off, to show that they would
+// notice its loss. Like the crash points, the switch is in every build and is not exported.
+
+namespace pinpool::core {
+
+enum class Guard {
+  none,
+  events,          ///< the monitor's events invalidate entries
+  classification,  ///< only private anonymous memory is taken to be watched
+  pin_record,      ///< pinned pool memory is recorded, so that no trim takes it
+  strict_check,    ///< a hit asks the kernel whether an unmapping is under way
+};
+
+/// Set by a test before it creates its cache.
+inline std::atomic<Guard> disabled_guard = Guard::none;
+
+inline bool is_on(Guard guard) noexcept {
+  return disabled_guard.load(std::memory_order_relaxed) != guard;
+}
+
+}  // namespace pinpool::core
