@@ -1,0 +1,42 @@
+#include "backends/verbs/fork_support.hpp"
+
+#include <sys/mman.h>
+
+#include <atomic>
+
+#include "os/memory.hpp"
+
+namespace pinpool::verbs {
+namespace {
+
+enum class Habit { unknown, hides, leaves_alone };
+
+/// ibv_is_fork_initialized does not tell: it answers "unneeded" either way. But hiding one page of
+/// a mapping splits that, and mremap refuses with EFAULT to grow a range across the split.
+Habit find_habit(const Library& library) noexcept {
+  const std::size_t page = os::page_size();
+  // Shared, so that it merges with no neighbour.
+  void* const probe = ::mmap(nullptr, 3 * page, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (probe == MAP_FAILED) return Habit::unknown;
+  Habit habit = Habit::unknown;
+  if (library.dontfork_range(probe, page) == 0) {
+    // It cannot succeed: the third page is in the way.
+    const bool is_split = ::mremap(probe, 2 * page, 3 * page, 0) == MAP_FAILED && errno == EFAULT;
+    habit = is_split ? Habit::hides : Habit::leaves_alone;
+    library.dofork_range(probe, page);
+  }
+  ::munmap(probe, 3 * page);
+  return habit;
+}
+
+}  // namespace
+
+void keep_visible_to_children(const Library& library, std::span<std::byte> pages) noexcept {
+  // It cannot change after the first registration: ibv_fork_init then comes too late.
+  static std::atomic<Habit> habit = Habit::unknown;
+  if (habit == Habit::unknown) habit = find_habit(library);
+  // Not always, since the program may have hidden these pages for reasons of its own.
+  if (habit == Habit::hides) ::madvise(pages.data(), pages.size(), MADV_DOFORK);
+}
+
+}  // namespace pinpool::verbs

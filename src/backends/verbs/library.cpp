@@ -1,0 +1,93 @@
+#include "backends/verbs/library.hpp"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <memory>
+
+#include "core/error.hpp"
+
+namespace pinpool::verbs {
+namespace {
+
+constexpr const char* file_name = "libibverbs.so.1";
+
+Result<Library> open_library() {
+  void* const handle = ::dlopen(file_name, RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    return core::fail(Status::unsupported,
+                      "cannot load libibverbs ({}); install rdma-core, which on Debian and Ubuntu "
+                      "is libibverbs1 and ibverbs-providers",
+                      ::dlerror());
+  }
+  const char* missing = nullptr;
+  // By version, since many of the names also have a form with the structs of libibverbs 1.0.
+  const auto find = [&]<class Function>(Function*& function, const char* name,
+                                        const char* version = "IBVERBS_1.1") {
+    function = reinterpret_cast<Function*>(::dlvsym(handle, name, version));
+    if (function == nullptr) missing = name;
+  };
+  Library library{};
+  find(library.get_device_list, "ibv_get_device_list");
+  find(library.free_device_list, "ibv_free_device_list");
+  find(library.open_device, "ibv_open_device");
+  find(library.close_device, "ibv_close_device");
+  find(library.query_basic_device, "ibv_query_device");
+  find(library.query_basic_port, "ibv_query_port");
+  find(library.query_gid, "ibv_query_gid");
+  find(library.alloc_pd, "ibv_alloc_pd");
+  find(library.dealloc_pd, "ibv_dealloc_pd");
+  find(library.reg_mr_iova2, "ibv_reg_mr_iova2", "IBVERBS_1.8");
+  find(library.dereg_mr, "ibv_dereg_mr");
+  find(library.dontfork_range, "ibv_dontfork_range");
+  find(library.dofork_range, "ibv_dofork_range");
+  find(library.create_cq, "ibv_create_cq");
+  find(library.destroy_cq, "ibv_destroy_cq");
+  find(library.create_qp, "ibv_create_qp");
+  find(library.modify_qp, "ibv_modify_qp");
+  find(library.destroy_qp, "ibv_destroy_qp");
+  find(library.wc_status_str, "ibv_wc_status_str");
+  if (missing != nullptr) {
+    return core::fail(Status::unsupported, "{} lacks {}; install rdma-core 28 or later", file_name,
+                      missing);
+  }
+  return library;
+}
+
+}  // namespace
+
+Result<const Library*> Library::load() {
+  // No lock, which a fork could leave taken: racing threads all load it, and one copy stays.
+  static std::atomic<const Library*> loaded = nullptr;
+  const Library* known = loaded.load();
+  if (known != nullptr) return known;
+  auto opened = open_library();
+  PINPOOL_TRY(opened);
+  auto fresh = std::make_unique<const Library>(*opened);
+  return loaded.compare_exchange_strong(known, fresh.get()) ? fresh.release() : known;
+}
+
+int Library::query_device(ibv_context* context, ibv_device_attr_ex& attributes) const noexcept {
+  attributes = {};
+  if (const verbs_context* const provider = verbs_get_ctx_op(context, query_device_ex)) {
+    const int error = provider->query_device_ex(context, nullptr, &attributes, sizeof attributes);
+    if (error != EOPNOTSUPP && error != ENOSYS) return error;
+    attributes = {};
+  }
+  return query_basic_device(context, &attributes.orig_attr);
+}
+
+int Library::query_port(ibv_context* context, std::uint8_t port,
+                        ibv_port_attr& attributes) const noexcept {
+  attributes = {};  // The exported form leaves the newest fields alone.
+  return query_basic_port(context, port, &attributes);
+}
+
+bool has_on_demand_paging(const ibv_device_attr_ex& attributes) noexcept {
+  constexpr unsigned transfers =
+      IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ;
+  return (attributes.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0 &&
+         (attributes.odp_caps.per_transport_caps.rc_odp_caps & transfers) == transfers;
+}
+
+}  // namespace pinpool::verbs

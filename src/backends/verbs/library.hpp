@@ -1,0 +1,43 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <pinpool/result.hpp>
+
+namespace pinpool::verbs {
+
+/// libibverbs, loaded on first use and never unloaded. Of the header's inline functions only those
+/// may be used that call through the context alone, such as ibv_post_send and ibv_poll_cq.
+struct Library {
+  /// `unsupported`, with the remedy, if it is missing or too old.
+  static Result<const Library*> load();
+
+  // In place of the inline functions that would need the library at link time. Both give an errno.
+  int query_device(ibv_context* context, ibv_device_attr_ex& attributes) const noexcept;
+  int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr& attributes) const noexcept;
+
+  decltype(&ibv_get_device_list) get_device_list;
+  decltype(&ibv_free_device_list) free_device_list;
+  decltype(&ibv_open_device) open_device;
+  decltype(&ibv_close_device) close_device;
+  decltype(&ibv_query_device) query_basic_device;
+  int (*query_basic_port)(ibv_context*, std::uint8_t, ibv_port_attr*);
+  decltype(&ibv_query_gid) query_gid;
+  decltype(&ibv_alloc_pd) alloc_pd;
+  decltype(&ibv_dealloc_pd) dealloc_pd;
+  decltype(&ibv_reg_mr_iova2) reg_mr_iova2;  ///< the only form that takes relaxed ordering
+  decltype(&ibv_dereg_mr) dereg_mr;
+  int (*dontfork_range)(void*, std::size_t);
+  int (*dofork_range)(void*, std::size_t);
+  decltype(&ibv_create_cq) create_cq;
+  decltype(&ibv_destroy_cq) destroy_cq;
+  decltype(&ibv_create_qp) create_qp;
+  decltype(&ibv_modify_qp) modify_qp;
+  decltype(&ibv_destroy_qp) destroy_qp;
+  decltype(&ibv_wc_status_str) wc_status_str;
+};
+
+/// Whether reliable connections can send, receive, read and write through pages that are not
+/// pinned.
+bool has_on_demand_paging(const ibv_device_attr_ex& attributes) noexcept;
+
+}  // namespace pinpool::verbs
