@@ -32,8 +32,8 @@ class Mover {
 // Each gives `unsupported`, with the reason and the remedy, where this host lacks the device.
 
 /// Fixed writes to and reads from a memfd, on a ring of its own.
-Result<std::unique_ptr<Mover>> open_ring_mover();
+Result<std::unique_ptr<Mover>> open_ring_mover(const IoUringOptions& options = {});
 /// RDMA writes between two queue pairs of the first active device, which never leave it.
-Result<std::unique_ptr<Mover>> open_rdma_mover();
+Result<std::unique_ptr<Mover>> open_rdma_mover(const VerbsOptions& options = {});
 
 }  // namespace pinpool::cli
