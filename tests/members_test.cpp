@@ -175,7 +175,7 @@ TEST(Members, TheLimitsOnMembersAndOpenPoolsAreErrors) {
   for (const Flag& flag : full) {
     holders.emplace_back([&] {
       std::vector<Pool> members;
-      if (join_until(members, "1024 pools open")) flag.raise();
+      if (join_until(members, "1024 pools, caches and attachments open")) flag.raise();
       sleep_for_ever();
     });
     flag.await();

@@ -17,6 +17,7 @@ namespace pinpool {
 namespace detail {
 class AttachmentState;
 }
+class Pool;
 
 // NOLINTBEGIN(readability-redundant-member-init)
 
@@ -35,6 +36,20 @@ struct PINPOOL_API AttachOptions {
 
 /// A block with its keys.
 struct PinnedBlock {
+  PinnedBlock() noexcept = default;
+  PinnedBlock(Block bytes, const Piece& first, Registration its_own) noexcept
+      : block(std::move(bytes)), piece(first), own(std::move(its_own)) {}
+  PinnedBlock(PinnedBlock&& other) noexcept = default;
+  PinnedBlock& operator=(PinnedBlock&& other) noexcept {
+    own = std::move(other.own);
+    piece = other.piece;
+    block = std::move(other.block);
+    return *this;
+  }
+  PinnedBlock(const PinnedBlock&) = delete;
+  PinnedBlock& operator=(const PinnedBlock&) = delete;
+  ~PinnedBlock() = default;
+
   Block block;
   /// The piece in which it starts. Unless the block is larger than a piece, all of it lies there.
   Piece piece;
@@ -67,7 +82,7 @@ class PINPOOL_API Attachment {
   Result<std::vector<Piece>> pieces() noexcept;
 
  private:
-  friend struct detail::Caches;
+  friend class Pool;
   explicit Attachment(std::unique_ptr<detail::AttachmentState> state) noexcept;
 
   std::unique_ptr<detail::AttachmentState> state_;

@@ -114,7 +114,7 @@ class PINPOOL_API Registration {
   friend struct detail::Caches;
   Registration(detail::CacheState* cache, std::uintptr_t hold) noexcept
       : cache_(cache), hold_(hold) {}
-  static void release(detail::CacheState* cache, std::uintptr_t hold) noexcept;
+  static void release(detail::CacheState* state, std::uintptr_t hold) noexcept;
 
   detail::CacheState* cache_ = nullptr;
   std::uintptr_t hold_ = 0;
@@ -167,7 +167,6 @@ class PINPOOL_API Cache {
   [[nodiscard]] std::string_view fallback() const noexcept;
 
  private:
-  friend struct detail::Caches;
   explicit Cache(detail::CacheState* state) noexcept : state_(state) {}
 
   detail::CacheState* state_;

@@ -94,6 +94,7 @@ Result<> Residency::extend(std::size_t size) {
 Result<> Residency::grow_to(std::size_t size) {
   auto guard = lock();
   PINPOOL_TRY(guard);
+  if (size <= bytes_of(tables_.size_pages())) return {};
   return extend(size);
 }
 

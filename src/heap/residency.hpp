@@ -18,7 +18,7 @@ class Residency {
   explicit Residency(CentralHeap& central) noexcept
       : central_(central), tables_(central.tables()), granule_(tables_.geometry.granule) {}
 
-  /// For a new heap.
+  /// Unless it is that large already. `size` is a multiple of the granule, within max_size.
   Result<> grow_to(std::size_t size);
   /// Grows unless the request fits by now. False if it would not fit within max_size.
   Result<bool> grow_for(RunRequest request);

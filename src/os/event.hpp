@@ -24,6 +24,13 @@ inline void clear_event(int event) noexcept {
   ::eventfd_read(event, &count);
 }
 
+/// Has a timer fire once. The delay is more than 0.
+inline void set_timer(int timer, std::chrono::nanoseconds delay) noexcept {
+  const itimerspec schedule{.it_interval = {}, .it_value = to_timespec(delay)};
+  ::timerfd_settime(timer, 0, &schedule, nullptr);
+}
+
+/// With a period of 0 it waits for set_timer.
 inline SysResult<Descriptor> create_timer(std::chrono::nanoseconds period) noexcept {
   auto timer = Descriptor::from(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
   const itimerspec schedule{.it_interval = to_timespec(period), .it_value = to_timespec(period)};

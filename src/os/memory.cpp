@@ -1,16 +1,17 @@
 #include "os/memory.hpp"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <memory>
-#include <thread>
-#include <vector>
 
 #include "os/thread.hpp"
 
@@ -19,7 +20,6 @@ namespace {
 
 constexpr int seals = F_SEAL_SHRINK | F_SEAL_SEAL;
 constexpr std::size_t bytes_per_populate_step = std::size_t{16} << 20U;
-constexpr std::size_t max_populate_threads = 16;
 
 }  // namespace
 
@@ -105,23 +105,29 @@ SysResult<> populate_in_parallel(std::span<std::byte> range, std::size_t page_si
       if (!done) failure = done.error();
     }
   };
-  const std::size_t threads =
-      std::min({range.size() / (2 * step), usable_cpus(), max_populate_threads});
-  std::vector<std::thread> helpers;
-  helpers.reserve(threads);
-  while (helpers.size() + 1 < threads) {
-    auto helper = start_thread(work);
-    if (!helper) break;  // The threads that we have do the rest.
-    helpers.push_back(std::move(*helper));
-  }
-  work();
-  for (auto& helper : helpers) helper.join();
+  run_on_threads(range.size() / (2 * step), work);
   if (failure != 0) return tl::unexpected<int>(failure.load());
   return {};
 }
 
 SysResult<> lock_on_fault(std::span<std::byte> range) {
   return checked(::mlock2(range.data(), range.size(), MLOCK_ONFAULT));
+}
+
+std::optional<std::size_t> memlock_limit() noexcept {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
+  // The capability counts only in the first user namespace, whose inode is fixed.
+  constexpr ino_t first_user_namespace = 0xEFFFFFFD;
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  struct stat own{};
+  if (::syscall(SYS_capget, &header, sets.data()) == 0 &&
+      (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 &&
+      (::stat("/proc/thread-self/ns/user", &own) != 0 || own.st_ino == first_user_namespace)) {
+    return {};
+  }
+  return limit.rlim_cur;
 }
 
 }  // namespace pinpool::os

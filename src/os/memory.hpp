@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "os/descriptor.hpp"
@@ -60,5 +61,7 @@ SysResult<> populate(std::span<std::byte> range, Rights rights = Rights::read_wr
 SysResult<> populate_in_parallel(std::span<std::byte> range, std::size_t page_size);
 /// Locks each page once it is mapped here, and faults in none.
 SysResult<> lock_on_fault(std::span<std::byte> range);
+/// RLIMIT_MEMLOCK, unless there is none or CAP_IPC_LOCK lifts it.
+std::optional<std::size_t> memlock_limit() noexcept;
 
 }  // namespace pinpool::os

@@ -1,10 +1,14 @@
 #include "os/thread.hpp"
 
 #include <linux/futex.h>
+#include <linux/membarrier.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
+#include <array>
 #include <climits>
 #include <csignal>
 #include <system_error>
@@ -12,22 +16,87 @@
 #include "os/time.hpp"
 
 namespace pinpool::os {
+namespace {
+
+/// New threads inherit the mask.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() noexcept {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &previous_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+ private:
+  sigset_t previous_{};
+};
+
+}  // namespace
 
 SysResult<std::thread> start_thread(const std::function<void()>& body) {
-  sigset_t all;
-  sigset_t previous;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &previous);
-  SysResult<std::thread> thread;
+  const SignalsBlocked blocked;
   try {
-    thread = std::thread(body);
+    return std::thread(body);
   } catch (const std::system_error& error) {
-    thread = tl::unexpected<int>(error.code().value());
+    return tl::unexpected<int>(error.code().value());
   } catch (const std::bad_alloc&) {
-    thread = tl::unexpected<int>(ENOMEM);
+    return tl::unexpected<int>(ENOMEM);
   }
-  ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  return thread;
+}
+
+SysResult<> start_guarded_thread(void* (*body)(void*), void* argument) noexcept {
+  constexpr std::size_t guard = 64 << 10;  // A multiple of every page size.
+  pthread_attr_t attributes;
+  ::pthread_attr_init(&attributes);
+  std::size_t size = 0;
+  ::pthread_attr_getstacksize(&attributes, &size);
+  void* area = ::mmap(nullptr, size + 2 * guard, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  int error = errno;
+  if (area != MAP_FAILED) {
+    void* stack = static_cast<std::byte*>(area) + guard;
+    ::pthread_attr_setstack(&attributes, stack, size);
+    ::pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    const SignalsBlocked blocked;
+    pthread_t thread{};
+    error = ::mprotect(stack, size, PROT_READ | PROT_WRITE) != 0
+                ? errno
+                : ::pthread_create(&thread, &attributes, body, argument);
+    if (error != 0) ::munmap(area, size + 2 * guard);
+  }
+  ::pthread_attr_destroy(&attributes);
+  if (error != 0) return tl::unexpected<int>(error);
+  return {};
+}
+
+void run_on_threads(std::size_t threads, const std::function<void()>& work) {
+  constexpr std::size_t most = 16;
+  if (threads > 1) threads = std::min({threads, usable_cpus(), most});
+  std::array<std::thread, most> helpers;
+  for (std::size_t started = 1; started < threads; ++started) {
+    auto helper = start_thread(work);
+    if (!helper) break;  // The threads that we have do the rest.
+    helpers.at(started) = std::move(*helper);
+  }
+  work();
+  for (auto& helper : helpers) {
+    if (helper.joinable()) helper.join();
+  }
+}
+
+bool allow_process_barriers() noexcept {
+  return ::syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+
+void process_barrier() noexcept {
+  // Once allowed, it fails only while the kernel is out of memory.
+  while (::syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) != 0 &&
+         errno == ENOMEM) {
+    std::this_thread::yield();
+  }
 }
 
 std::size_t usable_cpus() noexcept {

@@ -13,7 +13,19 @@ namespace pinpool::os {
 /// Starts a thread with every signal blocked, so that the program's handlers never run on it.
 SysResult<std::thread> start_thread(const std::function<void()>& body);
 
+/// The same for a thread that never ends, on a stack between two guard pages: no mapping of the
+/// program's can merge with that.
+SysResult<> start_guarded_thread(void* (*body)(void*), void* argument) noexcept;
+
 std::size_t usable_cpus() noexcept;
+/// Runs `work` on this thread and on up to `threads - 1` others, as far as they can be started.
+void run_on_threads(std::size_t threads, const std::function<void()>& work);
+
+/// False if the kernel refuses. The first call can take milliseconds.
+bool allow_process_barriers() noexcept;
+/// As if every thread of this process ran a full fence. So their own side of a handshake with the
+/// caller needs none.
+void process_barrier() noexcept;
 
 /// For the body of a spin loop.
 inline void cpu_relax() noexcept {

@@ -14,25 +14,21 @@ using detail::PoolState;
 
 class detail::PinState {
  public:
-  PinState(std::shared_ptr<PoolState> pool, heap::PageIndex first, heap::PageIndex pages) noexcept
-      : pool_(std::move(pool)), first_(first), pages_(pages) {}
+  PinState(std::shared_ptr<PoolState> pool, core::Range range) noexcept
+      : pool_(std::move(pool)), range_(range) {}
   PinState(const PinState&) = delete;
   PinState& operator=(const PinState&) = delete;
-  ~PinState() {
-    // In a child of fork, the pin is the parent's.
-    if (token_ == pool_->token() && token_ != 0) pool_->unpin(first_, pages_);
-  }
+  ~PinState() { PoolState::unpin(token_, range_, false); }
 
   Result<> take() {
-    PINPOOL_TRY(pool_->pin(first_, pages_));
+    PINPOOL_TRY(pool_->pin(range_, false));
     token_ = pool_->token();
     return {};
   }
 
  private:
   std::shared_ptr<PoolState> pool_;
-  heap::PageIndex first_;
-  heap::PageIndex pages_;
+  core::Range range_;
   std::uint64_t token_ = 0;
 };
 
@@ -173,9 +169,7 @@ Result<MemberWatch> Pool::watch_members() noexcept {
 
 Result<> Pool::set_device_writes(bool may_write) noexcept {
   return state_->as_member([&]() -> Result<> {
-    const pool::Membership& membership = state_->membership();
-    membership.record(membership.self()).device_writer =
-        may_write ? membership.self() : heap::no_member;
+    state_->set_device_writes(may_write);
     return {};
   });
 }
@@ -196,9 +190,7 @@ Result<Pin> Pool::pin(std::span<const std::byte> range) noexcept {
                         "cannot pin {} bytes at {}: the range is empty or not within the pool",
                         range.size(), static_cast<const void*>(range.data()));
     }
-    const heap::PageIndex first = heap::page_at(start);
-    auto pin = std::make_unique<detail::PinState>(state_, first,
-                                                  heap::pages_for(start + range.size()) - first);
+    auto pin = std::make_unique<detail::PinState>(state_, core::Range::of(range));
     PINPOOL_TRY(pin->take());
     return Pin(std::move(pin));
   });

@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "pool/share_sweep.hpp"
 #include "process/log.hpp"
+#include "process/pool_map.hpp"
 
 namespace pinpool::detail {
 namespace {
@@ -43,14 +44,19 @@ Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source>
   auto state = std::make_shared<PoolState>(std::move(source), stall_timeout);
   PINPOOL_TRY(state->open_slots());
   PINPOOL_TRY(state->become_member());
+  process::add_pool(state->reserved_range(), *state);
   return state;
 }
 
 PoolState::~PoolState() {
   name_.reset();
   patrol_.stop();
+  process::remove_pool(reserved_range());
   if (token() != no_token) {
     set_token(no_token);
+    // The caches have given up their entries, so only the program's own word counts.
+    writing_pins_ = 0;
+    publish_device_writes();
     // Nobody else could drop them. But a device that still writes needs them.
     if (!membership_.device_writes(membership_.self())) {
       pool::drop_own_holds(shares_, membership_.own_record());
@@ -104,11 +110,12 @@ void PoolState::forget_parent() noexcept {
   inherited_ = true;
   shares_.close_fast_paths();
   pinned_.clear();
+  writing_pins_ = 0;
+  device_writes_ = false;
   source_->forget_locks();
   // The parent goes on allocating, and the child may be told of its blocks by address.
   heap_.shadow().show(0, heap_.size());
-  // A thread that the child does not have may have held it.
-  std::construct_at(&rejoining_);
+  process::abandon(rejoining_);
 }
 
 Result<> PoolState::rejoin() {
@@ -200,7 +207,32 @@ void PoolState::do_deallocate(void* block, std::size_t /*size*/, std::size_t /*a
   (void)try_free(block);
 }
 
-Result<> PoolState::pin(PageIndex first, PageIndex pages) {
+core::Range PoolState::reserved_range() const noexcept {
+  return core::Range::of({heap_.base(), heap_.tables().geometry.max_size});
+}
+
+std::pair<PageIndex, PageIndex> PoolState::pages_under(core::Range range) const noexcept {
+  const std::uint64_t start = range.begin - reserved_range().begin;
+  const PageIndex first = heap::page_at(start);
+  return {first, heap::pages_for(start + range.size()) - first};
+}
+
+void PoolState::publish_device_writes() noexcept {
+  const MemberId self = membership_.self();
+  membership_.record(self).device_writer =
+      device_writes_ || writing_pins_ != 0 ? self : heap::no_member;
+}
+
+void PoolState::set_device_writes(bool may_write) noexcept {
+  const process::StateLock lock;
+  device_writes_ = may_write;
+  publish_device_writes();
+}
+
+Result<> PoolState::pin(core::Range range, bool device_writes) {
+  PageIndex first = 0;
+  PageIndex pages = 0;
+  std::tie(first, pages) = pages_under(range);
   {
     const process::StateLock lock;
     for (PageIndex region = first / region_pages; region * region_pages < first + pages; ++region) {
@@ -210,14 +242,24 @@ Result<> PoolState::pin(PageIndex first, PageIndex pages) {
     for (PageIndex region = first / region_pages; region * region_pages < first + pages; ++region) {
       ++pinned_[region];
     }
+    if (device_writes && writing_pins_++ == 0) publish_device_writes();
   }
   auto pinned = core::guarded([&] { return heap_.residency().pin(first, pages); });
-  if (!pinned) unpin(first, pages);
+  if (!pinned) unpin(token(), range, device_writes);
   return pinned;
 }
 
-void PoolState::unpin(PageIndex first, PageIndex pages) noexcept {
+void PoolState::unpin(std::uint64_t token, core::Range range, bool device_writes) noexcept {
+  // The lock also keeps the membership from ending.
   const process::StateLock lock;
+  PoolState* pool = token != no_token ? find(token) : nullptr;
+  if (pool == nullptr) return;
+  if (device_writes && --pool->writing_pins_ == 0) pool->publish_device_writes();
+  pool->unpin_regions(range);
+}
+
+void PoolState::unpin_regions(core::Range range) noexcept {
+  const auto [first, pages] = pages_under(range);
   auto entry = pinned_.lower_bound(first / region_pages);
   while (entry != pinned_.end() && entry->first * region_pages < first + pages) {
     if (--entry->second != 0) {

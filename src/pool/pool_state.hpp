@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "core/error.hpp"
+#include "core/range.hpp"
 #include "heap/heap.hpp"
 #include "pool/channels.hpp"
 #include "pool/doorbell.hpp"
@@ -78,9 +79,13 @@ class PoolState final : public std::pmr::memory_resource {
   Result<pool::ShareId> hold(Reference block, pool::Shares::Progress progress) noexcept;
   Result<> drop(Reference block, pool::Shares::Progress progress) noexcept;
 
-  /// Counts this member's pins of each region.
-  Result<> pin(heap::PageIndex first, heap::PageIndex pages);
-  void unpin(heap::PageIndex first, heap::PageIndex pages) noexcept;
+  /// All the addresses that the pool may grow into.
+  [[nodiscard]] core::Range reserved_range() const noexcept;
+  /// Commits a range within the pool's size, and counts this member's pins of each region.
+  Result<> pin(core::Range range, bool device_writes);
+  /// Does nothing if that membership has ended, or was the parent's.
+  static void unpin(std::uint64_t token, core::Range range, bool device_writes) noexcept;
+  void set_device_writes(bool may_write) noexcept;
 
   /// Writes nothing, so `in_use` may still count what was freed while the lock was taken.
   [[nodiscard]] PoolStats peek_stats();
@@ -111,6 +116,11 @@ class PoolState final : public std::pmr::memory_resource {
   void follow_growth();
   void set_token(std::uint64_t token) noexcept;
   void forget_parent() noexcept;
+  /// The first, and how many.
+  [[nodiscard]] std::pair<heap::PageIndex, heap::PageIndex> pages_under(
+      core::Range range) const noexcept;
+  void unpin_regions(core::Range range) noexcept;
+  void publish_device_writes() noexcept;
 
   void* do_allocate(std::size_t size, std::size_t alignment) override;
   void do_deallocate(void* block, std::size_t size, std::size_t alignment) override;
@@ -133,8 +143,11 @@ class PoolState final : public std::pmr::memory_resource {
   std::size_t fast_slot_ = 0;
   std::atomic<std::uint64_t> token_ = no_token;
   bool inherited_ = false;
-  std::mutex rejoining_;                        // Lets one thread of a child join for all.
-  std::map<heap::PageIndex, unsigned> pinned_;  // By region. Guarded by the StateLock.
+  std::mutex rejoining_;  // Lets one thread of a child join for all.
+  // These three are guarded by the StateLock.
+  std::map<heap::PageIndex, unsigned> pinned_;  // By region.
+  std::size_t writing_pins_ = 0;
+  bool device_writes_ = false;  // As the program has said.
   process::ForkHook fork_hook_{[this] { forget_parent(); }};
 };
 

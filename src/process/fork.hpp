@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <memory>
 
 #include "os/descriptor.hpp"
 
@@ -35,6 +36,13 @@ class ForkHook {
  private:
   std::list<std::function<void()>>::iterator entry_;
 };
+
+/// For a ForkHook: makes an object anew without looking at it, since a thread that the child does
+/// not have may have been changing it. What it owned stays allocated.
+template <class T>
+void abandon(T& object) noexcept {
+  std::construct_at(&object);
+}
 
 /// A descriptor that a child of fork closes at once. Hold the StateLock from before the descriptor
 /// is made until it is in here, or a fork in between would keep a copy.

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "core/error.hpp"
 #include "os/event.hpp"
@@ -13,12 +14,21 @@
 namespace pinpool::process {
 namespace {
 
+struct Handler {
+  std::function<void()> run;
+  Watch::Lock lock;
+};
+
 /// Guarded by the StateLock.
 struct Service {
   UninheritedDescriptor epoll;  // Open exactly while this process has the thread.
-  std::map<std::uint64_t, std::function<void()>> handlers;
+  std::map<std::uint64_t, Handler> handlers;
   std::uint64_t last_key = 0;
-  ForkHook forget_handlers{[this] { handlers.clear(); }};
+  std::atomic<std::uint64_t> running_key = 0;  // Set under the lock, cleared and read without it.
+  ForkHook forget_handlers{[this] {
+    handlers.clear();
+    running_key = 0;
+  }};
 };
 
 // Never destroyed: the thread outlasts main().
@@ -33,15 +43,20 @@ Service* service = nullptr;
       if (errno != EINTR) ::pause();
       continue;
     }
-    const StateLock lock;
+    std::optional<StateLock> lock(std::in_place);
     const auto entry = service->handlers.find(std::uint64_t{event.data.u64});
     if (entry == service->handlers.end()) continue;
     // A handler that ran out of memory is called again at its next event.
     (void)core::guarded([&]() -> Result<> {
-      const auto handler = entry->second;  // A copy, since it may erase its entry.
-      handler();
+      const Handler handler = entry->second;  // A copy, since it may erase its entry.
+      if (handler.lock == Watch::Lock::not_held) {
+        service->running_key = entry->first;
+        lock.reset();
+      }
+      handler.run();
       return {};
     });
+    service->running_key = 0;
   }
 }
 
@@ -71,15 +86,15 @@ os::SysResult<> control(int operation, int descriptor, std::uint64_t key) noexce
 
 }  // namespace
 
-Result<> Watch::start(int descriptor, std::function<void()> on_readable) {
-  const StateLock lock;
+Result<> Watch::start(int descriptor, std::function<void()> on_readable, Lock lock) {
+  const StateLock state_lock;
   stop();
   if (const auto started = start_service(); !started) {
     return core::fail_system(started.error(), "cannot start pinpool's service thread");
   }
   key_ = ++service->last_key;
   descriptor_ = descriptor;
-  service->handlers.emplace(key_, std::move(on_readable));
+  service->handlers.emplace(key_, Handler{std::move(on_readable), lock});
   if (const auto added = control(EPOLL_CTL_ADD, descriptor, key_); !added) {
     service->handlers.erase(key_);
     return core::fail_system(added.error(), "cannot watch a descriptor with epoll");
@@ -90,12 +105,15 @@ Result<> Watch::start(int descriptor, std::function<void()> on_readable) {
 void Watch::repeat() const noexcept { (void)control(EPOLL_CTL_MOD, descriptor_, key_); }
 
 void Watch::stop() noexcept {
-  const StateLock lock;
-  // Closing would not do: other members keep the same description open.
-  if (key_ != 0 && service->handlers.erase(key_) != 0) {
-    (void)control(EPOLL_CTL_DEL, descriptor_, key_);
+  std::uint64_t key = 0;
+  {
+    const StateLock lock;
+    key = std::exchange(key_, 0);
+    if (key == 0 || service->handlers.erase(key) == 0) return;
+    // Closing would not do: other members keep the same description open.
+    (void)control(EPOLL_CTL_DEL, descriptor_, key);
   }
-  key_ = 0;
+  while (service->running_key == key) std::this_thread::sleep_for(std::chrono::microseconds(50));
 }
 
 Result<> Ticker::start(std::chrono::nanoseconds period, std::function<void()> on_tick) {
@@ -112,6 +130,32 @@ Result<> Ticker::start(std::chrono::nanoseconds period, std::function<void()> on
 
 void Ticker::stop() noexcept {
   const StateLock lock;
+  watch_.stop();
+  timer_.reset();
+}
+
+Result<> Chore::start(std::function<void()> step) {
+  const StateLock lock;
+  if (started_) return {};
+  auto timer = os::create_timer({});
+  if (!timer) return core::fail_system(timer.error(), "cannot create a timer");
+  timer_.reset(std::move(*timer));
+  const auto on_timer = [this, step = std::move(step)] {
+    os::clear_event(timer_.get());
+    due_ = false;
+    step();
+  };
+  PINPOOL_TRY(watch_.start(timer_.get(), on_timer, Watch::Lock::not_held));
+  started_ = true;
+  return {};
+}
+
+void Chore::request(std::chrono::nanoseconds delay) noexcept {
+  if (started_ && !due_.exchange(true)) os::set_timer(timer_.get(), delay);
+}
+
+void Chore::stop() noexcept {
+  started_ = false;
   watch_.stop();
   timer_.reset();
 }

@@ -62,7 +62,8 @@ Result<> ThreadSlot::open() {
     index_ = index;
     return {};
   }
-  return core::fail(Status::limit_reached, "this process has {} pools open, which is the limit",
+  return core::fail(Status::limit_reached,
+                    "this process has {} pools, caches and attachments open, which is the limit",
                     max_thread_slots);
 }
 

@@ -29,8 +29,8 @@ using ThreadTable = std::array<ThreadValue*, max_thread_slots>;
 // One pointer of initial-exec TLS: a single load, yet small enough for dlopen. It is never null.
 extern constinit thread_local ThreadTable* thread_table [[gnu::tls_model("initial-exec")]];
 
-/// Thread-local storage for one pool: like a pthread key, but it is read inline, and closing it
-/// retires the values of all threads.
+/// Thread-local storage for one pool or cache: like a pthread key, but it is read inline, and
+/// closing it retires the values of all threads.
 class ThreadSlot {
  public:
   ThreadSlot() noexcept = default;

@@ -41,8 +41,7 @@ class CallbackDevice final : public Device {
   Registrar::PinFunction pin_;
   Registrar::UnpinFunction unpin_;
   std::mutex one_at_a_time_;
-  // A thread that the child does not have may have held it.
-  process::ForkHook unlock_{[this] { std::construct_at(&one_at_a_time_); }};
+  process::ForkHook unlock_{[this] { process::abandon(one_at_a_time_); }};
 };
 
 }  // namespace

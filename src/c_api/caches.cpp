@@ -1,0 +1,194 @@
+#include "c_api/registration.hpp"
+
+using namespace pinpool;
+using namespace pinpool::c_api;
+using detail::CacheState;
+
+namespace {
+
+CacheState& state_of(pinpool_cache* cache) noexcept {
+  return *reinterpret_cast<CacheState*>(cache);
+}
+const CacheState& state_of(const pinpool_cache* cache) noexcept {
+  return *reinterpret_cast<const CacheState*>(cache);
+}
+
+std::span<const std::byte> range_of(const void* address, size_t length) noexcept {
+  return {static_cast<const std::byte*>(address), length};
+}
+
+Request request_of(const void* address, size_t length, unsigned access) noexcept {
+  return {range_of(address, length), Access{access & access_bits}, Flags{access & ~access_bits}};
+}
+
+pinpool_status deliver_hold(const Result<cache::Hold>& hold,
+                            pinpool_registration** registration) noexcept {
+  *registration = to_c(hold.value_or(cache::Hold()));
+  return status_of(hold);
+}
+
+// Out of line, so that the fast path needs no stack frame.
+[[gnu::noinline]] pinpool_status acquire_slowly(pinpool_cache* cache, const void* address,
+                                                size_t length, unsigned access,
+                                                pinpool_registration** registration) noexcept {
+  PINPOOL_REQUIRE(cache);
+  PINPOOL_REQUIRE(registration);
+  return deliver_hold(state_of(cache).acquire(request_of(address, length, access)), registration);
+}
+
+}  // namespace
+
+pinpool_status pinpool_cache_create(pinpool_registrar* registrar, const char* options,
+                                    pinpool_cache** cache) {
+  return pinpool_cache_create_with_notice(registrar, options, nullptr, nullptr, cache);
+}
+
+pinpool_status pinpool_cache_create_with_notice(pinpool_registrar* registrar, const char* options,
+                                                pinpool_notice_fn notice, void* context,
+                                                pinpool_cache** cache) {
+  PINPOOL_REQUIRE(registrar);
+  PINPOOL_REQUIRE(cache);
+  const auto state = with_options<CacheOptions>(options, [&](const CacheOptions& parsed) {
+    return CacheState::create(registrar->handle, parsed, from_c(notice, context));
+  });
+  *cache = reinterpret_cast<pinpool_cache*>(state.value_or(nullptr));
+  return status_of(state);
+}
+
+pinpool_status pinpool_cache_destroy(pinpool_cache* cache) {
+  if (cache == nullptr) return PINPOOL_OK;
+  return status_of(core::guarded([&] { return state_of(cache).try_close(); }));
+}
+
+pinpool_status pinpool_cache_acquire(pinpool_cache* cache, const void* address, size_t length,
+                                     unsigned access, pinpool_registration** registration) {
+  if (cache != nullptr && registration != nullptr) [[likely]] {
+    if (const cache::Hold hold = state_of(cache).try_hit(address, length, access)) [[likely]] {
+      *registration = to_c(hold);
+      return PINPOOL_OK;
+    }
+  }
+  return acquire_slowly(cache, address, length, access, registration);
+}
+
+void pinpool_cache_release(pinpool_cache* cache, pinpool_registration* registration) {
+  if (cache != nullptr && registration != nullptr) [[likely]] {
+    state_of(cache).release(from_c(registration));
+  }
+}
+
+pinpool_status pinpool_cache_acquire_batch(pinpool_cache* cache, const pinpool_request* requests,
+                                           size_t count, pinpool_registration** registrations) {
+  PINPOOL_REQUIRE(cache);
+  if (count == 0) return PINPOOL_OK;
+  PINPOOL_REQUIRE(requests);
+  PINPOOL_REQUIRE(registrations);
+  return status_of(state_of(cache).acquire_all(
+      count,
+      [requests](size_t at) {
+        return request_of(requests[at].address, requests[at].length, requests[at].access);
+      },
+      [registrations](size_t at, cache::Hold hold) { registrations[at] = to_c(hold); }));
+}
+
+pinpool_status pinpool_cache_find(pinpool_cache* cache, const void* address, size_t length,
+                                  unsigned access, pinpool_registration** registration) {
+  PINPOOL_REQUIRE(cache);
+  PINPOOL_REQUIRE(registration);
+  return deliver_hold(state_of(cache).find(request_of(address, length, access)), registration);
+}
+
+pinpool_status pinpool_cache_find_overlapping(pinpool_cache* cache, const void* address,
+                                              size_t length, pinpool_registration** registrations,
+                                              size_t* count) {
+  PINPOOL_REQUIRE(cache);
+  PINPOOL_REQUIRE(count);
+  if (*count != 0) PINPOOL_REQUIRE(registrations);
+  auto holds = state_of(cache).find_overlapping(range_of(address, length));
+  for (size_t at = *count; holds && at < holds->size(); ++at) state_of(cache).release((*holds)[at]);
+  return deliver_list(std::move(holds), registrations, count,
+                      [](cache::Hold hold) { return to_c(hold); });
+}
+
+pinpool_registration* pinpool_registration_retain(const pinpool_registration* registration) {
+  return registration != nullptr ? to_c(from_c(registration).another()) : nullptr;
+}
+
+void pinpool_cache_deregister(pinpool_cache* cache, pinpool_registration* registration) {
+  if (cache != nullptr && registration != nullptr) state_of(cache).deregister(from_c(registration));
+}
+
+pinpool_status pinpool_registration_keys(const pinpool_registration* registration,
+                                         const void* address, pinpool_keys* keys) {
+  PINPOOL_REQUIRE(registration);
+  PINPOOL_REQUIRE(keys);
+  const Piece* piece = CacheState::piece_at(from_c(registration), address);
+  if (piece == nullptr) return report(CacheState::no_piece_at(from_c(registration), address));
+  *keys = keys_of(*piece);
+  return PINPOOL_OK;
+}
+
+pinpool_status pinpool_registration_piece(const pinpool_registration* registration,
+                                          const void* address, pinpool_piece* piece) {
+  PINPOOL_REQUIRE(piece);
+  pinpool_keys keys{};
+  const pinpool_status status = pinpool_registration_keys(registration, address, &keys);
+  if (status == PINPOOL_OK) *piece = keys.piece;
+  return status;
+}
+
+pinpool_status pinpool_registration_pieces(const pinpool_registration* registration,
+                                           pinpool_keys* pieces, size_t* count) {
+  PINPOOL_REQUIRE(registration);
+  PINPOOL_REQUIRE(count);
+  if (*count != 0) PINPOOL_REQUIRE(pieces);
+  return deliver_list(CacheState::pieces_of(from_c(registration)), pieces, count, keys_of);
+}
+
+pinpool_status pinpool_cache_invalidate(pinpool_cache* cache, const void* address, size_t length) {
+  PINPOOL_REQUIRE(cache);
+  return status_of(state_of(cache).invalidate(range_of(address, length)));
+}
+
+pinpool_status pinpool_cache_flush(pinpool_cache* cache, pinpool_leftover* leftovers,
+                                   size_t* count) {
+  PINPOOL_REQUIRE(cache);
+  PINPOOL_REQUIRE(count);
+  if (*count != 0) PINPOOL_REQUIRE(leftovers);
+  return deliver_list(state_of(cache).flush(), leftovers, count, [](const Leftover& left) {
+    return pinpool_leftover{keys_of(left.piece), left.unpin_errno};
+  });
+}
+
+pinpool_status pinpool_cache_descriptor(pinpool_cache* cache, int* descriptor) {
+  PINPOOL_REQUIRE(cache);
+  PINPOOL_REQUIRE(descriptor);
+  return deliver(state_of(cache).descriptor(), [&](int number) { *descriptor = number; });
+}
+
+pinpool_status pinpool_cache_progress(pinpool_cache* cache, size_t* unpinned) {
+  PINPOOL_REQUIRE(cache);
+  return deliver(state_of(cache).progress(), [&](size_t count) {
+    if (unpinned != nullptr) *unpinned = count;
+  });
+}
+
+pinpool_status pinpool_cache_counter(const pinpool_cache* cache, const char* name,
+                                     uint64_t* value) {
+  PINPOOL_REQUIRE(cache);
+  PINPOOL_REQUIRE(name);
+  PINPOOL_REQUIRE(value);
+  return status_of(core::guarded([&]() -> Result<> {
+    const auto* counter =
+        std::ranges::find(registration::counters, name, &registration::Counter::first);
+    if (counter == registration::counters.end()) {
+      return core::fail(Status::not_found, "a cache has no counter {}", core::quoted(name));
+    }
+    *value = state_of(cache).stats().*counter->second;
+    return {};
+  }));
+}
+
+const char* pinpool_cache_fallback(const pinpool_cache* cache) {
+  return cache != nullptr ? state_of(cache).fallback() : "";
+}

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "c_api/common.hpp"
+#include "registration/cache_state.hpp"
+
+// NOLINTNEXTLINE(readability-identifier-naming): the C interface names it.
+struct pinpool_registrar {
+  pinpool::Registrar handle;
+};
+
+// A pinpool_cache is a CacheState, and a pinpool_registration is the word of a Hold, so that a hit
+// allocates nothing.
+
+namespace pinpool::c_api {
+
+inline constexpr unsigned access_bits = 0xffff;
+
+inline cache::Hold from_c(const pinpool_registration* registration) noexcept {
+  return cache::Hold(reinterpret_cast<std::uintptr_t>(registration));
+}
+inline pinpool_registration* to_c(cache::Hold hold) noexcept {
+  return reinterpret_cast<pinpool_registration*>(hold.word());  // NOLINT(performance-no-int-to-ptr)
+}
+
+inline pinpool_keys keys_of(const Piece& piece) noexcept {
+  return {{piece.base, piece.length, piece.keys.handle},
+          piece.keys.lkey,
+          piece.keys.rkey,
+          static_cast<unsigned>(piece.access) | static_cast<unsigned>(piece.flags)};
+}
+
+/// Small enough to allocate nothing.
+inline PieceNotice from_c(pinpool_notice_fn notice, void* context) noexcept {
+  if (notice == nullptr) return {};
+  return [notice, context](PieceEvent event, const Piece& piece) {
+    const pinpool_keys keys = keys_of(piece);
+    notice(context, static_cast<int>(event), &keys);
+  };
+}
+
+}  // namespace pinpool::c_api

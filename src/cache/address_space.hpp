@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "core/range.hpp"
+#include "os/mappings.hpp"
+
+// What this process has mapped.
+
+namespace pinpool::cache {
+
+/// The mappings under a range of pages.
+struct Survey {
+  bool is_known = false;  ///< false without /proc, and then nothing else is set
+  bool is_private_anonymous = false;
+  /// The first page of the range of which that is true, or 0.
+  std::uintptr_t unmapped = 0;
+  std::uintptr_t inaccessible = 0;
+  std::uintptr_t read_only = 0;
+  core::Range extent;  ///< the whole of those mappings
+  /// The same, with the inaccessible mapping behind them, into which an allocator may grow them.
+  core::Range extent_and_reserve;
+};
+
+Survey survey(core::Range pages);
+
+/// Visits the mappings that overlap any of the ranges, some perhaps twice.
+void for_each_area(std::vector<core::Range> ranges,
+                   const std::function<void(const os::MappedArea&)>& visit);
+/// Whether that takes no longer in a process that has many mappings.
+bool finds_areas_directly();
+
+/// How many more mappings may come to be watched. One that is watched never merges with a
+/// neighbour, so each can cost one of the mappings that the kernel allows a process. Reads them
+/// all.
+std::size_t room_for_watches();
+
+}  // namespace pinpool::cache

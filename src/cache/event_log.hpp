@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "core/bits.hpp"
+#include "core/range.hpp"
+
+namespace pinpool::cache {
+
+/// The latest changes to watched memory. The monitor's reader writes it and waits for nobody, and
+/// each consumer keeps its own place.
+class EventLog {
+ public:
+  /// Twice the number of events so far.
+  using Place = std::uint64_t;
+
+  struct Event {
+    core::Range range;
+    std::uintptr_t moved_to;  ///< or 0
+  };
+
+  /// A Place, plus one while the reader reads. It says so first, because the kernel lets the
+  /// thread that unmaps go on as soon as its event is read.
+  [[nodiscard]] std::uint64_t sequence() const noexcept { return sequence_.load(); }
+  [[nodiscard]] Place end() const noexcept { return core::round_down(sequence(), 2); }
+
+  /// Visits the events from one place to a later one. False if some of them have been overwritten:
+  /// then it has visited nonsense, and anything may have changed.
+  template <class Visit>
+  [[nodiscard]] bool read(Place from, Place to, const Visit& visit) const {
+    const auto is_intact = [&] { return (end() - from) / 2 + batch <= records_.size(); };
+    if (!is_intact()) return false;
+    for (Place place = from; place < to; place += 2) {
+      const Record& record = records_[place / 2 % records_.size()];
+      const Event event{{record.begin.load(), record.end.load()}, record.moved_to.load()};
+      if (event.range.begin < event.range.end) visit(event);
+    }
+    return is_intact();
+  }
+
+  /// The reader's work. It takes no lock and allocates nothing, since a thread that has any lock
+  /// may be waiting for it. Signals `news` after each batch, and returns if the userfaultfd fails.
+  void fill_from(int userfault, int news) noexcept;
+  void forget_reader() noexcept { sequence_ = end(); }
+
+ private:
+  static constexpr std::size_t batch = 32;
+
+  struct Record {
+    std::atomic<std::uintptr_t> begin;
+    std::atomic<std::uintptr_t> end;
+    std::atomic<std::uintptr_t> moved_to;
+  };
+
+  alignas(core::cache_line) std::atomic<std::uint64_t> sequence_ = 0;
+  alignas(core::cache_line) std::array<Record, 4096> records_{};
+};
+
+extern constinit EventLog event_log [[gnu::visibility("hidden")]];
+
+}  // namespace pinpool::cache

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <array>
+#include <atomic>
+#include <list>
+#include <mutex>
+
+#include "cache/hold.hpp"
+#include "process/thread_slot.hpp"
+
+namespace pinpool::cache {
+
+/// What lookups count, each thread for itself.
+enum class Tally { valid, found, notfound };
+
+/// What one thread writes on a hit, so that threads on one entry share no line that is written. It
+/// outlasts the thread, whose holds may be released later, and passes to another.
+struct alignas(core::cache_line) Lane {
+  static constexpr std::size_t slot_count = 256;
+
+  /// Null if the next few are taken. Holds are mostly released in order, so the rest would be too.
+  Slot* find_empty_slot() noexcept {
+    for (unsigned tries = 0; tries < 4; ++tries) {
+      // Acquire, so that what the last holder did comes before whatever follows our own release.
+      if (cursor->load(std::memory_order_acquire) == nullptr) return cursor;
+      cursor = cursor == &slots.back() ? slots.data() : cursor + 1;
+    }
+    return nullptr;
+  }
+  void count(Tally which) noexcept {
+    auto& tally = tallies[static_cast<std::size_t>(which)];
+    tally.store(tally.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+
+  Slot* cursor = slots.data();
+  std::array<std::atomic<std::uint64_t>, 3> tallies{};
+  std::atomic<bool> is_leased = false;
+  alignas(2 * core::cache_line) std::array<Slot, slot_count> slots{};
+};
+
+/// The lanes of one cache. Apart from mine(), its calls need the cache's lock.
+class Lanes {
+ public:
+  Result<> open();
+  /// Holds stay where they are, and can be released.
+  void close() noexcept { thread_slot_.close(); }
+  void forget_parent() noexcept;
+
+  /// Null until the calling thread has leased one.
+  [[nodiscard]] Lane* mine() const noexcept {
+    const process::ThreadValue* lease = process::ThreadSlot::get(thread_slot_.index());
+    return lease != nullptr ? static_cast<const Lease*>(lease)->lane : nullptr;
+  }
+  /// Takes the cache's lock itself.
+  Result<Lane*> lease(std::mutex& cache_lock);
+  /// False where the kernel has no process barrier: then every hold is counted.
+  [[nodiscard]] bool has_slots() const noexcept { return has_slots_; }
+
+  /// Call between hiding entries and looking for them in the slots. Then whoever has put one in a
+  /// slot is either seen, or sees that it is hidden, and so is whoever takes it out.
+  void synchronize() const noexcept;
+  template <class Visit>
+  void for_each_held(const Visit& visit) const {
+    for (const Lane& lane : lanes_) {
+      for (const Slot& slot : lane.slots) {
+        if (Entry* entry = slot.load(std::memory_order_acquire)) visit(*entry);
+      }
+    }
+  }
+  [[nodiscard]] bool holds_any() const noexcept;
+  [[nodiscard]] std::uint64_t total(Tally which) const noexcept;
+
+ private:
+  struct Lease final : process::ThreadValue {
+    void retire() noexcept override { lane->is_leased = false; }
+    Lane* lane = nullptr;
+  };
+
+  std::list<Lane> lanes_;
+  bool has_slots_ = false;
+  process::ThreadSlot thread_slot_;  // After the lanes, so that it closes first.
+};
+
+}  // namespace pinpool::cache

@@ -1,0 +1,277 @@
+#include "cache/monitor.hpp"
+
+#include <pthread.h>
+
+#include <list>
+#include <mutex>
+
+#include "cache/address_space.hpp"
+#include "cache/event_log.hpp"
+#include "cache/range_set.hpp"
+#include "core/deadline.hpp"
+#include "core/error.hpp"
+#include "os/event.hpp"
+#include "os/thread.hpp"
+#include "os/userfault.hpp"
+#include "process/pool_map.hpp"
+#include "process/service.hpp"
+
+namespace pinpool::cache {
+
+using namespace std::chrono_literals;
+using core::Range;
+
+struct WatchedRange {
+  explicit WatchedRange(Range mappings) noexcept : extent(mappings) {}
+  [[nodiscard]] Range range() const noexcept { return extent; }
+
+  Range extent;
+  std::atomic<std::size_t> claims = 0;  ///< rises from 0 only under the monitor's lock
+};
+
+namespace {
+
+/// Unwatching walks the mapping's page tables, so it waits to see whether another entry comes.
+constexpr Timeout unwatch_delay = 10ms;
+constexpr std::size_t unwatches_per_step = 1024;
+constexpr std::size_t most_watches_per_census = 1024;
+constexpr std::size_t least_watches_per_census = 128;
+constexpr Timeout census_pause = 1s;
+
+constexpr const char* refused =
+    "userfaultfd is refused here, as by a container's seccomp profile; allow it, or use pool "
+    "memory or monitor=manual";
+constexpr const char* lacks_mode =
+    "this kernel has no userfaultfd with write-protect mode; use pool memory or monitor=manual";
+constexpr const char* cannot_start =
+    "the monitor cannot start: descriptors or threads have run out";
+constexpr const char* has_other_watcher = "another userfaultfd watches the mapping";
+constexpr const char* too_many_mappings =
+    "watching more mappings could use up those that the process may have (vm.max_map_count)";
+
+const char* why_not_opened(int error) noexcept {
+  if (error == EPERM || error == EACCES || error == ENOSYS) return refused;
+  return error == EINVAL ? lacks_mode : cannot_start;
+}
+
+/// The userfaultfd, or -1 until its reader runs.
+std::atomic<int> running_userfault = -1;
+
+class Watcher {
+ public:
+  /// Under the StateLock. Gives null, or why not.
+  const char* start();
+  tl::expected<Claim, const char*> watch(Range mappings);
+  void unwatch_soon() noexcept { tidying_.request(unwatch_delay); }
+  void tidy(std::size_t most_ranges);
+
+ private:
+  static void* read_events(void* self);
+  bool may_watch_another();
+  void forget_parent() noexcept;
+
+  process::UninheritedDescriptor userfault_;
+  process::UninheritedDescriptor news_;
+  process::Watch news_watch_;
+  process::Chore tidying_;
+  const char* lasting_refusal_ = nullptr;
+
+  /// Guards the rest, and keeps watching and unwatching apart. The reader never takes it.
+  std::mutex mutex_;
+  std::list<WatchedRange> ranges_;
+  RangeSet<WatchedRange> by_address_;
+  EventLog::Place place_ = event_log.end();
+  std::size_t allowance_ = 0;
+  core::Deadline next_census_{0s};
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+// Never destroyed: the reader outlasts main(). Set under the StateLock, before running_userfault.
+Watcher* watcher = nullptr;
+
+void Watcher::forget_parent() noexcept {
+  running_userfault = -1;
+  event_log.forget_reader();
+  process::abandon(mutex_);
+  process::abandon(ranges_);
+  process::abandon(by_address_);
+}
+
+void* Watcher::read_events(void* self) {
+  ::pthread_setname_np(::pthread_self(), "pinpool-monitor");
+  const int userfault = static_cast<Watcher*>(self)->userfault_.get();
+  const int news = static_cast<Watcher*>(self)->news_.get();
+  running_userfault = userfault;
+  event_log.fill_from(userfault, news);
+  // Somebody has closed the descriptor. Ending would free the stack, which may be watched.
+  for (;;) ::pause();
+}
+
+const char* Watcher::start() {
+  if (running_userfault >= 0) return nullptr;
+  if (lasting_refusal_ != nullptr) return lasting_refusal_;
+  auto userfault = os::open_userfault();
+  if (!userfault) {
+    const char* reason = why_not_opened(userfault.error());
+    if (reason != cannot_start) lasting_refusal_ = reason;
+    return reason;
+  }
+  news_watch_.stop();
+  auto news = os::create_event();
+  if (!news) return cannot_start;
+  news_.reset(std::move(*news));
+  const auto on_news = [this] {
+    process::tell_of_events();
+    unwatch_soon();
+  };
+  if (!tidying_.start([this] { tidy(unwatches_per_step); }) ||
+      !news_watch_.start(news_.get(), on_news)) {
+    return cannot_start;
+  }
+  userfault_.reset(std::move(*userfault));
+  if (!os::start_guarded_thread(read_events, this)) return cannot_start;
+  // A starting thread may allocate and unmap, so nothing may be watched until it is past that.
+  while (running_userfault < 0) std::this_thread::yield();
+  return nullptr;
+}
+
+bool Watcher::may_watch_another() {
+  if (allowance_ == 0 && next_census_.passed()) {
+    allowance_ = std::min(room_for_watches(), most_watches_per_census);
+    if (allowance_ < least_watches_per_census) {
+      allowance_ = 0;
+      next_census_ = core::Deadline(census_pause);
+    }
+  }
+  return allowance_ != 0;
+}
+
+tl::expected<Claim, const char*> Watcher::watch(Range mappings) {
+  const std::lock_guard lock(mutex_);
+  WatchedRange* known = by_address_.find_overlapping(
+      mappings, [&](const WatchedRange& other) { return other.extent == mappings; });
+  if (known == nullptr) {
+    if (!may_watch_another()) return tl::unexpected<const char*>(too_many_mappings);
+    std::list<WatchedRange> added;
+    by_address_.insert(added.emplace_back(mappings));
+    known = &added.back();
+    ranges_.splice(ranges_.end(), added);
+    --allowance_;
+  }
+  ++known->claims;
+  const Claim claim(*known);
+  // Also if it is known: those addresses may have been mapped anew.
+  const auto watched = os::watch_range(userfault_.get(), mappings.begin, mappings.size());
+  if (watched) return claim;
+  return tl::unexpected<const char*>(watched.error() == EBUSY ? has_other_watcher
+                                                              : watch_was_refused);
+}
+
+void Watcher::tidy(std::size_t most_ranges) {
+  const std::lock_guard lock(mutex_);
+  std::vector<Range> unwanted;
+  // A mapping takes its watch along when it moves. Where events were lost, it stays watched.
+  const EventLog::Place from = std::exchange(place_, event_log.end());
+  (void)event_log.read(from, place_, [&](const EventLog::Event& event) {
+    if (event.moved_to != 0)
+      unwanted.push_back({event.moved_to, event.moved_to + event.range.size()});
+  });
+  for (auto at = ranges_.begin(); at != ranges_.end() && unwanted.size() < most_ranges;) {
+    if (at->claims != 0) {
+      ++at;
+      continue;
+    }
+    unwanted.push_back(at->extent);
+    by_address_.erase(*at);
+    at = ranges_.erase(at);
+  }
+  if (unwanted.size() >= most_ranges) unwatch_soon();
+
+  // By the mappings as they are now, since one may have grown in place.
+  for_each_area(std::move(unwanted), [&](const os::MappedArea& area) {
+    const auto is_claimed = [](const WatchedRange& other) { return other.claims != 0; };
+    if (area.private_anonymous &&
+        by_address_.find_overlapping({area.begin, area.end}, is_claimed) == nullptr) {
+      os::unwatch_range(userfault_.get(), area.begin, area.end - area.begin);
+    }
+  });
+}
+
+/// The other thread needs only microseconds, but may need this one's processor.
+template <class Condition>
+bool holds_within(Timeout patience, const Condition& holds) noexcept {
+  constexpr Timeout eager = 50us;
+  for (const core::Deadline deadline(patience); !holds();) {
+    const Timeout left = deadline.remaining();
+    if (left == Timeout::zero()) return false;
+    if (patience - left < eager) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(eager);
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+const char* const watch_was_refused = "the kernel refuses to watch the mapping";
+
+Claim::Claim(const Claim& other) noexcept : watched_(other.watched_) {
+  if (watched_ != nullptr) ++watched_->claims;
+}
+
+Claim::~Claim() {
+  if (watched_ != nullptr && --watched_->claims == 0) watcher->unwatch_soon();
+}
+
+tl::expected<Claim, const char*> watch(Range mappings) {
+  if (running_userfault < 0) {
+    const process::StateLock lock;
+    if (watcher == nullptr) watcher = new Watcher;
+    if (const char* reason = watcher->start()) return tl::unexpected<const char*>(reason);
+  }
+  return watcher->watch(mappings);
+}
+
+void unwatch_unclaimed() noexcept {
+  if (running_userfault < 0) return;
+  (void)core::guarded([]() -> Result<> {
+    watcher->tidy(SIZE_MAX);
+    return {};
+  });
+}
+
+bool has_no_pending_event() noexcept {
+  return os::has_no_pending_event(running_userfault.load(std::memory_order_relaxed));
+}
+
+bool await_events(bool strict) noexcept {
+  // Threads that keep unmapping can keep an event pending for seconds. The reader soon ends a
+  // batch.
+  constexpr Timeout patience_with_others = 200us;
+  constexpr Timeout patience_with_reader = 20ms;
+  if (running_userfault < 0) return true;
+  if (strict && !has_no_pending_event() &&
+      !holds_within(patience_with_others, has_no_pending_event))
+    return false;
+  const std::uint64_t seen = event_log.sequence();
+  return seen % 2 == 0 ||
+         holds_within(patience_with_reader, [seen] { return event_log.sequence() != seen; });
+}
+
+Result<std::string> describe_monitor() {
+  if (const auto userfault = os::open_userfault(); !userfault) {
+    return core::Failure(
+        Error(Status::unsupported, why_not_opened(userfault.error()), userfault.error()));
+  }
+  if (const auto maps = os::open_maps(); !maps) {
+    return core::Failure(Error(Status::unsupported,
+                               "the process's mappings cannot be read; mount /proc", maps.error()));
+  }
+  return finds_areas_directly() ? "userfaultfd, with PROCMAP_QUERY"
+                                : "userfaultfd; each miss reads /proc/thread-self/maps, which "
+                                  "Linux 6.11 would spare it";
+}
+
+}  // namespace pinpool::cache

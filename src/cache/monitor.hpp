@@ -1,0 +1,54 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <atomic>
+#include <string>
+#include <tl/expected.hpp>
+
+#include "core/range.hpp"
+
+// The process's one watcher of private anonymous memory. What it sees goes into the event log.
+
+namespace pinpool::cache {
+
+struct WatchedRange;
+
+/// Keeps a range watched. Dropping one takes no lock.
+class Claim {
+ public:
+  Claim() noexcept = default;
+  /// Takes over one of the range's claims.
+  explicit Claim(WatchedRange& watched) noexcept : watched_(&watched) {}
+  Claim(const Claim& other) noexcept;
+  Claim& operator=(Claim other) noexcept {
+    std::swap(watched_, other.watched_);
+    return *this;
+  }
+  ~Claim();
+
+  explicit operator bool() const noexcept { return watched_ != nullptr; }
+
+ private:
+  WatchedRange* watched_ = nullptr;
+};
+
+/// The one reason for which watch() may succeed after another look at the mappings.
+extern const char* const watch_was_refused;
+
+/// Watches whole mappings, since watching a part would split one. Starts the monitor if need be.
+/// The error is a literal that says why not.
+tl::expected<Claim, const char*> watch(core::Range mappings);
+/// Stops watching what nobody claims now, instead of a little later.
+void unwatch_unclaimed() noexcept;
+
+/// One system call. Call it only once something is watched.
+bool has_no_pending_event() noexcept;
+/// Waits briefly until the log has every event whose call has returned, or with `strict` every
+/// event that has begun. False if it does not come to that.
+bool await_events(bool strict) noexcept;
+
+/// How this host lets memory be watched, or why it does not.
+Result<std::string> describe_monitor();
+
+}  // namespace pinpool::cache

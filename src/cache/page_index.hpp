@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "cache/entry.hpp"
+#include "cache/stable_arena.hpp"
+
+namespace pinpool::cache {
+
+/// Leads from an address to the entry of one kind that reaches furthest from there, without a lock.
+/// It is only a shortcut: what it gives must be checked, and during a change it may miss one.
+///
+/// Each kind has a 64-way radix tree. An entry stands at the highest level at which it has no
+/// rival, and levels without a branch are left out, so few entries mean few steps wherever they
+/// lie.
+class PageIndex {
+ public:
+  /// A bit for each kind that has entries.
+  [[nodiscard]] std::uint64_t kinds() const noexcept {
+    return kinds_.load(std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] Entry* find(unsigned kind, std::uintptr_t address) const noexcept {
+    std::uintptr_t link = roots_[kind].load(std::memory_order_acquire);
+    while (const unsigned shift = shift_of(link)) {
+      link = node_of(link).links[address >> shift & (ways - 1)].load(std::memory_order_acquire);
+    }
+    return entry_of(link);
+  }
+
+  // One thread at a time may call these.
+
+  /// Does nothing if the entry is there. Leaves it out where there is no memory for a node.
+  void add(unsigned kind, Entry& entry) noexcept;
+  /// Then add again those of the same kind that overlap it, which it may have displaced.
+  void remove(unsigned kind, const Entry& entry) noexcept;
+
+ private:
+  static constexpr unsigned way_bits = 6;
+  static constexpr unsigned ways = 1U << way_bits;
+  static constexpr unsigned lowest_shift = 12;
+
+  /// 0, an Entry's address, or a Node's plus the number of address bits below its ways.
+  using Link = std::atomic<std::uintptr_t>;
+  struct alignas(core::cache_line) Node {
+    std::array<Link, ways> links;
+    std::uintptr_t base;
+    Node* next;
+  };
+
+  static unsigned shift_of(std::uintptr_t link) noexcept { return link % core::cache_line; }
+  // NOLINTBEGIN(performance-no-int-to-ptr)
+  static Node& node_of(std::uintptr_t link) noexcept {
+    return *reinterpret_cast<Node*>(link - shift_of(link));
+  }
+  static Entry* entry_of(std::uintptr_t link) noexcept { return reinterpret_cast<Entry*>(link); }
+  // NOLINTEND(performance-no-int-to-ptr)
+  static std::uintptr_t link_to(const Entry& entry) noexcept {
+    return reinterpret_cast<std::uintptr_t>(&entry);
+  }
+  static core::Range span_of(std::uintptr_t node) noexcept;
+  /// Calls `visit(link, its span)` for the ways of a node that overlap the range.
+  template <class Visit>
+  static void for_each_way(std::uintptr_t node, core::Range range, const Visit& visit);
+
+  /// The smallest node that spans both ranges, with `old` in the ways of `old_range`.
+  std::uintptr_t branch(std::uintptr_t old, core::Range old_range, core::Range added);
+  void add_below(Link& link, core::Range span, Entry& entry);
+  void remove_below(Link& link, const Entry& entry) noexcept;
+
+  std::atomic<std::uint64_t> kinds_ = 0;
+  std::array<Link, state::kind_bits + 1> roots_{};
+  StableArena<Node> nodes_;
+};
+
+}  // namespace pinpool::cache

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <array>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "cache/entry.hpp"
+#include "cache/hold.hpp"
+#include "cache/lanes.hpp"
+#include "cache/page_index.hpp"
+#include "cache/range_set.hpp"
+#include "cache/stable_arena.hpp"
+
+namespace pinpool::cache {
+
+/// Entries over ranges of addresses: finding and holding them without a lock, hiding them, and
+/// evicting the least recently used. What they stand for is the owner's, who collects it from the
+/// entries that have ended.
+///
+/// A hit writes the entry into a slot of its thread, and then checks that it is listed. Hiding does
+/// the reverse, with a process barrier in between. So a hit needs no fence, and writes to no line
+/// that other threads read.
+class RangeCache {
+ public:
+  struct Amount {
+    std::size_t bytes = 0;
+    std::size_t entries = 0;
+  };
+
+  Result<> open() { return lanes_.open(); }
+  /// Leaves the parent's entries where they are, for the handles that the child has inherited.
+  void forget_parent() noexcept;
+
+  /// Guards all but what the calls in the next group touch. Nothing under it waits for a device or
+  /// takes the StateLock, under which it may be taken.
+  [[nodiscard]] std::mutex& mutex() const noexcept { return mutex_; }
+
+  // Without the lock. `wanted` has the rights, the ordering and any other bit that must be set.
+
+  [[nodiscard]] Lanes& lanes() noexcept { return lanes_; }
+  [[nodiscard]] const Lanes& lanes() const noexcept { return lanes_; }
+  /// A bit for each kind of entry that could serve, and of which there is one.
+  [[nodiscard]] std::uint64_t kinds_serving(std::uint32_t wanted) const noexcept {
+    return index_.kinds() & serving_kinds[wanted & (state::rights | state::relaxed)];
+  }
+  [[nodiscard]] Entry* candidate(unsigned kind, std::uintptr_t address) const noexcept {
+    return index_.find(kind, address);
+  }
+  /// Holds a candidate, if it is still an entry. Check it afterwards.
+  Hold hold(Lane& lane, Entry& entry) const noexcept;
+  static void hold_in(Slot& slot, Entry& entry) noexcept {
+    slot.store(&entry, std::memory_order_release);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // See Lanes::synchronize.
+  }
+  static bool serves(std::uint32_t bits, std::uint32_t wanted) noexcept {
+    return (bits & (wanted | state::relaxed | state::listed)) == (wanted | state::listed);
+  }
+  /// Writes only once in an epoch, which lasts from one new entry to the next.
+  void touch(Entry& entry) const noexcept {
+    const std::uint64_t now = epoch_.load(std::memory_order_relaxed);
+    if (entry.used.load(std::memory_order_relaxed) != now) {
+      entry.used.store(now, std::memory_order_relaxed);
+    }
+  }
+  /// True if finish_release() must follow.
+  [[nodiscard]] bool release(Hold hold) const noexcept {
+    Entry& entry = hold.entry();
+    if (hold.is_counted()) [[unlikely]] {
+      return entry.references.fetch_sub(1) == 1;
+    }
+    hold.slot().store(nullptr, std::memory_order_release);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // See Lanes::synchronize.
+    return (entry.state.load(std::memory_order_relaxed) & state::listed) == 0;
+  }
+  static bool is_inherited(const Entry& entry) noexcept;
+
+  // Under the lock.
+
+  void finish_release(Hold hold) noexcept;
+  /// Gives the first hold. Without state::listed, nobody else can find the entry.
+  Hold add(core::Range range, std::uint32_t bits, std::span<Part* const> parts);
+  /// Keeps a listed entry, and spares it from eviction. The caller holds it.
+  static void make_persistent(Entry& entry) noexcept;
+  /// The listed ones, in no useful order.
+  [[nodiscard]] std::vector<Entry*> overlapping(core::Range range) const;
+
+  /// Hides the listed entries that overlap the range and that `is_meant`. Each ends once it is
+  /// idle. Tells how many.
+  template <class Predicate>
+  std::size_t hide(core::Range range, const Predicate& is_meant) noexcept {
+    Entry* found = nullptr;
+    listed_.for_each_overlapping(range, [&](Entry& entry) {
+      if (is_meant(entry)) entry.next = std::exchange(found, &entry);
+    });
+    return hide_chain(found);
+  }
+  /// Call after hide(): ends those that are idle. One barrier serves all that were hidden.
+  void end_hidden() noexcept;
+  /// Ends those of the listed entries that are idle, and leaves the rest. Tells how many ended.
+  std::size_t end_idle(std::span<Entry* const> entries) noexcept;
+  /// The least recently used idle entries that make up `needed`. If all do not, then none, unless
+  /// `settle_for_less`.
+  std::vector<Entry*> choose_victims(Amount needed, bool settle_for_less);
+
+  /// Passes the parts of each entry that has ended to `take`.
+  template <class Take>
+  void collect_ended(const Take& take) noexcept {
+    while (ended_ != nullptr) {
+      Entry& entry = *std::exchange(ended_, ended_->next);
+      take(entry.parts.all());
+      entry.parts.clear();
+      entries_.give_back(entry);
+      --count_;
+    }
+  }
+  /// Hidden and unlisted ones too.
+  [[nodiscard]] std::size_t size() const noexcept { return count_; }
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    entries_.for_each([&](const Entry& entry) {
+      if (entry.references.load() != 0) visit(entry);
+    });
+  }
+  [[nodiscard]] bool has_holds() const noexcept;
+  /// Whether this process may have handles of its parent's entries.
+  [[nodiscard]] bool has_inherited_entries() const noexcept { return has_inherited_entries_; }
+
+ private:
+  struct Candidate {
+    Entry* entry;
+    std::uint64_t used;
+  };
+
+  static constexpr auto serving_kinds = [] {
+    std::array<std::uint64_t, (state::rights | state::relaxed) + 1> kinds{};
+    for (std::uint32_t wanted = 0; wanted < kinds.size(); ++wanted) {
+      for (std::uint32_t kind = 0; kind <= state::kind_bits; ++kind) {
+        if ((kind & (wanted | state::relaxed)) == wanted)
+          kinds.at(wanted) |= core::bit_in_word(kind);
+      }
+    }
+    return kinds;
+  }();
+
+  std::size_t hide_chain(Entry* chain) noexcept;
+  /// Its `listed` bit is clear already.
+  void unlist(Entry& entry) noexcept;
+  void drop_own_reference(Entry& entry) noexcept;
+  void end(Entry& entry) noexcept;
+  void end_lingering() noexcept;
+  /// Sets seen_in_slot. Clear it first in the entries that matter.
+  void mark_held() const noexcept;
+  void list_candidates();
+
+  // Hits read these, so they lie apart from what each miss writes.
+  Lanes lanes_;
+  PageIndex index_;
+  alignas(core::cache_line) std::atomic<std::uint64_t> epoch_ = 1;
+
+  alignas(core::cache_line) mutable std::mutex mutex_;
+  StableArena<Entry> entries_;
+  RangeSet<Entry> listed_;
+  Entry* lingering_ = nullptr;  // Hidden, and with the cache's reference while a slot names them.
+  bool needs_barrier_ = false;
+  Entry* ended_ = nullptr;
+  std::size_t count_ = 0;
+  bool has_inherited_entries_ = false;
+  std::vector<Candidate> candidates_;  // Idle when they were listed; the oldest is last.
+};
+
+}  // namespace pinpool::cache

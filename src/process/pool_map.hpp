@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/range.hpp"
+
+// Which addresses are pools, and who needs to know when memory goes.
+
+namespace pinpool::detail {
+class PoolState;
+}
+
+namespace pinpool::process {
+
+void add_pool(core::Range range, detail::PoolState& pool);
+/// Tells the listeners. Call it before the range is unmapped.
+void remove_pool(core::Range range) noexcept;
+/// The pool whose reserved range has all of this one, or null.
+detail::PoolState* find_pool(core::Range range) noexcept;
+
+/// Is called under the StateLock, also in a child of fork.
+class MemoryListener {
+ public:
+  MemoryListener(const MemoryListener&) = delete;
+  MemoryListener& operator=(const MemoryListener&) = delete;
+
+  virtual void on_pool_closed(core::Range range) noexcept = 0;
+  /// The monitor has logged new events.
+  virtual void on_events() noexcept = 0;
+
+ protected:
+  MemoryListener() = default;
+  ~MemoryListener() = default;
+};
+
+void add_listener(MemoryListener& listener);
+/// Once this returns, no call to it is running.
+void remove_listener(MemoryListener& listener) noexcept;
+void tell_of_events() noexcept;
+
+}  // namespace pinpool::process

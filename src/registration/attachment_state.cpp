@@ -1,0 +1,258 @@
+#include "registration/attachment_state.hpp"
+
+#include <cstring>
+
+#include "core/error.hpp"
+#include "os/memory.hpp"
+#include "process/log.hpp"
+
+namespace pinpool::detail {
+namespace {
+
+using core::size_text;
+
+constexpr std::size_t max_pieces = std::size_t{1} << 20U;
+constexpr Timeout growth_check_period = std::chrono::milliseconds(50);
+
+constexpr Flags ordering(bool relaxed) noexcept {
+  return relaxed ? Flags::relaxed_ordering : Flags::none;
+}
+
+Result<> check_geometry(const heap::Geometry& pool, const Device::Traits& device) {
+  if (std::min(pool.piece_size, pool.max_size) > device.max_piece) {
+    return core::fail(Status::invalid_argument,
+                      "cannot attach {}: it pins at most {} at once, and the pool's piece_size is "
+                      "{}; create the pool with piece_size={} or less",
+                      device.name, size_text(device.max_piece), size_text(pool.piece_size),
+                      std::bit_floor(device.max_piece));
+  }
+  if (pool.max_size / pool.piece_size > max_pieces) {
+    return core::fail(Status::limit_reached,
+                      "cannot attach to a pool of more than {} pieces; raise its piece_size",
+                      max_pieces);
+  }
+  return {};
+}
+
+}  // namespace
+
+AttachmentState::AttachmentState(std::shared_ptr<PoolState> pool, const Device::Traits& device,
+                                 Access access, const AttachOptions& options, PieceNotice notice)
+    : pool_(std::move(pool)),
+      access_(access),
+      is_lazy_(options.lazy.value_or(false)),
+      is_relaxed_(options.relaxed_ordering.value_or(false)),
+      can_pin_twice_(device.overlap),
+      piece_shift_(core::lowest_bit(pool_->heap().tables().geometry.piece_size)),
+      notice_(std::move(notice)) {
+  for (Table& table : tables_)
+    table = Table(((pool_->reserved_range().size() - 1) >> piece_shift_) + 1);
+}
+
+Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<PoolState> pool,
+                                                               const Registrar& registrar,
+                                                               Access access,
+                                                               const AttachOptions& options,
+                                                               PieceNotice notice) {
+  const std::shared_ptr<Device>& device = Devices::of(registrar);
+  const heap::Geometry geometry = pool->heap().tables().geometry;
+  if (static_cast<unsigned>(access) > cache::state::rights) {
+    return core::fail(Status::invalid_argument, "cannot attach: the access has unknown bits, {:#x}",
+                      static_cast<unsigned>(access) & ~cache::state::rights);
+  }
+  PINPOOL_TRY(check_geometry(geometry, device->traits()));
+  std::unique_ptr<AttachmentState> state(
+      new AttachmentState(std::move(pool), device->traits(), access, options, std::move(notice)));
+  auto cache = CacheState::create(device, {.max_piece = geometry.piece_size}, {});
+  PINPOOL_TRY(cache);
+  state->cache_ = *cache;
+  if (state->is_lazy_) return state;
+
+  PINPOOL_TRY(state->pin_pieces(0, state->pool_->heap().size(), state->is_relaxed_));
+  if (device->traits().threads == Threads::any && state->tables_[0].size() > 1) {
+    PINPOOL_TRY(state->following_.start([self = state.get()] { self->follow_growth(); }));
+    state->following_.request(growth_check_period);
+  }
+  return state;
+}
+
+AttachmentState::~AttachmentState() {
+  following_.stop();
+  for (const Table& table : tables_) {
+    for (const Piece* piece : table) {
+      if (piece != nullptr && notice_) notice_(PieceEvent::unpinning, *piece);
+    }
+  }
+  registrations_.clear();
+  if (cache_ != nullptr) cache_->close();
+}
+
+void AttachmentState::forget_parent() noexcept {
+  process::abandon(pinning_);
+  process::abandon(registrations_);
+  for (Table& table : tables_) {
+    for (auto& piece : table) {
+      // Looks first, so that a large table is not copied for the child.
+      if (piece != nullptr) piece = nullptr;
+    }
+  }
+}
+
+// One piece a step. After a failure the program's own calls pin the rest, or tell why they cannot.
+void AttachmentState::follow_growth() noexcept {
+  const std::size_t size = pool_->heap().size();
+  const Table& table = tables_.at(is_relaxed_ ? 1 : 0);
+  while (followed_ < size && table[followed_ >> piece_shift_] != nullptr) {
+    followed_ += std::size_t{1} << piece_shift_;
+  }
+  if (followed_ >= pool_->reserved_range().size()) return;
+  if (followed_ >= size) return following_.request(growth_check_period);
+  const auto pinned =
+      core::guarded([&] { return pin_pieces(followed_, followed_ + 1, is_relaxed_); });
+  if (pinned) return following_.request();
+  process::log(LogLevel::warning, "a pool's growth is pinned only on request from now on: {}",
+               pinned.error().message());
+}
+
+Result<> AttachmentState::pin_run(std::size_t first, std::size_t count, bool relaxed) {
+  const heap::Geometry& geometry = pool_->heap().tables().geometry;
+  const std::size_t begin = first << piece_shift_;
+  const std::size_t end = std::min((first + count) << piece_shift_, geometry.max_size);
+  if (auto grown = pool_->heap().residency().grow_to(core::round_up(end, geometry.granule));
+      !grown) {
+    return core::fail(grown.status(),
+                      "cannot grow the pool to the end of a piece (piece_size is {}): {}",
+                      size_text(geometry.piece_size), grown.error().message());
+  }
+  auto hold = cache_->acquire(
+      {{pool_->heap().base() + begin, end - begin}, access_, Flags::bypass | ordering(relaxed)});
+  PINPOOL_TRY(hold);
+  registrations_.push_back(Caches::make_registration(*cache_, *hold));
+  for (cache::Part* part : hold->entry().parts.all()) {
+    const Piece& piece = registration::pin_of(part).piece;
+    if (notice_) notice_(PieceEvent::pinned, piece);
+    tables_.at(relaxed ? 1 : 0)[first++] = &piece;
+  }
+  return {};
+}
+
+Result<> AttachmentState::pin_pieces(std::size_t begin, std::size_t end, bool relaxed) {
+  const Table& table = tables_.at(relaxed ? 1 : 0);
+  const auto is_pinned = [](const auto& piece) { return piece.load() != nullptr; };
+  const auto wanted =
+      std::span(table).first(((end - 1) >> piece_shift_) + 1).subspan(begin >> piece_shift_);
+  if (std::ranges::all_of(wanted, is_pinned)) return {};
+  PINPOOL_TRY(pool_->ensure_member());
+  const std::lock_guard lock(pinning_);
+  for (auto at = wanted.begin();
+       (at = std::find_if_not(at, wanted.end(), is_pinned)) != wanted.end();) {
+    const auto count = std::find_if(at, wanted.end(), is_pinned) - at;
+    PINPOOL_TRY(pin_run(static_cast<std::size_t>(&*at - table.data()),
+                        static_cast<std::size_t>(count), relaxed));
+  }
+  return {};
+}
+
+Result<bool> AttachmentState::is_relaxed(Flags flags) const {
+  PINPOOL_TRY(registration::check_flags(flags));
+  const bool relaxed =
+      has(flags, Flags::relaxed_ordering) || (is_relaxed_ && !has(flags, Flags::strong_ordering));
+  if (!can_pin_twice_ && (relaxed != is_relaxed_ || has(flags, Flags::bypass))) {
+    return core::fail_literal(Status::unsupported,
+                              "bypass and a second ordering would pin pages twice, which this "
+                              "registrar cannot (overlap=no)");
+  }
+  return relaxed;
+}
+
+Result<Piece> AttachmentState::piece(const void* address, Flags flags) noexcept {
+  const std::uint64_t offset = pool_->heap().offset_of(address);
+  if (flags == Flags::none && offset < pool_->heap().size()) [[likely]] {
+    if (const Piece* found = tables_[is_relaxed_ ? 1 : 0][offset >> piece_shift_]) return *found;
+  }
+  return core::guarded([&]() -> Result<Piece> {
+    if (offset >= pool_->heap().size()) {
+      return core::fail(Status::invalid_argument, "the address {} is not in the pool", address);
+    }
+    if (has(flags, Flags::bypass)) {
+      return core::fail_literal(Status::invalid_argument,
+                                "only a new block can bypass the pool's pieces");
+    }
+    auto relaxed = is_relaxed(flags);
+    PINPOOL_TRY(relaxed);
+    PINPOOL_TRY(pin_pieces(offset, offset + 1, *relaxed));
+    return *tables_.at(*relaxed ? 1 : 0)[offset >> piece_shift_];
+  });
+}
+
+Result<std::vector<Piece>> AttachmentState::pieces() noexcept {
+  return core::guarded([&]() -> Result<std::vector<Piece>> {
+    if (!is_lazy_) PINPOOL_TRY(pin_pieces(0, pool_->heap().size(), is_relaxed_));
+    std::vector<Piece> pinned;
+    for (std::size_t index = 0; index < tables_[0].size(); ++index) {
+      for (const Table& table : tables_) {
+        if (const Piece* piece = table[index]) pinned.push_back(*piece);
+      }
+    }
+    return pinned;
+  });
+}
+
+Result<AttachmentState::Keyed> AttachmentState::find_keys(void* block, std::size_t size,
+                                                          Flags flags) {
+  auto relaxed = is_relaxed(flags);
+  PINPOOL_TRY(relaxed);
+  size = std::max<std::size_t>(size, 1);
+  if (has(flags, Flags::bypass)) {
+    auto hold = cache_->acquire(
+        {{static_cast<std::byte*>(block), size}, access_, Flags::bypass | ordering(*relaxed)});
+    PINPOOL_TRY(hold);
+    return Keyed{block, *CacheState::piece_at(*hold, block),
+                 Caches::make_registration(*cache_, *hold)};
+  }
+  const std::uint64_t offset = pool_->heap().offset_of(block);
+  PINPOOL_TRY(pin_pieces(offset, offset + size, *relaxed));
+  return Keyed{block, *tables_.at(*relaxed ? 1 : 0)[offset >> piece_shift_], {}};
+}
+
+Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::size_t alignment,
+                                                         Flags flags) noexcept {
+  std::size_t room = size;
+  if (has(flags, Flags::bypass) && size < heap::max_heap_size) {
+    room = core::round_up(std::max<std::size_t>(size, 1), os::page_size());
+    // An alignment that is no power of two stays, so that it is refused.
+    if (alignment == 0 || std::has_single_bit(alignment))
+      alignment = std::max(alignment, os::page_size());
+  }
+  void* block = heap::allocate_cached(pool_->slot(), room, alignment);
+  if (block == nullptr) {
+    auto allocated = pool_->allocate_block(room, alignment);
+    PINPOOL_TRY(allocated);
+    block = *allocated;
+  }
+  auto keyed = core::guarded([&] { return find_keys(block, size, flags); });
+  if (!keyed) (void)pool_->free_block(block);
+  return keyed;
+}
+
+// Not the pool's realloc, which could not be undone if the new place cannot be pinned.
+Result<AttachmentState::Keyed> AttachmentState::resize(void* block, bool has_own, std::size_t size,
+                                                       Flags flags) noexcept {
+  if (block == nullptr) return allocate(size, 0, flags);
+  return pool_->as_member([&]() -> Result<Keyed> {
+    heap::Heap& heap = pool_->heap();
+    auto place = heap.transfer(block, pool_->membership().own_record(), "reallocate");
+    PINPOOL_TRY(place);
+    auto room = heap.block_size(block);
+    PINPOOL_TRY(room);
+    if (!has_own && !has(flags, Flags::bypass) && size <= *room && size >= *room / 2 &&
+        !heap.shadow().is_on()) {
+      return find_keys(block, size, flags);
+    }
+    auto moved = allocate(size, 0, flags);
+    if (moved) std::memcpy(moved->block, block, std::min(size, *room));
+    return moved;
+  });
+}
+
+}  // namespace pinpool::detail

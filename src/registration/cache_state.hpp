@@ -1,0 +1,199 @@
+#pragma once
+
+#include <pinpool/cache.hpp>
+
+#include <condition_variable>
+#include <optional>
+
+#include "cache/event_log.hpp"
+#include "cache/range_cache.hpp"
+#include "process/pool_map.hpp"
+#include "registration/ledger.hpp"
+#include "registration/pin.hpp"
+
+namespace pinpool::registration {
+
+class Miss;
+
+struct Settings {
+  static Result<Settings> from(CacheOptions options, const detail::Device::Traits& device);
+
+  cache::RangeCache::Amount limits{SIZE_MAX, SIZE_MAX};
+  std::size_t max_piece = 0;
+  bool leave_pinned = true;
+  bool strict = true;
+  Monitor monitor = Monitor::off;
+  bool print_stats = false;
+};
+
+using Counter = std::pair<std::string_view, std::uint64_t CacheStats::*>;
+inline constexpr std::array<Counter, 11> counters{{{"hit", &CacheStats::hit},
+                                                   {"valid", &CacheStats::valid},
+                                                   {"invalid", &CacheStats::invalid},
+                                                   {"miss", &CacheStats::miss},
+                                                   {"evicted", &CacheStats::evicted},
+                                                   {"found", &CacheStats::found},
+                                                   {"notfound", &CacheStats::notfound},
+                                                   {"uncached", &CacheStats::uncached},
+                                                   {"invalidated", &CacheStats::invalidated},
+                                                   {"entries", &CacheStats::entries},
+                                                   {"bytes_pinned", &CacheStats::bytes_pinned}}};
+
+Result<> check_flags(Flags flags);
+
+/// A request that has been checked.
+struct Wish {
+  core::Range pages;
+  std::uint32_t bits = 0;  ///< as in cache::state: the rights, `relaxed` and `persistent`
+  bool bypass = false;
+};
+
+/// Whether the monitor's events are all in, for one call of the program's.
+enum class Events { unchecked, complete, incomplete };
+
+}  // namespace pinpool::registration
+
+namespace pinpool::detail {
+
+/// One registration cache: lookups, releases and invalidation. Miss does the registering.
+class CacheState final : private process::MemoryListener {
+ public:
+  using Hold = cache::Hold;
+
+  static Result<CacheState*> create(const Registrar& registrar, const CacheOptions& options,
+                                    PieceNotice notice) noexcept;
+  static Result<CacheState*> create(std::shared_ptr<Device> device,
+                                    const registration::Settings& settings, PieceNotice notice);
+  /// Fails, and leaves the cache in use, unless all can be unpinned.
+  Result<> try_close();
+  /// Whatever is held lives on, and so then does this object, which its releases use.
+  void close() noexcept;
+
+  /// The common hit, on the first entry that comes up. Empty means: call acquire().
+  [[gnu::always_inline]] Hold try_hit(const void* start, std::size_t length,
+                                      unsigned rights) noexcept {
+    namespace state = cache::state;
+    cache::Lane* lane = entries_.lanes().mine();
+    if (lane == nullptr || rights > state::rights) [[unlikely]]
+      return {};
+    const std::uint64_t kinds = entries_.kinds_serving(rights) & fast_kinds_;
+    if (kinds == 0) [[unlikely]]
+      return {};
+    const auto address = reinterpret_cast<std::uintptr_t>(start);
+    cache::Entry* entry = entries_.candidate(core::lowest_bit(kinds), address);
+    cache::Slot* slot = lane->find_empty_slot();
+    if (entry == nullptr || slot == nullptr) [[unlikely]]
+      return {};
+
+    cache::RangeCache::hold_in(*slot, *entry);
+    const std::uint32_t bits = entry->state.load(std::memory_order_acquire);
+    const core::Range range = entry->range();
+    const bool covers = address - range.begin < range.size() && length - 1 < range.end - address;
+    if (!covers || (bits & state::split) != 0 ||
+        !cache::RangeCache::serves(bits, rights | state::kept) ||
+        ((bits & state::watched) != 0 && !is_quiet(*entry))) [[unlikely]] {
+      return retract(Hold::in(*slot));
+    }
+    entries_.touch(*entry);
+    lane->count(cache::Tally::valid);
+    return Hold::in(*slot);
+  }
+
+  [[gnu::always_inline]] void release(Hold hold) noexcept {
+    if (entries_.release(hold)) [[unlikely]]
+      finish_release(hold);
+  }
+
+  Result<Hold> acquire(const Request& request, registration::Events& events) noexcept;
+  Result<Hold> acquire(const Request& request) noexcept;
+  /// All or none. `request(index)` gives each, and `keep(index, hold)` takes each in the end.
+  Result<> acquire_all(std::size_t count, const std::function<Request(std::size_t)>& request,
+                       const std::function<void(std::size_t, Hold)>& keep) noexcept;
+  Result<Hold> find(const Request& request) noexcept;
+  Result<std::vector<Hold>> find_overlapping(std::span<const std::byte> range) noexcept;
+  void deregister(Hold hold) noexcept;
+
+  Result<> invalidate(std::span<const std::byte> range) noexcept;
+  Result<std::vector<Leftover>> flush() noexcept;
+  Result<int> descriptor() noexcept;
+  Result<std::size_t> progress() noexcept;
+  [[nodiscard]] CacheStats stats() const noexcept;
+  [[nodiscard]] const char* fallback() const noexcept { return fallback_.load(); }
+
+  /// Null if the hold has no such page.
+  static const Piece* piece_at(Hold hold, const void* address) noexcept;
+  [[gnu::cold]] static Error no_piece_at(Hold hold, const void* address) noexcept;
+  static Result<std::vector<Piece>> pieces_of(Hold hold) noexcept;
+
+ private:
+  friend class registration::Miss;
+  using Events = registration::Events;
+  using Lock = registration::Lock;
+  using Wish = registration::Wish;
+
+  CacheState(std::shared_ptr<Device> device, const registration::Settings& settings,
+             PieceNotice notice);
+  ~CacheState() = default;
+
+  /// Whether no event can concern a watched entry. The entry's state is read last: it is hidden
+  /// before its event counts as applied.
+  [[gnu::always_inline]] bool is_quiet(const cache::Entry& entry) const noexcept {
+    return (!settings_.strict || cache::has_no_pending_event()) &&
+           cache::event_log.sequence() == applied_.load(std::memory_order_acquire) &&
+           entry.is(cache::state::listed);
+  }
+  /// Lets go of a candidate without calling the device. Gives an empty hold.
+  [[gnu::noinline]] Hold retract(Hold hold) noexcept;
+  [[gnu::noinline]] void finish_release(Hold hold) noexcept;
+
+  Result<Wish> check(const Request& request, const char* verb) const;
+  Result<cache::Lane*> lane();
+  [[nodiscard]] bool fits(const cache::Entry& entry, const Wish& wish) const noexcept;
+  bool has_all_events(Events& events) const noexcept;
+  /// Without the lock. `saw_stale` is set if an entry fitted and could not be trusted.
+  Hold look_up(cache::Lane& lane, const Wish& wish, Events& events, bool& saw_stale) noexcept;
+
+  // Under the lock.
+  /// A counted hold on an entry that fits, as far as the events have been applied.
+  Hold look_up_exactly(const Wish& wish, Events events);
+  void apply_events() noexcept;
+  /// end_hidden() must follow.
+  void hide_changed(core::Range range, std::uint32_t only_with) noexcept;
+
+  void on_pool_closed(core::Range range) noexcept override;
+  void on_events() noexcept override;
+  void forget_parent() noexcept;
+  void print_stats() const noexcept;
+
+  const registration::Settings settings_;
+  const std::size_t page_size_;
+  std::uint64_t fast_kinds_ = 0;
+  std::atomic<cache::EventLog::Place> applied_ = cache::event_log.end();
+  cache::RangeCache entries_;
+
+  registration::Pinner pinner_;
+  std::atomic<const char*> fallback_ = "";
+
+  // Guarded by the entries' lock.
+  registration::Ledger ledger_;
+  registration::Miss* misses_ = nullptr;  // Those under way.
+  std::condition_variable miss_ended_;
+  CacheStats counted_;  // What the lanes and the ledger do not count.
+  bool is_closed_ = false;
+  CacheState* next_closed_ = nullptr;
+
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+/// The library's way into a Registration.
+struct Caches {
+  static Registration make_registration(CacheState& cache, cache::Hold hold) noexcept {
+    return {&cache, hold.word()};
+  }
+  /// Takes the hold out of its handle.
+  static cache::Hold take_hold(Registration& registration) noexcept {
+    return cache::Hold(std::exchange(registration.hold_, 0));
+  }
+};
+
+}  // namespace pinpool::detail

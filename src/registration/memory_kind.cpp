@@ -1,0 +1,82 @@
+#include "registration/memory_kind.hpp"
+
+#include "cache/address_space.hpp"
+#include "core/error.hpp"
+#include "core/guards.hpp"
+#include "pool/pool_state.hpp"
+#include "process/pool_map.hpp"
+#include "registration/pin.hpp"
+
+namespace pinpool::registration {
+namespace {
+
+using core::Range;
+
+core::Failure refuse(Range pages, std::uintptr_t page, const char* cause, int system_errno) {
+  return core::Failure(Error(Status::invalid_argument,
+                             core::format("cannot pin {} at {:#x}: the page at {:#x} {}",
+                                          core::size_text(pages.size()), pages.begin, page, cause),
+                             system_errno));
+}
+
+Result<MemoryKind> classify_in_pool(Range pages, detail::PoolState& pool) {
+  const Range usable = Range::of({pool.heap().base(), pool.heap().size()});
+  if (!usable.contains(pages)) {
+    return refuse(pages, std::max(usable.end, pages.begin), "lies beyond its pool's size", EFAULT);
+  }
+  MemoryKind kind;
+  kind.trusted = usable;
+  kind.pool = &pool;
+  return kind;
+}
+
+void try_to_watch(MemoryKind& kind, Range pages, cache::Survey found) {
+  // A neighbour that had merged with the pages' mapping may have been replaced just now.
+  for (int tries = 0; tries < 2; ++tries, found = cache::survey(pages)) {
+    if (!found.is_known) {
+      kind.why_not_trusted = "the process's mappings cannot be read; mount /proc";
+      return;
+    }
+    if (!found.is_private_anonymous && core::is_on(core::Guard::classification)) {
+      kind.why_not_trusted =
+          "a file or a shared mapping can lose its pages unseen; use pool memory or monitor=manual";
+      return;
+    }
+    auto claim = cache::watch(found.extent_and_reserve);
+    // The reserve may be another watcher's.
+    if (!claim && found.extent != found.extent_and_reserve) claim = cache::watch(found.extent);
+    if (claim || !found.is_private_anonymous) {
+      kind = {.trusted = found.extent, .claim = claim.value_or(cache::Claim()), .is_watched = true};
+      return;
+    }
+    kind.why_not_trusted = claim.error();
+    if (claim.error() != cache::watch_was_refused) return;
+  }
+}
+
+}  // namespace
+
+Result<MemoryKind> classify(Range pages, Access access, Monitor monitor) {
+  if (detail::PoolState* pool = process::find_pool(pages)) {
+    const Result<> joined = pool->ensure_member();
+    if (joined) return classify_in_pool(pages, *pool);
+    // A private pool's memory, in a child of fork, is a shared mapping like any other.
+    if (joined.status() != Status::unsupported) return core::Failure(joined.error());
+  }
+
+  const cache::Survey found = cache::survey(pages);
+  if (found.unmapped != 0) return refuse(pages, found.unmapped, "is not mapped", EFAULT);
+  // A device's memory is often mapped without access for the CPU, and only `manual` can cache it.
+  if (found.inaccessible != 0 && monitor != Monitor::manual) {
+    return refuse(pages, found.inaccessible, "is mapped without any access", EACCES);
+  }
+  if (found.read_only != 0 && writes(access)) {
+    return refuse(pages, found.read_only, "is read-only, and the pin needs write access", EACCES);
+  }
+  MemoryKind kind;
+  if (monitor == Monitor::manual) kind.trusted = found.is_known ? found.extent : pages;
+  if (monitor == Monitor::automatic) try_to_watch(kind, pages, found);
+  return kind;
+}
+
+}  // namespace pinpool::registration

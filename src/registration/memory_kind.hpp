@@ -1,0 +1,28 @@
+#pragma once
+
+#include <pinpool/cache.hpp>
+
+#include "cache/monitor.hpp"
+#include "core/range.hpp"
+
+namespace pinpool::detail {
+class PoolState;
+}
+
+namespace pinpool::registration {
+
+/// Whether a registration of some pages can be trusted later, and why.
+struct MemoryKind {
+  /// Within this, the cache learns of every change. Empty if it would not.
+  core::Range trusted;
+  const char* why_not_trusted = nullptr;  ///< a literal, unless the options ask for just that
+  detail::PoolState* pool = nullptr;
+  cache::Claim claim;
+  bool is_watched = false;
+};
+
+/// Refuses pages that are not there or that the access does not suit, and watches those that the
+/// monitor can. Call it before pinning, and under no lock.
+Result<MemoryKind> classify(core::Range pages, Access access, Monitor monitor);
+
+}  // namespace pinpool::registration

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <pinpool/registrar.hpp>
+
+#include <mutex>
+#include <span>
+
+#include "cache/entry.hpp"
+#include "cache/monitor.hpp"
+#include "registration/device.hpp"
+
+namespace pinpool::detail {
+class PoolState;
+}
+
+namespace pinpool::registration {
+
+/// One piece, from when it is planned until the device has let go of it.
+struct Pin : cache::Part {
+  [[nodiscard]] core::Range range() const noexcept {
+    return core::Range::of({piece.base, piece.length});
+  }
+
+  Piece piece;
+  std::uint64_t pool_token = 0;  ///< of the membership that has recorded it, or 0
+  cache::Claim claim;
+
+  // Guarded by the cache's lock, or by being its only user.
+  Pin* next = nullptr;      ///< among those that nobody uses
+  std::uint32_t users = 1;  ///< more than one only where the device cannot pin a page twice
+  std::int16_t unpin_errno = 0;
+  bool is_shareable = false;  ///< it is known to pin the pages that are mapped there now
+  enum class Stage : std::uint8_t { planned, pinned, announced } stage = Stage::planned;
+};
+
+inline Pin& pin_of(cache::Part* part) noexcept { return *static_cast<Pin*>(part); }
+
+constexpr bool writes(Access access) noexcept { return !has(Access::remote_read, access); }
+
+/// Talks to the device, the pools and the program about a cache's pins. Call it under no lock.
+class Pinner {
+ public:
+  Pinner(std::shared_ptr<detail::Device> device, PieceNotice notice) noexcept
+      : traits_(device->traits()), device_(std::move(device)), notice_(std::move(notice)) {}
+
+  [[nodiscard]] const detail::Device::Traits& traits() const noexcept { return traits_; }
+  Result<> check_usable() const;
+
+  /// Keeps every member's trim off the pins' pages, until they are unpinned.
+  static Result<> record(std::span<Pin* const> pins, detail::PoolState& pool);
+  /// Pins those that are still planned, several at once if they are large. Gives 0 or an errno.
+  int pin(std::span<Pin* const> pins) const;
+  void announce(std::span<Pin* const> pins) noexcept;
+  /// Gives 0, an errno or Device::wrong_thread.
+  int unpin(Pin& pin) noexcept;
+
+  /// `pinned` is what the cache has pinned besides.
+  [[nodiscard]] Error pin_error(int error, core::Range range, std::size_t pinned) const;
+  [[nodiscard]] Error unpin_error(const Pin& pin) const;
+
+  void forget_parent() noexcept;
+  /// No pin is left, and none will come.
+  void close() noexcept;
+
+ private:
+  void tell(PieceEvent event, const Pin& pin) noexcept;
+  [[nodiscard]] std::string cause_of(int error) const;
+
+  detail::Device::Traits traits_;
+  std::shared_ptr<detail::Device> device_;
+  PieceNotice notice_;
+  std::mutex one_notice_at_a_time_;
+};
+
+}  // namespace pinpool::registration
