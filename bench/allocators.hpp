@@ -15,17 +15,13 @@
 
 namespace bench {
 
-inline void expect_ok(pinpool_status status) {
-  if (status != PINPOOL_OK) throw std::runtime_error(pinpool_last_error());
-}
-
 class Pinpool {
  public:
   static constexpr Workers across = Workers::processes;
   static constexpr std::size_t slowness = 1;
 
   explicit Pinpool(std::size_t size) {
-    expect_ok(pinpool_pool_create("shared", ("size=" + std::to_string(size)).c_str(), &pool_));
+    require_ok(pinpool_pool_create("shared", ("size=" + std::to_string(size)).c_str(), &pool_));
   }
   Pinpool(const Pinpool&) = delete;
   Pinpool& operator=(const Pinpool&) = delete;
@@ -37,7 +33,7 @@ class Pinpool {
 
   [[nodiscard]] double counter(const char* name) const {
     std::uint64_t value = 0;
-    expect_ok(pinpool_pool_counter(pool_, name, &value));
+    require_ok(pinpool_pool_counter(pool_, name, &value));
     return static_cast<double>(value);
   }
   [[nodiscard]] double in_use() const { return counter("in_use"); }

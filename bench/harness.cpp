@@ -13,6 +13,14 @@
 #include <vector>
 
 namespace bench {
+namespace {
+
+void wait_for_worker() {
+  int status = 0;
+  if (::wait(&status) < 0 || status != 0) throw std::runtime_error("a worker failed");
+}
+
+}  // namespace
 
 void pin_to_processor(unsigned index) {
   cpu_set_t allowed;
@@ -44,26 +52,38 @@ pid_t start_process(const std::function<void()>& body) {
   std::exit(0);
 }
 
+double in_fresh_process(const std::function<double()>& measure) {
+  const Shared<double> result;
+  start_process([&] { *result = measure(); });
+  wait_for_worker();
+  return *result;
+}
+
+double run_threads(unsigned count, const std::function<double(unsigned)>& work) {
+  std::atomic<double> sum = 0;
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (unsigned index = 0; index < count; ++index) {
+    threads.emplace_back([&, index] {
+      pin_to_processor(index);
+      sum += work(index);
+    });
+  }
+  threads.clear();
+  return sum / count;
+}
+
 double run(unsigned count, const std::function<double(unsigned)>& work, Workers workers) {
+  if (workers == Workers::threads)
+    return in_fresh_process([&] { return run_threads(count, work); });
   const Shared<std::atomic<double>> sum;
-  const auto worker = [&](unsigned index) {
-    pin_to_processor(index);
-    *sum += work(index);
-  };
-  const auto all_threads = [&] {
-    std::vector<std::jthread> threads;
-    threads.reserve(count);
-    for (unsigned index = 0; index < count; ++index) threads.emplace_back(worker, index);
-  };
-  std::vector<pid_t> children;
-  if (workers == Workers::threads) children.push_back(start_process(all_threads));
-  for (unsigned index = 0; workers == Workers::processes && index < count; ++index) {
-    children.push_back(start_process([&] { worker(index); }));
+  for (unsigned index = 0; index < count; ++index) {
+    start_process([&] {
+      pin_to_processor(index);
+      *sum += work(index);
+    });
   }
-  for (std::size_t left = children.size(); left != 0; --left) {
-    int status = 0;
-    if (::wait(&status) < 0 || status != 0) throw std::runtime_error("a worker failed");
-  }
+  for (unsigned index = 0; index < count; ++index) wait_for_worker();
   return *sum / count;
 }
 

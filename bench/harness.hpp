@@ -1,5 +1,6 @@
 #pragma once
 
+#include <pinpool/pinpool.h>
 #include <sys/mman.h>
 #include <sys/types.h>
 
@@ -12,6 +13,10 @@
 #include <stdexcept>
 
 namespace bench {
+
+inline void require_ok(pinpool_status status) {
+  if (status != PINPOOL_OK) throw std::runtime_error(pinpool_last_error());
+}
 
 /// A T that children of fork share.
 template <class T>
@@ -54,20 +59,31 @@ enum class Workers { processes, threads };
 double run(unsigned count, const std::function<double(unsigned)>& work,
            Workers workers = Workers::processes);
 
+/// For workers that share what cannot be inherited: `measure` runs in a fresh process that is not
+/// pinned, sets that up, and calls run_threads.
+double in_fresh_process(const std::function<double()>& measure);
+/// As `run`, on threads of this process.
+double run_threads(unsigned count, const std::function<double(unsigned)>& work);
+
 pid_t start_process(const std::function<void()>& body);
 void pin_to_processor(unsigned index);
+
+inline constexpr std::size_t passes = 9;
+
+inline double nanoseconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+}
 
 /// Nanoseconds per operation: the median of several passes, after two to warm up.
 template <class Pass>
 double time_passes(std::size_t operations, Barrier& barrier, unsigned parties, const Pass& pass) {
   constexpr std::size_t warm_up = 2;
-  std::array<double, warm_up + 7> times{};
+  std::array<double, passes> times{};
   for (double& time : times) {
     barrier.wait(parties);
     const auto start = std::chrono::steady_clock::now();
     pass();
-    time =
-        std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+    time = nanoseconds_since(start);
   }
   std::sort(times.begin() + warm_up, times.end());
   return times[(warm_up + times.size()) / 2] / static_cast<double>(operations);

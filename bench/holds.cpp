@@ -48,10 +48,6 @@ double cpp_holds(unsigned processes) {
   });
 }
 
-void require_ok(pinpool_status status) {
-  if (status != PINPOOL_OK) throw std::runtime_error(pinpool_last_error());
-}
-
 double c_holds(unsigned processes) {
   pinpool_pool* pool = nullptr;
   require_ok(pinpool_pool_create("shared", "size=1MiB", &pool));

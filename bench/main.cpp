@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <mimalloc.h>
 #include <pinpool/pinpool.h>
+#include <uct/api/version.h>
 
 #include <algorithm>
 #include <boost/version.hpp>
@@ -22,8 +23,8 @@ class TableReporter : public benchmark::BenchmarkReporter {
 
   bool ReportContext(const Context& context) override {
     PrintBasicContext(&std::cout, context);
-    fmt::print("pinpool {}, mimalloc {}, Boost {}, iceoryx {}\n\n", pinpool_version(), mi_version(),
-               BOOST_LIB_VERSION, ICEORYX_LATEST_RELEASE_VERSION);
+    fmt::print("pinpool {}, mimalloc {}, Boost {}, iceoryx {}, UCX {}\n\n", pinpool_version(),
+               mi_version(), BOOST_LIB_VERSION, ICEORYX_LATEST_RELEASE_VERSION, UCT_VERNO_STRING);
     return true;
   }
 
@@ -61,14 +62,16 @@ class TableReporter : public benchmark::BenchmarkReporter {
     const auto peer = median(row, "peer");
     const auto ratio = median(row, "ratio");
     const auto judged = row.peer ? ratio : ours;
+    std::string target;
     std::string verdict;
-    if (judged) {
-      const bool met = row.higher_is_better ? *judged >= row.target : *judged <= row.target;
+    if (judged && row.target) {
+      const bool met = row.higher_is_better ? *judged >= *row.target : *judged <= *row.target;
+      target = fmt::format("{} {:g}", row.higher_is_better ? "≥" : "≤", *row.target);
       verdict = met ? "met" : "MISSED";
     }
-    fmt::print("| {} | {} | {} | {} | {} | {} | {} {:g} | {} |\n", row.work, row.unit, text(ours),
+    fmt::print("| {} | {} | {} | {} | {} | {} | {} | {} |\n", row.work, row.unit, text(ours),
                peer ? text(peer) + " " + row.peer_name : "", text(median(row, "boost")),
-               text(ratio), row.higher_is_better ? "≥" : "≤", row.target, verdict);
+               text(ratio), target, verdict);
   }
 
   const std::vector<Row>& rows_;
@@ -100,7 +103,7 @@ void run_all(std::vector<char*> arguments) {
 
   std::vector<Row> rows;
   for (const auto& group : {allocation_rows(), channel_rows(), hold_rows(), fan_out_rows(),
-                            reclaim_rows(), memory_rows(), survival_rows()}) {
+                            reclaim_rows(), cache_rows(), memory_rows(), survival_rows()}) {
     rows.insert(rows.end(), group.begin(), group.end());
   }
   for (const Row& row : rows) add(row);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,12 +19,13 @@ struct Row {
   Measure peer{};           // NOLINT(readability-redundant-member-init)
   Measure boost{};          // NOLINT(readability-redundant-member-init)
   /// For the ratio to the peer if there is one, and else for pinpool's own figure.
-  double target = 0;
+  std::optional<double> target{};  // NOLINT(readability-redundant-member-init)
   bool higher_is_better = false;
   int repetitions = 7;
 };
 
 std::vector<Row> allocation_rows();
+std::vector<Row> cache_rows();
 std::vector<Row> channel_rows();
 std::vector<Row> fan_out_rows();
 std::vector<Row> hold_rows();

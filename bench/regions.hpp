@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+namespace bench {
+
+inline constexpr std::size_t region_size = 4096;
+
+enum class Layout {
+  pool,       ///< every other page of a shared pool
+  close,      ///< every other page of a private anonymous mapping
+  scattered,  ///< a random page of every 16 MiB of such a mapping
+  pairs,      ///< two close pages in every 32 MiB, for which a radix tree needs its full depth
+};
+
+/// Pages to register, none next to another.
+class Regions {
+ public:
+  Regions(Layout layout, std::size_t count);
+
+  /// In random order.
+  [[nodiscard]] const std::vector<void*>& all() const { return addresses_; }
+  /// Each of them equally often, in random order. Drawn beforehand, so that drawing is not timed.
+  [[nodiscard]] std::vector<void*> visits(std::size_t count) const;
+
+ private:
+  std::shared_ptr<void> memory_;
+  std::vector<void*> addresses_;
+};
+
+/// Private and anonymous. It takes no memory until it is touched.
+void* map_anonymous(std::size_t size);
+
+}  // namespace bench
