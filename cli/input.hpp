@@ -36,17 +36,16 @@ class PoolReader {
   [[nodiscard]] const std::string& path() const noexcept { return path_; }
 
  private:
+  Result<> attach(const io_uring& ring);
   void close_ring() noexcept;
   void fall_back(const std::string& reason);
-  /// Bytes, or minus an errno.
-  int read_fixed(io_uring& ring, std::span<std::byte> into, std::size_t piece);
+  /// Empty once it has fallen back.
+  std::optional<std::size_t> read_fixed(std::span<std::byte> into);
 
   const Input& input_;
   Pool& pool_;
-  std::size_t piece_size_;
-  std::size_t registered_size_;
-  std::optional<Pin> pin_;
   std::optional<io_uring> ring_;
+  std::optional<Attachment> attachment_;
   std::string path_ = "io_uring fixed buffers";
 };
 

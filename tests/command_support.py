@@ -4,6 +4,7 @@ import ctypes
 import errno
 import json
 import os
+import resource
 import shutil
 import signal
 import struct
@@ -15,6 +16,7 @@ import uuid
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+IO_URING_SETUP = 425
 MIB = 1 << 20
 PATIENCE = 60
 NOTHING = {"blocks": 0, "bytes": 0}
@@ -24,21 +26,45 @@ def mebibytes(blocks, size):
     return {"blocks": blocks, "bytes": size * MIB}
 
 
-def refusing(system_call):
-    """Filters the system call as a container does."""
+def io_uring_works():
+    ring = ctypes.CDLL(None).syscall(IO_URING_SETUP, 1, ctypes.create_string_buffer(120))
+    if ring >= 0:
+        os.close(ring)
+    return ring >= 0
+
+
+def as_ordinary_user(memlock):
+    def become():
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (memlock, memlock))
+        if os.geteuid() == 0:
+            os.setgroups([])
+            os.setgid(54323)
+            os.setuid(54323)
+
+    return become
+
+
+def refusing(system_call, error=errno.EPERM, second_argument=None):
+    """Filters the system call as a container does. With error 0, it succeeds and does nothing."""
 
     def install():
-        load_number, jump_if_equal, give = 0x20, 0x15, 0x06
+        load, jump_if_equal, give = 0x20, 0x15, 0x06
+        number_at, second_argument_at = 0, 24
+        where, value = number_at, system_call
+        if second_argument is not None:
+            where, value = second_argument_at, second_argument
         program = ctypes.create_string_buffer(
-            struct.pack("HBBI", load_number, 0, 0, 0)
-            + struct.pack("HBBI", jump_if_equal, 0, 1, system_call)
-            + struct.pack("HBBI", give, 0, 0, 0x50000 | errno.EPERM)
+            struct.pack("HBBI", load, 0, 0, number_at)
+            + struct.pack("HBBI", jump_if_equal, 0, 3, system_call)
+            + struct.pack("HBBI", load, 0, 0, where)
+            + struct.pack("HBBI", jump_if_equal, 0, 1, value)
+            + struct.pack("HBBI", give, 0, 0, 0x50000 | error)
             + struct.pack("HBBI", give, 0, 0, 0x7FFF0000)
         )
         no_new_privileges, set_seccomp, by_filter = 38, 22, 2
         libc = ctypes.CDLL(None)
         libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        libc.prctl(set_seccomp, by_filter, struct.pack("HP", 4, ctypes.addressof(program)))
+        libc.prctl(set_seccomp, by_filter, struct.pack("HP", 6, ctypes.addressof(program)))
 
     return install
 

@@ -1,39 +1,25 @@
 """Tests of `pinpool demo`, `send` and `recv`, as a user runs them."""
 
 import contextlib
-import ctypes
 import os
 import pty
 import random
 import re
-import resource
 import signal
 import subprocess
 import unittest
 from pathlib import Path
 from subprocess import PIPE
 
-from command_support import MIB, PATIENCE, CommandTest, refusing
-
-IO_URING_SETUP = 425
-
-
-def io_uring_works():
-    ring = ctypes.CDLL(None).syscall(IO_URING_SETUP, 1, ctypes.create_string_buffer(120))
-    if ring >= 0:
-        os.close(ring)
-    return ring >= 0
-
-
-def as_ordinary_user(memlock):
-    def become():
-        resource.setrlimit(resource.RLIMIT_MEMLOCK, (memlock, memlock))
-        if os.geteuid() == 0:
-            os.setgroups([])
-            os.setgid(54323)
-            os.setuid(54323)
-
-    return become
+from command_support import (
+    IO_URING_SETUP,
+    MIB,
+    PATIENCE,
+    CommandTest,
+    as_ordinary_user,
+    io_uring_works,
+    refusing,
+)
 
 
 class TransferTest(CommandTest):
@@ -88,7 +74,7 @@ class Demo(TransferTest):
     @unittest.skipUnless(io_uring_works(), "io_uring is refused here")
     def test_too_little_memlock_means_plain_reads(self):
         report = self.demo(self.file_of(5 * MIB), preexec_fn=as_ordinary_user(MIB))
-        self.assertIn("plain reads (cannot pin 2 MiB: RLIMIT_MEMLOCK is 1 MiB", report)
+        self.assertRegex(report, r"plain reads \(cannot pin 2 MiB.*: RLIMIT_MEMLOCK is 1 MiB")
 
     def test_no_io_uring_means_plain_reads(self):
         report = self.demo(self.file_of(5 * MIB), preexec_fn=refusing(IO_URING_SETUP))
