@@ -7,8 +7,10 @@
 #include "core/text.hpp"
 #include "demo.hpp"
 #include "holding.hpp"
+#include "info.hpp"
 #include "inspection.hpp"
 #include "progress.hpp"
+#include "selftest/selftest.hpp"
 #include "transfer.hpp"
 #include "watch.hpp"
 
@@ -31,6 +33,7 @@ struct Arguments {
   bool lock = false;
   std::optional<MemberId> member;
   ReclaimOptions reclaim;
+  std::vector<std::string> tests;
 
   int exit_status = 0;
 };
@@ -232,12 +235,33 @@ void add_reclaim(CLI::App& app, Arguments& arguments) {
   });
 }
 
+void add_info(CLI::App& app, Arguments& arguments) {
+  add_reporter(app, "info", "Show what this host can do, and every parameter", arguments)
+      .callback([&] { print_report(gather_info(), arguments); });
+}
+
+void add_selftest(CLI::App& app, Arguments& arguments) {
+  auto& selftest = add_reporter(app, "selftest", "Move real bytes through each path", arguments);
+  selftest.add_option("NAME", arguments.tests, "Without any, all of them")
+      ->check(CLI::IsMember(selftest_names()));
+  selftest.callback([&] {
+    std::vector<SelftestResult> results;
+    for (const std::string& name : arguments.tests.empty() ? selftest_names() : arguments.tests) {
+      const SelftestResult& result = results.emplace_back(run_selftest(name));
+      if (!arguments.json) print(as_text(result));
+      if (result.outcome == SelftestResult::Outcome::failed) arguments.exit_status = failed;
+    }
+    if (arguments.json) print(as_json(results));
+  });
+}
+
 int run(int count, char** words) {
   CLI::App app("Shared memory pools that survive a crash.", "pinpool");
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
   Arguments arguments;
-  for (const auto add : {add_ls, add_stat, add_check, add_reclaim, add_hold, add_transfers}) {
+  for (const auto add : {add_ls, add_stat, add_check, add_reclaim, add_hold, add_transfers,
+                         add_info, add_selftest}) {
     add(app, arguments);
   }
   try {
@@ -245,9 +269,7 @@ int run(int count, char** words) {
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     // CLI11 repeats arguments as they were typed.
-    const std::string text = error.what();
-    const bool is_plain = std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; });
-    std::cerr << "pinpool: " << (is_plain ? text : core::quoted(text)) << "\nSee --help.\n";
+    std::cerr << "pinpool: " << plain_or_quoted(error.what()) << "\nSee --help.\n";
     return misused;
   }
   if (!app.get_subcommands().empty()) return arguments.exit_status;

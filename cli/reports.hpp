@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/option_parser.hpp"
 #include "pool/observer.hpp"
 
 // What the subcommands find, and its two forms.
@@ -61,6 +62,34 @@ struct ReclaimReport {
   Reclaimed reclaimed;
 };
 
+struct Ability {
+  std::string_view name;
+  Result<std::string> detail;  ///< or why it is missing, and what to do
+};
+
+struct InfoReport {
+  std::vector<Ability> abilities;
+  std::vector<core::ParameterGroup> groups;
+  std::vector<std::string> unknown_variables;
+};
+
+struct SelftestResult {
+  enum class Outcome { ok, skipped, failed };
+
+  std::string_view name;
+  Outcome outcome = Outcome::ok;
+  std::string reason;  ///< empty if it is ok
+};
+
+constexpr const char* outcome_name(SelftestResult::Outcome outcome) noexcept {
+  if (outcome == SelftestResult::Outcome::ok) return "ok";
+  return outcome == SelftestResult::Outcome::skipped ? "skipped" : "failed";
+}
+
+constexpr const char* source_name(const core::Parameter& parameter) noexcept {
+  return parameter.given ? "environment" : "default";
+}
+
 constexpr const char* state_name(MemberState state) noexcept {
   if (state == MemberState::alive) return "alive";
   return state == MemberState::left ? "left" : "died";
@@ -71,11 +100,17 @@ std::string as_text(const Listing& listing);
 std::string as_text(const StatReport& report);
 std::string as_text(const CheckReport& report);
 std::string as_text(const ReclaimReport& report);
+std::string as_text(const InfoReport& report);
+std::string as_text(const SelftestResult& result);
+/// For messages that may repeat a user's text as it came.
+std::string plain_or_quoted(std::string_view text);
 
 /// One line of printable ASCII.
 std::string as_json(const Listing& listing);
 std::string as_json(const StatReport& report);
 std::string as_json(const CheckReport& report);
 std::string as_json(const ReclaimReport& report);
+std::string as_json(const InfoReport& report);
+std::string as_json(const std::vector<SelftestResult>& results);
 
 }  // namespace pinpool::cli

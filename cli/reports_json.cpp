@@ -1,4 +1,5 @@
 #include <nlohmann/json.hpp>
+#include <pinpool/pinpool.hpp>
 
 #include "reports.hpp"
 
@@ -51,6 +52,29 @@ Json json_of(const ListedPool& pool) {
                            {"alive", figures ? Json(figures->alive) : Json()},
                            {"dead", figures ? Json(figures->dead) : Json()},
                            {"pids", pool.pids}});
+}
+
+Json json_of(const Ability& ability) {
+  const auto& detail = ability.detail;
+  return {{"name", ability.name},
+          {"available", detail.has_value()},
+          {"detail", detail ? *detail : detail.error().message()}};
+}
+
+Json json_of(std::string_view group, const core::Parameter& parameter) {
+  return {{"group", group},
+          {"name", parameter.key},
+          {"variable", text_or_null(parameter.variable)},
+          {"default", parameter.default_text},
+          {"source", source_name(parameter)},
+          {"value", parameter.given ? *parameter.given : parameter.default_text},
+          {"error", text_or_null(parameter.error)}};
+}
+
+Json json_of(const SelftestResult& result) {
+  return {{"name", result.name},
+          {"result", outcome_name(result.outcome)},
+          {"reason", text_or_null(result.reason)}};
 }
 
 template <class Item>
@@ -121,6 +145,21 @@ std::string as_json(const ReclaimReport& report) {
        {"holds_dropped", done.holds},
        {"tickets_cancelled", done.tickets},
        {"quarantined", json_of(pool::Amount{done.quarantined_blocks, done.quarantined_bytes})}}));
+}
+
+std::string as_json(const InfoReport& report) {
+  Json parameters = Json::array();
+  for (const core::ParameterGroup& group : report.groups) {
+    for (const auto& each : group.parameters) parameters.push_back(json_of(group.name, each));
+  }
+  return line_of({{"version", version()},
+                  {"abilities", json_of(report.abilities)},
+                  {"parameters", parameters},
+                  {"unknown_variables", report.unknown_variables}});
+}
+
+std::string as_json(const std::vector<SelftestResult>& results) {
+  return line_of({{"tests", json_of(results)}});
 }
 
 }  // namespace pinpool::cli

@@ -1,3 +1,5 @@
+#include <pinpool/pinpool.hpp>
+
 #include <algorithm>
 
 #include "core/text.hpp"
@@ -91,6 +93,34 @@ std::string channels_table(const std::vector<pool::ChannelUse>& channels) {
   return table(rows);
 }
 
+std::string abilities_text(const std::vector<Ability>& abilities) {
+  std::vector<Row> rows{{"ABILITY", "HERE", "DETAIL"}};
+  for (const auto& [name, detail] : abilities) {
+    rows.push_back({std::string(name), detail ? "yes" : "no",
+                    plain_or_quoted(detail ? *detail : detail.error().message())});
+  }
+  return table(rows);
+}
+
+std::string value_text(const core::Parameter& parameter) {
+  if (!parameter.given) return std::string(parameter.default_text);
+  return core::quoted(*parameter.given) +
+         (parameter.error.empty() ? "" : " is bad: " + parameter.error);
+}
+
+std::string parameters_text(const std::vector<core::ParameterGroup>& groups) {
+  std::vector<Row> rows{{"GROUP", "PARAMETER", "VARIABLE", "DEFAULT", "SOURCE", "VALUE"}};
+  for (const auto& [group, parameters] : groups) {
+    for (const core::Parameter& parameter : parameters) {
+      rows.push_back({std::string(group), std::string(parameter.key),
+                      parameter.variable.empty() ? "-" : parameter.variable,
+                      std::string(parameter.default_text), source_name(parameter),
+                      value_text(parameter)});
+    }
+  }
+  return table(rows);
+}
+
 }  // namespace
 
 std::string as_text(const Listing& listing) {
@@ -152,6 +182,26 @@ std::string as_text(const ReclaimReport& report) {
                 {"dropped", counted(done.holds, "hold")},
                 {"cancelled", counted(done.tickets, "ticket")},
                 {"quarantined", amount_text({done.quarantined_blocks, done.quarantined_bytes})}});
+}
+
+std::string as_text(const InfoReport& report) {
+  std::string text = core::format("pinpool {}\n\n{}\n{}", version(),
+                                  abilities_text(report.abilities), parameters_text(report.groups));
+  if (!report.unknown_variables.empty()) text += '\n';
+  for (const std::string& name : report.unknown_variables) {
+    text += core::format("{} is set, but is no variable of pinpool\n", core::quoted(name));
+  }
+  return text;
+}
+
+std::string as_text(const SelftestResult& result) {
+  return core::format("{}: {}{}\n", result.name, outcome_name(result.outcome),
+                      result.reason.empty() ? "" : " (" + plain_or_quoted(result.reason) + ")");
+}
+
+std::string plain_or_quoted(std::string_view text) {
+  const bool is_plain = std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; });
+  return is_plain ? std::string(text) : core::quoted(text);
 }
 
 }  // namespace pinpool::cli

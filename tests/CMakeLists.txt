@@ -37,12 +37,17 @@ if(PINPOOL_CLI)
   target_link_libraries(pinpool_test_worker PRIVATE pinpool_static pinpool_internals)
   set(programs TESTED_COMMAND=$<TARGET_FILE:pinpool_cli>
                TEST_WORKER=$<TARGET_FILE:pinpool_test_worker>)
-  foreach(suite command command_looking command_joining)
+  foreach(suite command command_looking command_joining command_host)
     # -B keeps the shared module's bytecode out of the source tree.
     add_test(NAME ${suite}
              COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.py -v)
     set_tests_properties(${suite} PROPERTIES TIMEOUT 300 ENVIRONMENT "${programs}")
   endforeach()
+  add_test(NAME guest_selftest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest
+           ${CMAKE_CURRENT_SOURCE_DIR}/guest/selftest.sh $<TARGET_FILE:pinpool_cli>)
+  # After the other, so that the two do not both build the guest's image.
+  set_tests_properties(guest_selftest PROPERTIES LABELS guest SKIP_RETURN_CODE 77 TIMEOUT 900
+                                                 DEPENDS guest)
 endif()
 
 if(PINPOOL_CLI AND PINPOOL_INSTALL AND NOT PINPOOL_SANITIZE)

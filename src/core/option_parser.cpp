@@ -41,13 +41,21 @@ std::string variable_for(std::string_view key) {
   return name;
 }
 
+std::optional<std::string> read_variable(const std::string& name) {
+  const char* value = ::secure_getenv(name.c_str());
+  if (value == nullptr || trimmed(value).empty()) return std::nullopt;
+  return std::string(trimmed(value));
+}
+
 }  // namespace
 
 OptionParser& OptionParser::add_unsupported(std::string_view key, const char* reason) {
-  options_.push_back(
-      {.key = key, .wants_variable = false, .assign = [reason](std::string_view) -> Result<> {
-         return fail_literal(Status::unsupported, reason);
-       }});
+  options_.push_back({.key = key,
+                      .default_text = {},
+                      .wants_variable = false,
+                      .assign = [reason](std::string_view) -> Result<> {
+                        return fail_literal(Status::unsupported, reason);
+                      }});
   return *this;
 }
 
@@ -97,12 +105,27 @@ Result<> OptionParser::read_environment() const {
   for (const Option& option : options_) {
     if (!option.wants_variable) continue;
     const std::string name = variable_for(option.key);
-    const char* value = ::secure_getenv(name.c_str());
-    if (value != nullptr && !trimmed(value).empty()) {
-      PINPOOL_TRY(assign(option, name, trimmed(value)));
-    }
+    if (const auto value = read_variable(name)) PINPOOL_TRY(assign(option, name, *value));
   }
   return {};
+}
+
+std::vector<Parameter> OptionParser::parameters() const {
+  std::vector<Parameter> all;
+  for (const Option& option : options_) {
+    if (option.default_text.empty()) continue;
+    Parameter& parameter = all.emplace_back();
+    parameter.key = option.key;
+    parameter.default_text = option.default_text;
+    if (!option.wants_variable) continue;
+    parameter.variable = variable_for(option.key);
+    parameter.given = read_variable(parameter.variable);
+    if (!parameter.given) continue;
+    if (const auto assigned = option.assign(*parameter.given); !assigned) {
+      parameter.error = assigned.error().message();
+    }
+  }
+  return all;
 }
 
 }  // namespace pinpool::core

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,17 +12,33 @@
 
 namespace pinpool::core {
 
+/// An option as a program would find it that does not set it.
+struct Parameter {
+  std::string_view key;
+  std::string_view default_text;
+  std::string variable;              ///< empty if it has none
+  std::optional<std::string> given;  ///< the variable's text, if it is set
+  std::string error;                 ///< why that text is refused, or empty
+};
+
+struct ParameterGroup {
+  std::string_view name;
+  std::vector<Parameter> parameters;
+};
+
 /// Fills the fields of one options struct from option strings, single values and variables.
 class OptionParser {
  public:
   enum class Variable { read, none };
 
-  /// `key` is in lower case, and outlives the parser, as does `field`.
+  /// `key` is in lower case, and outlives the parser, as does `field`. `default_text` tells people
+  /// what an unset field stands for; in parentheses, it is no value that could be parsed.
   template <class T>
   OptionParser& add(std::string_view key, std::optional<T>& field,
-                    Result<T> (*parse_value)(std::string_view),
+                    Result<T> (*parse_value)(std::string_view), std::string_view default_text,
                     Variable variable = Variable::read) {
     options_.push_back({.key = key,
+                        .default_text = default_text,
                         .wants_variable = variable == Variable::read && !field,
                         .assign = [&field, parse_value](std::string_view text) -> Result<> {
                           auto value = parse_value(text);
@@ -40,10 +57,13 @@ class OptionParser {
   Result<> parse(std::string_view text) const;
   /// Reads PINPOOL_<KEY> for each field that was unset when it was added.
   Result<> read_environment() const;
+  /// Every supported option. Like read_environment, but a bad variable does not stop it.
+  [[nodiscard]] std::vector<Parameter> parameters() const;
 
  private:
   struct Option {
     std::string_view key;
+    std::string_view default_text;  ///< empty if it is unsupported
     bool wants_variable;
     std::function<Result<>(std::string_view)> assign;
   };
@@ -63,6 +83,12 @@ Result<> run_parser(OptionParser (*parser_for)(Options&), Options& options, Meth
     options = std::move(changed);
     return {};
   });
+}
+
+template <class Options>
+ParameterGroup list_parameters(std::string_view name, OptionParser (*parser_for)(Options&)) {
+  Options unset;
+  return {name, parser_for(unset).parameters()};
 }
 
 }  // namespace pinpool::core

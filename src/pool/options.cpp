@@ -1,8 +1,9 @@
+#include "pool/options.hpp"
+
 #include <pinpool/options.hpp>
 
 #include <limits>
 
-#include "core/option_parser.hpp"
 #include "core/option_values.hpp"
 #include "os/credentials.hpp"
 #include "os/numa.hpp"
@@ -85,46 +86,52 @@ OptionParser parser_for(PoolOptions& options) {
   const auto if_shared = options.kind == PoolKind::shared ? OptionParser::Variable::read
                                                           : OptionParser::Variable::none;
   OptionParser parser;
-  parser.add("name", options.name, parse_text, if_shared)
-      .add("size", options.size, core::parse_size)
-      .add("max_size", options.max_size, core::parse_size)
-      .add("allocator", options.allocator, parse_allocator)
-      .add("numa", options.numa, parse_numa)
-      .add("huge_pages", options.huge_pages, core::parse_preference<HugePages>)
-      .add("huge_page_size", options.huge_page_size, core::parse_size)
-      .add("mlock", options.mlock, core::parse_switch)
-      .add("piece_size", options.piece_size, core::parse_size)
-      .add("stall_timeout", options.stall_timeout, core::parse_duration)
-      .add("auto_reclaim", options.auto_reclaim, core::parse_switch)
-      .add("quarantine", options.quarantine, core::parse_duration)
-      .add("allow_users", options.allow_users, parse_users, if_shared)
-      .add("allow_groups", options.allow_groups, parse_groups, if_shared)
+  parser.add("name", options.name, parse_text, "(none)", if_shared)
+      .add("size", options.size, core::parse_size, "64MiB")
+      .add("max_size", options.max_size, core::parse_size, "(size)")
+      .add("allocator", options.allocator, parse_allocator, "heap")
+      .add("numa", options.numa, parse_numa, "any")
+      .add("huge_pages", options.huge_pages, core::parse_preference<HugePages>, "off")
+      .add("huge_page_size", options.huge_page_size, core::parse_size, "2MiB")
+      .add("mlock", options.mlock, core::parse_switch, "off")
+      .add("piece_size", options.piece_size, core::parse_size, "1GiB")
+      .add("stall_timeout", options.stall_timeout, core::parse_duration, "5s")
+      .add("auto_reclaim", options.auto_reclaim, core::parse_switch, "off")
+      .add("quarantine", options.quarantine, core::parse_duration, "forever")
+      .add("allow_users", options.allow_users, parse_users, "(none)", if_shared)
+      .add("allow_groups", options.allow_groups, parse_groups, "(none)", if_shared)
       .add_unsupported("restore", "this version of pinpool has no snapshots");
   return parser;
 }
 
 OptionParser parser_for(OpenOptions& options) {
   OptionParser parser;
-  parser.add("timeout", options.timeout, core::parse_duration)
-      .add("stall_timeout", options.stall_timeout, core::parse_duration)
-      .add("allow_users", options.allow_users, parse_users)
-      .add("allow_groups", options.allow_groups, parse_groups);
+  parser.add("timeout", options.timeout, core::parse_duration, "0")
+      .add("stall_timeout", options.stall_timeout, core::parse_duration, "5s")
+      .add("allow_users", options.allow_users, parse_users, "(none)")
+      .add("allow_groups", options.allow_groups, parse_groups, "(none)");
   return parser;
 }
 
 OptionParser parser_for(ChannelOptions& options) {
   constexpr auto none = OptionParser::Variable::none;
   OptionParser parser;
-  parser.add("capacity", options.capacity, core::parse_count, none)
-      .add("when_full", options.when_full, parse_when_full, none)
-      .add("spin", options.spin, core::parse_duration)
-      .add("exclusive", options.exclusive, core::parse_switch, none)
-      .add("wait_for_peers", options.wait_for_peers, core::parse_switch, none)
-      .add("interruptible", options.interruptible, core::parse_switch, none);
+  parser.add("capacity", options.capacity, core::parse_count, "256", none)
+      .add("when_full", options.when_full, parse_when_full, "block", none)
+      .add("spin", options.spin, core::parse_duration, "50us")
+      .add("exclusive", options.exclusive, core::parse_switch, "off", none)
+      .add("wait_for_peers", options.wait_for_peers, core::parse_switch, "off", none)
+      .add("interruptible", options.interruptible, core::parse_switch, "off", none);
   return parser;
 }
 
 }  // namespace
+
+std::vector<core::ParameterGroup> pool::parameters() {
+  return {core::list_parameters<PoolOptions>("pool", parser_for),
+          core::list_parameters<OpenOptions>("open", parser_for),
+          core::list_parameters<ChannelOptions>("channel", parser_for)};
+}
 
 PINPOOL_DEFINE_OPTIONS(PoolOptions)
 PINPOOL_DEFINE_VARIABLES(PoolOptions)

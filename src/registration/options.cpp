@@ -1,8 +1,9 @@
+#include "registration/options.hpp"
+
 #include <pinpool/attachment.hpp>
 #include <pinpool/cache.hpp>
 #include <pinpool/registrar.hpp>
 
-#include "core/option_parser.hpp"
 #include "core/option_values.hpp"
 
 namespace pinpool {
@@ -37,46 +38,54 @@ Result<Monitor> parse_monitor(std::string_view text) {
 
 OptionParser parser_for(RegistrarOptions& options) {
   OptionParser parser;
-  parser.add("max_piece", options.max_piece, core::parse_size, no_variable)
-      .add("overlap", options.overlap, core::parse_switch, no_variable)
-      .add("threads", options.threads, parse_threads, no_variable);
+  parser.add("max_piece", options.max_piece, core::parse_size, "(no limit)", no_variable)
+      .add("overlap", options.overlap, core::parse_switch, "on", no_variable)
+      .add("threads", options.threads, parse_threads, "caller", no_variable);
   return parser;
 }
 
 OptionParser parser_for(VerbsOptions& options) {
   OptionParser parser;
-  parser.add("max_piece", options.max_piece, core::parse_size, no_variable)
-      .add("on_demand", options.on_demand, core::parse_preference<OnDemand>, no_variable);
+  parser.add("max_piece", options.max_piece, core::parse_size, "(the device's)", no_variable)
+      .add("on_demand", options.on_demand, core::parse_preference<OnDemand>, "off", no_variable);
   return parser;
 }
 
 OptionParser parser_for(IoUringOptions& options) {
   OptionParser parser;
-  parser.add("first_slot", options.first_slot, core::parse_count, no_variable)
-      .add("slots", options.slots, core::parse_count, no_variable)
-      .add("max_piece", options.max_piece, core::parse_size, no_variable);
+  parser.add("first_slot", options.first_slot, core::parse_count, "(own table)", no_variable)
+      .add("slots", options.slots, core::parse_count, "(up to 16384)", no_variable)
+      .add("max_piece", options.max_piece, core::parse_size, "1GiB", no_variable);
   return parser;
 }
 
 OptionParser parser_for(CacheOptions& options) {
   OptionParser parser;
-  parser.add("max_bytes", options.max_bytes, core::parse_size)
-      .add("max_entries", options.max_entries, core::parse_count)
-      .add("leave_pinned", options.leave_pinned, core::parse_switch)
-      .add("validation", options.validation, parse_validation)
-      .add("monitor", options.monitor, parse_monitor)
-      .add("print_stats", options.print_stats, core::parse_switch);
+  parser.add("max_bytes", options.max_bytes, core::parse_size, "(no limit)")
+      .add("max_entries", options.max_entries, core::parse_count, "65536")
+      .add("leave_pinned", options.leave_pinned, core::parse_switch, "on")
+      .add("validation", options.validation, parse_validation, "strict")
+      .add("monitor", options.monitor, parse_monitor, "auto")
+      .add("print_stats", options.print_stats, core::parse_switch, "off");
   return parser;
 }
 
 OptionParser parser_for(AttachOptions& options) {
   OptionParser parser;
-  parser.add("lazy", options.lazy, core::parse_switch, no_variable)
-      .add("relaxed_ordering", options.relaxed_ordering, core::parse_switch, no_variable);
+  parser.add("lazy", options.lazy, core::parse_switch, "off", no_variable)
+      .add("relaxed_ordering", options.relaxed_ordering, core::parse_switch, "off", no_variable);
   return parser;
 }
 
 }  // namespace
+
+std::vector<core::ParameterGroup> registration::parameters() {
+  return {core::list_parameters<CacheOptions>("cache", parser_for),
+          core::list_parameters<AttachOptions>("attach", parser_for),
+          core::list_parameters<RegistrarOptions>("callbacks", parser_for),
+          core::list_parameters<VerbsOptions>("verbs", parser_for),
+          core::list_parameters<IoUringOptions>("io_uring", parser_for)};
+}
 
 PINPOOL_DEFINE_OPTIONS(RegistrarOptions)
 PINPOOL_DEFINE_OPTIONS(VerbsOptions)

@@ -1,0 +1,23 @@
+#include "info.hpp"
+
+#include "abilities.hpp"
+#include "backends/io_uring/ability.hpp"
+#include "backends/verbs/ability.hpp"
+#include "cache/monitor.hpp"
+#include "parameters.hpp"
+
+namespace pinpool::cli {
+
+InfoReport gather_info() {
+  InfoReport report;
+  report.groups = take_parameters();
+  report.unknown_variables = unknown_variables(report.groups);
+  report.abilities = {
+      {"shared", describe_shared_pools()},    {"numa", describe_numa()},
+      {"hugepages", describe_huge_pages()},   {"memlock", describe_memlock()},
+      {"monitor", cache::describe_monitor()}, {"io_uring", uring::describe_ability()},
+      {"verbs", verbs::describe_ability()}};
+  return report;
+}
+
+}  // namespace pinpool::cli

@@ -1,0 +1,14 @@
+#pragma once
+
+// Each returns if the bytes arrived, and otherwise throws: Skipped if the host lacks something.
+
+namespace pinpool::cli {
+
+void test_shared();
+void test_numa();
+void test_huge_pages();
+void test_monitor();
+void test_io_uring();
+void test_verbs();
+
+}  // namespace pinpool::cli

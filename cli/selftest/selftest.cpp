@@ -1,0 +1,56 @@
+#include "selftest/selftest.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "abilities.hpp"
+#include "backends/io_uring/ability.hpp"
+#include "backends/verbs/ability.hpp"
+#include "cache/monitor.hpp"
+#include "parameters.hpp"
+#include "selftest/checks.hpp"
+#include "selftest/paths.hpp"
+
+namespace pinpool::cli {
+namespace {
+
+struct Selftest {
+  std::string_view name;
+  Result<std::string> (*ability)();
+  void (*run)();
+};
+
+constexpr std::array selftests{
+    Selftest{"shared", describe_shared_pools, test_shared},
+    Selftest{"numa", describe_numa, test_numa},
+    Selftest{"hugepages", describe_huge_pages, test_huge_pages},
+    Selftest{"monitor", cache::describe_monitor, test_monitor},
+    Selftest{"io_uring", uring::describe_ability, test_io_uring},
+    Selftest{"verbs", verbs::describe_ability, test_verbs},
+};
+
+}  // namespace
+
+std::vector<std::string> selftest_names() {
+  std::vector<std::string> names;
+  names.reserve(selftests.size());
+  for (const Selftest& test : selftests) names.emplace_back(test.name);
+  return names;
+}
+
+SelftestResult run_selftest(std::string_view name) {
+  using enum SelftestResult::Outcome;
+  const Selftest& test = *std::ranges::find(selftests, name, &Selftest::name);
+  take_parameters();
+  try {
+    or_skip(test.ability());
+    test.run();
+    return {test.name, ok, ""};
+  } catch (const Skipped& reason) {
+    return {test.name, skipped, reason.what()};
+  } catch (const std::exception& error) {
+    return {test.name, failed, error.what()};
+  }
+}
+
+}  // namespace pinpool::cli

@@ -1,0 +1,19 @@
+#!/bin/bash
+# usage: selftest.sh COMMAND
+# The guest has every ability, so nothing may be skipped, for root or for an ordinary user.
+set -euo pipefail
+
+# A copy, which another user can run wherever the build is.
+command=/dev/shm/pinpool
+install --mode=755 "$1" "$command"
+
+passes_all() {
+  local report
+  report=$("$@" "$command" selftest) || true
+  echo "$report"
+  [[ $report == "$(printf '%s: ok\n' shared numa hugepages monitor io_uring verbs)" ]]
+}
+
+passes_all env
+ulimit -l 8192
+passes_all setpriv --reuid=54323 --regid=54323 --clear-groups
