@@ -28,6 +28,7 @@ add_test(NAME guest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest sh -c
    --gtest_filter='Joining.*:Fork.*:Channel.*:Memory.*:Watch.Its*:Reclaim.Happens*:-*Many*'")
 set_tests_properties(guest PROPERTIES LABELS guest SKIP_RETURN_CODE 77 TIMEOUT 900)
 
+add_subdirectory(monitor)
 if(NOT PINPOOL_SANITIZE MATCHES "thread")
   add_subdirectory(asan)
 endif()

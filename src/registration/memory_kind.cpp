@@ -76,6 +76,7 @@ Result<MemoryKind> classify(Range pages, Access access, Monitor monitor) {
   MemoryKind kind;
   if (monitor == Monitor::manual) kind.trusted = found.is_known ? found.extent : pages;
   if (monitor == Monitor::automatic) try_to_watch(kind, pages, found);
+  kind.has_read_only_pages = found.read_only != 0;
   return kind;
 }
 

@@ -19,6 +19,7 @@ struct MemoryKind {
   detail::PoolState* pool = nullptr;
   cache::Claim claim;
   bool is_watched = false;
+  bool has_read_only_pages = false;
 };
 
 /// Refuses pages that are not there or that the access does not suit, and watches those that the

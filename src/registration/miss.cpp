@@ -22,12 +22,16 @@ constexpr const char* pages_changed = "the pages changed while they were being p
 
 std::uint32_t rights_of(const Entry& entry) noexcept { return entry.state.load() & state::rights; }
 
-bool is_ordered_alike(std::uint32_t bits, std::uint32_t other) noexcept {
-  return ((bits ^ other) & state::relaxed) == 0;
-}
-
 Flags ordering_of(std::uint32_t bits) noexcept {
   return (bits & state::relaxed) != 0 ? Flags::relaxed_ordering : Flags::none;
+}
+
+/// Whether an entry with that range and state makes another needless.
+bool replaces(Range range, std::uint32_t bits, const Entry& other) noexcept {
+  // One that is not split may lie across two pieces of one that is.
+  return range.contains(other.range()) && !other.is(state::persistent) &&
+         cache::RangeCache::serves(bits, other.state & (state::rights | state::relaxed)) &&
+         other.is(bits & state::split);
 }
 
 /// Lets go of a lock for a scope, also if that throws.
@@ -140,10 +144,15 @@ Result<Hold> Miss::serve(cache::Lane& lane) {
   return carry_out(as_asked);
 }
 
+bool Miss::is_compatible(const Entry& entry) const noexcept {
+  return ((entry.state ^ wish_.bits) & state::relaxed) == 0 &&
+         !(memory_.has_read_only_pages && writes(Access{rights_of(entry)}));
+}
+
 // Only from entries that cover all of it, so that no right spreads to other pages.
 Miss::Plan Miss::with_all_rights(Plan plan) const {
   for (const Entry* entry : cache_.entries_.overlapping(plan.range)) {
-    if (entry->range().contains(plan.range) && is_ordered_alike(entry->state, wish_.bits)) {
+    if (entry->range().contains(plan.range) && is_compatible(*entry)) {
       plan.rights |= rights_of(*entry);
     }
   }
@@ -163,9 +172,9 @@ Miss::Plan Miss::with_neighbours(Plan plan) const {
     for (const Entry* entry :
          cache_.entries_.overlapping({before.begin - reach, before.end + reach})) {
       const Range range = entry->range();
-      if (((rights_of(*entry) ^ plan.rights) & remote_rights) == 0 &&
-          is_ordered_alike(entry->state, wish_.bits) && !entry->is(state::persistent) &&
-          memory_.trusted.contains(range) && range.size() / 2 <= plan.range.size() &&
+      if (((rights_of(*entry) ^ plan.rights) & remote_rights) == 0 && is_compatible(*entry) &&
+          !entry->is(state::persistent) && memory_.trusted.contains(range) &&
+          range.size() / 2 <= plan.range.size() &&
           plan.range.hull(range).size() <= cache_.settings_.max_piece) {
         plan = {plan.range.hull(range), plan.rights | rights_of(*entry)};
       }
@@ -283,12 +292,25 @@ Result<> Miss::pin(Range range, bool is_merged) {
     if (!is_checked) attempt_changed_ = true;
     if (error == 0) return {};
     const bool lacks_room = error == ENOMEM || error == EAGAIN || error == ENOSPC;
-    if (lacks_room && !is_merged && cache_.ledger_.relieve_device(lock_, attempt)) continue;
+    if (lacks_room && (is_merged ? attempt == 0 && unpin_merged_early(range)
+                                 : cache_.ledger_.relieve_device(lock_, attempt)))
+      continue;
     std::size_t others = cache_.ledger_.bytes();
     for (const Pin* pin : new_pins_) others -= pin->piece.length;
     const Unlocked unlocked(lock_);
     return core::Failure(cache_.pinner_.pin_error(error, range, others));
   }
+}
+
+// A device that is known to be full has no key for the merge that would free some.
+bool Miss::unpin_merged_early(Range range) {
+  if (!cache_.ledger_.is_crowded()) return false;
+  std::vector<Entry*> merged = cache_.entries_.overlapping(range);
+  const std::uint32_t bits = static_cast<unsigned>(new_pins_.front()->piece.access) |
+                             (wish_.bits & state::relaxed) | state::listed;
+  std::erase_if(merged, [&](const Entry* entry) { return !replaces(range, bits, *entry); });
+  cache_.entries_.end_idle(merged);
+  return cache_.ledger_.unpin_unused(lock_) != 0;
 }
 
 Hold Miss::publish(const Plan& plan) {
@@ -314,23 +336,15 @@ Hold Miss::publish(const Plan& plan) {
   new_pins_.clear();
   shared_pins_.clear();
   if (is_cached) {
-    replace_lesser_entries(hold.entry());
+    cache_.entries_.hide(range, [&](const Entry& entry) {
+      return &entry != &hold.entry() && replaces(range, bits, entry);
+    });
+    cache_.entries_.end_hidden();
   } else {
     ++cache_.counted_.uncached;
     if (is_trusted() && !wish_.bypass) cache_.fallback_ = pages_changed;
   }
   return hold;
-}
-
-void Miss::replace_lesser_entries(const Entry& added) noexcept {
-  const std::uint32_t bits = added.state.load();
-  cache_.entries_.hide(added.range(), [&](const Entry& entry) {
-    // One that is not split may lie across two pieces of one that is.
-    return &entry != &added && added.range().contains(entry.range()) &&
-           cache::RangeCache::serves(bits, entry.state & (state::rights | state::relaxed)) &&
-           !entry.is(state::persistent) && (!added.is(state::split) || entry.is(state::split));
-  });
-  cache_.entries_.end_hidden();
 }
 
 void Miss::abandon_attempt() noexcept {

@@ -33,6 +33,8 @@ class Miss {
   [[nodiscard]] bool must_wait_for(const Miss& other) const noexcept;
   Result<> classify_memory();
   [[nodiscard]] bool is_trusted() const noexcept { return memory_.trusted.size() != 0; }
+  /// Whether a pin of the request could stand in for it.
+  [[nodiscard]] bool is_compatible(const cache::Entry& entry) const noexcept;
   [[nodiscard]] Plan with_all_rights(Plan plan) const;
   [[nodiscard]] Plan with_neighbours(Plan plan) const;
 
@@ -43,8 +45,8 @@ class Miss {
   Result<> add_pins(const std::vector<core::Range>& gaps, std::uint32_t rights, bool is_merged);
   /// A merge is not worth an eviction.
   Result<> pin(core::Range range, bool is_merged);
+  bool unpin_merged_early(core::Range range);
   cache::Hold publish(const Plan& plan);
-  void replace_lesser_entries(const cache::Entry& added) noexcept;
   /// Gives back the pins and the room of an attempt, as far as no entry has taken them.
   void abandon_attempt() noexcept;
 
