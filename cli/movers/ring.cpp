@@ -12,7 +12,7 @@ namespace {
 Result<> expect_all(long moved, std::size_t size, std::string_view what) {
   if (moved < 0)
     return core::fail_system(static_cast<int>(-moved), core::format("{} failed", what));
-  if (static_cast<std::size_t>(moved) == size) return {};
+  if (std::cmp_equal(moved, size)) return {};
   return core::fail(Status::system_error, "{} moved {} of {} bytes", what, moved, size);
 }
 

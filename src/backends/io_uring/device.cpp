@@ -113,8 +113,10 @@ class RingDevice final : public Device {
                             slots_.count < max_slots ? ", or raise the option `slots`" : "");
       case ENOMEM:
         return "io_uring charges all processes of a user together, and a huge page whole";
-      case EFAULT:
       case EOPNOTSUPP:
+        return "this kernel's io_uring pins no mapping of a file on disk and no System V segment; "
+               "use a pool, or a request without a fixed buffer";
+      case EFAULT:
         return "io_uring pins only pages that are mapped and writable, even to read them, and no "
                "shared mapping of a file on disk; copy the bytes, or use a request without a "
                "fixed buffer";

@@ -29,7 +29,7 @@ class LateRefunds {
 
   bool are_late_ = affect_this_kernel();
   std::atomic<std::size_t> pinned_ = 0;
-  std::atomic<Clock::time_point> all_due_{};
+  std::atomic<Clock::time_point> all_due_;
   process::ForkHook forget_parents_pins_{[this] { pinned_ = 0; }};
 };
 

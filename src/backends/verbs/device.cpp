@@ -43,7 +43,7 @@ class VerbsDevice final : public detail::Device {
     unsigned flags = access_flags(request);
     if (traits().is_on_demand) flags |= IBV_ACCESS_ON_DEMAND;
     errno = 0;
-    ibv_mr* const region = library_.reg_mr_iova2(
+    auto* const region = library_.reg_mr_iova2(
         domain_, pages.data(), pages.size(), reinterpret_cast<std::uintptr_t>(pages.data()), flags);
     if (region == nullptr) return errno > 0 ? errno : EIO;
     if (!traits().is_on_demand) keep_visible_to_children(library_, pages);
