@@ -12,3 +12,16 @@ foreach(name example_frames example_kv_cache)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+
+pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs)
+add_executable(example_rdma_write rdma_write/main.cpp rdma_write/connection.cpp)
+target_link_libraries(example_rdma_write PRIVATE pinpool::pinpool PkgConfig::verbs)
+
+pkg_check_modules(fabric REQUIRED IMPORTED_TARGET libfabric)
+add_executable(example_libfabric libfabric.cpp)
+target_link_libraries(example_libfabric PRIVATE pinpool::pinpool PkgConfig::fabric)
+
+foreach(name example_rdma_write example_libfabric)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()
