@@ -1,6 +1,5 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
-pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 include(GoogleTest)
 
@@ -15,17 +14,15 @@ target_compile_options(test_support PUBLIC -O0 -Wno-dangling-else)
 
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp *.c)
 add_executable(pinpool_tests ${host_sources})
-target_link_libraries(pinpool_tests PRIVATE test_support rapidcheck PkgConfig::uring)
+target_link_libraries(pinpool_tests PRIVATE test_support rapidcheck pinpool_movers)
 gtest_discover_tests(pinpool_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                      PROPERTIES TIMEOUT 300)
 
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp)
 add_executable(pinpool_guest_tests ${guest_sources})
 target_link_libraries(pinpool_guest_tests PRIVATE test_support)
-# The host's suites run there too, but for the slow ones: that kernel is years older.
-add_test(NAME guest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest sh -c
-  "$<TARGET_FILE:pinpool_guest_tests> && $<TARGET_FILE:pinpool_tests> --gtest_brief=1 \
-   --gtest_filter='Joining.*:Fork.*:Channel.*:Memory.*:Watch.Its*:Reclaim.Happens*:-*Many*'")
+add_test(NAME guest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest
+  ${CMAKE_CURRENT_SOURCE_DIR}/guest/run.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(guest PROPERTIES LABELS guest SKIP_RETURN_CODE 77 TIMEOUT 900)
 
 add_subdirectory(monitor)

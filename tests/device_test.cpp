@@ -1,0 +1,210 @@
+// What the io_uring and verbs registrars both do under caches and attachments, with real bytes.
+
+#include "backends/io_uring/ability.hpp"
+#include "backends/verbs/ability.hpp"
+#include "support/movers.hpp"
+
+namespace test {
+namespace {
+
+class Device : public testing::TestWithParam<MoverKind> {
+ protected:
+  void SetUp() override {
+    auto opening = open_mover(GetParam());
+    SKIP_UNLESS_OPEN(opening);
+    mover = std::move(*opening);
+  }
+
+  /// Runs `body` as an ordinary user who may pin about `limit`, on a device of that user's.
+  static bool under_memlock(std::size_t limit, const std::function<void(Mover&, Cache&)>& body) {
+    return Child([&] {
+             // The RDMA mover pins 64 KiB for itself.
+             set_limit(RLIMIT_MEMLOCK, limit + (GetParam() == MoverKind::rdma ? 64_KiB : 0));
+             // io_uring charges the user, so tests that run at once must not share one.
+             become_user(static_cast<uid_t>(20'000 + ::getpid() % 40'000));
+             const auto own = open_mover(GetParam()).value();
+             Cache cache = Cache::create(own->registrar()).value();
+             body(*own, cache);
+           })
+        .succeeds();
+  }
+
+  std::unique_ptr<Mover> mover;
+};
+
+INSTANTIATE_TEST_SUITE_P(, Device, testing::Values(MoverKind::ring, MoverKind::rdma),
+                         [](const auto& test) { return name_of(test.param); });
+
+TEST_P(Device, AHitGivesKeysThatWork) {
+  Cache cache = Cache::create(mover->registrar()).value();
+  const Bytes range = map_apart(32 * page);
+  const Keys first = piece_of(cache.acquire(range, writable).value()).keys;
+  const Bytes part = range.subspan(page + 7, 20 * page);
+  const Registration hit = cache.acquire(part, writable).value();
+  EXPECT_EQ(piece_of(hit).keys.lkey, first.lkey);
+  EXPECT_EQ(cache.stats().valid, 1U);
+  EXPECT_TRUE(moves_both_ways(*mover, piece_of(hit), part));
+}
+
+TEST_P(Device, ALongRangeComesInPiecesWithAKeyEach) {
+  mover = open_mover(GetParam(), 4 * page + 1).value();
+  EXPECT_EQ(mover->registrar().max_piece(), 4 * page);
+  Cache cache = Cache::create(mover->registrar()).value();
+  const Bytes range = map_apart(10 * page);
+  const Registration held = cache.acquire(range, writable).value();
+  const auto pieces = held.pieces().value();
+  ASSERT_EQ(pieces.size(), 3U);
+  const std::byte* reached = range.data();
+  for (const Piece& piece : pieces) {
+    EXPECT_EQ(piece.base, std::exchange(reached, piece.base + piece.length));
+    EXPECT_TRUE(moves_both_ways(*mover, piece, {piece.base, piece.length}));
+  }
+  EXPECT_EQ(reached, range.data() + range.size());
+  EXPECT_FALSE(mover->read(pieces[0], {pieces[1].base, page}));
+}
+
+TEST_P(Device, AnAttachmentPinsWhatAnotherMemberGrows) {
+  Pool pool = Pool::create({.size = 2_MiB, .max_size = 4_MiB, .piece_size = 2_MiB}).value();
+  Attachment attachment = pool.attach(mover->registrar(), writable).value();
+  const PinnedBlock first = attachment.allocate(2_MiB).value();
+  EXPECT_TRUE(moves_both_ways(*mover, first.piece, first.block.bytes().last(5'000)));
+
+  Pool other = join(pool);
+  const Block grown = other.allocate(100_KiB).value();
+  const Bytes range(static_cast<std::byte*>(pool.address(*other.offset(grown.data()))), 100_KiB);
+  const Piece second = attachment.piece(range.data()).value();
+  EXPECT_NE(second.keys.lkey, first.piece.keys.lkey);
+  EXPECT_TRUE(moves_both_ways(*mover, second, range));
+  EXPECT_TRUE(std::ranges::equal(grown.bytes(), range));
+}
+
+TEST_P(Device, KeysEndWithTheAttachmentAndABypassOpensOnlyItsBlock) {
+  Pool pool = make_pool(2_MiB);
+  std::optional<Attachment> attachment = pool.attach(mover->registrar(), writable).value();
+  const PinnedBlock plain = attachment->allocate(100).value();
+  {
+    const PinnedBlock own = attachment->allocate(100, 0, Flags::bypass).value();
+    EXPECT_TRUE(moves_both_ways(*mover, own.piece, own.block.bytes()));
+    EXPECT_FALSE(mover->write(own.piece, plain.block.bytes(), own.block.bytes()));
+  }
+  EXPECT_TRUE(moves_both_ways(*mover, plain.piece, plain.block.bytes()));
+  attachment.reset();
+  EXPECT_FALSE(mover->write(plain.piece, plain.block.bytes(), std::vector<std::byte>(100)));
+}
+
+TEST_P(Device, APoolWithLargerPiecesThanTheDevicesIsRefused) {
+  mover = open_mover(GetParam(), 1_MiB).value();
+  EXPECT_FAILS(make_pool(4_MiB).attach(mover->registrar(), writable), invalid_argument,
+               "piece_size");
+}
+
+TEST_P(Device, AKeyDiesAfterUnmappingWithoutAnotherCall) {
+  Cache cache = Cache::create(mover->registrar()).value();
+  const Bytes range = map_apart(page);
+  const Piece piece = piece_of(cache.acquire(range, writable).value());
+  const std::vector<std::byte> bytes(page);
+  ASSERT_OK(mover->write(piece, range, bytes));
+  ASSERT_EQ(::munmap(range.data(), page), 0);
+  EXPECT_TRUE(eventually([&] { return !mover->write(piece, range, bytes); }));
+  if (GetParam() == MoverKind::rdma) {
+    EXPECT_FAILS(mover->write(piece, range, bytes), permission_denied, "remote access error");
+  }
+}
+
+TEST_P(Device, ReadOnlyPagesCanOnlyBeReadAndOnlyByVerbs) {
+  Cache cache = Cache::create(mover->registrar()).value();
+  const Bytes range = map_apart(2 * page);
+  stamp(range, 1);
+  ASSERT_EQ(::mprotect(range.data(), range.size(), PROT_READ), 0);
+  EXPECT_FAILS(cache.acquire(range, writable), invalid_argument, "read-only");
+  EXPECT_EQ(cache.stats().entries, 0U);
+
+  const auto reading = cache.acquire(range);
+  if (GetParam() == MoverKind::ring) {
+    EXPECT_FAILS(reading, invalid_argument, "read-only");
+  } else {
+    EXPECT_TRUE(has_stamp(mover->read(piece_of(reading.value()), range).value(), 1));
+  }
+}
+
+TEST_P(Device, BeyondTheMemlockLimitTheErrorNamesItAndNothingChanges) {
+  SKIP_UNLESS_ROOT();
+  EXPECT_TRUE(under_memlock(256_KiB, [](Mover& own, Cache& cache) {
+    const Bytes idle = map_apart(32_KiB);
+    const Bytes busy = map_apart(128_KiB);
+    cache.acquire(idle, writable).value();
+    const Registration held = cache.acquire(busy, writable).value();
+    // One that could never fit, and one that would if the held entry could go.
+    for (const std::size_t size : {1_MiB, 224_KiB}) {
+      EXPECT_FAILS(cache.acquire(map_apart(size), writable), limit_reached, "RLIMIT_MEMLOCK");
+      EXPECT_EQ(cache.stats().bytes_pinned, 160_KiB) << size;
+      EXPECT_OK(cache.find(idle, writable));
+    }
+    EXPECT_TRUE(moves_both_ways(own, piece_of(held), busy.first(page)));
+
+    Pool pool = make_pool(2_MiB);
+    EXPECT_FAILS(pool.attach(own.registrar(), writable), limit_reached, "RLIMIT_MEMLOCK");
+    EXPECT_EQ(pool.trim().value(), 2_MiB);
+  }));
+}
+
+// Linux 6.1, as in the guest, gives back what io_uring has unpinned only a second later.
+TEST_P(Device, AtTheMemlockLimitTheOldestEntriesMakeRoom) {
+  SKIP_UNLESS_ROOT();
+  EXPECT_TRUE(under_memlock(288_KiB, [](Mover& own, Cache& cache) {
+    std::vector<Bytes> ranges;
+    for (int count = 0; count < 6; ++count) {
+      const Bytes range = ranges.emplace_back(map_apart(64_KiB));
+      const Registration held = cache.acquire(range, writable).value();
+      EXPECT_TRUE(moves_both_ways(own, piece_of(held), range.first(page)));
+    }
+    EXPECT_FAILS(cache.find(ranges[0]), not_found, "");
+    EXPECT_OK(cache.find(ranges[4]));
+    EXPECT_GE(cache.stats().evicted, 2U);
+  }));
+}
+
+// With a pin each they would count as eighteen pages.
+TEST_P(Device, NineUnalignedPagesFitUnderALimitOfSixteen) {
+  SKIP_UNLESS_ROOT();
+  EXPECT_TRUE(under_memlock(16 * page, [](Mover& own, Cache& cache) {
+    const Bytes area = map_apart(10 * page);
+    const auto buffer = [&](std::size_t index) { return area.subspan(16 + index * page, page); };
+    for (std::size_t index = 0; index < 9; ++index) {
+      const Registration one = cache.acquire(buffer(index), writable).value();
+      EXPECT_TRUE(moves_both_ways(own, one.piece(buffer(index).data()).value(), buffer(index)));
+    }
+  }));
+}
+
+TEST_P(Device, AChildOfForkLeavesItsParentsPinsWorking) {
+  Pool pool = make_pool(2_MiB);
+  std::optional<Attachment> attachment = pool.attach(mover->registrar(), writable).value();
+  const PinnedBlock pinned = attachment->allocate(page).value();
+  std::optional<Cache> cache = Cache::create(mover->registrar()).value();
+  const Bytes range = map_apart(2 * page);
+  stamp(range, 1);
+  Registration held = cache->acquire(range, writable).value();
+
+  Child child([&] {
+    EXPECT_TRUE(has_stamp(range, 1));
+    stamp(range, 2);
+    EXPECT_EQ(cache->stats().entries, 0U);
+    EXPECT_FAILS(cache->acquire(range, writable), unsupported, "fork");
+    held.release();
+    cache.reset();
+    attachment.reset();
+  });
+  ASSERT_TRUE(child.succeeds());
+  EXPECT_TRUE(moves_both_ways(*mover, piece_of(held), range));
+  EXPECT_TRUE(moves_both_ways(*mover, pinned.piece, pinned.block.bytes()));
+}
+
+TEST_P(Device, ItsAbilityIsDescribed) {
+  const bool is_ring = GetParam() == MoverKind::ring;
+  const auto text = (is_ring ? uring::describe_ability() : verbs::describe_ability()).value();
+  EXPECT_NE(text.find(is_ring ? "1 GiB" : "on-demand paging"), std::string::npos) << text;
+}
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,14 @@
+#!/bin/bash
+# usage: run.sh BUILD_FOLDER
+# All that runs in the guest, in one boot.
+set -euxo pipefail
+cd "$1"
+host_suites() { tests/pinpool_tests --gtest_brief=1 --gtest_filter="$1"; }
+
+tests/pinpool_guest_tests
+# The host's suites run here too, but for the slow ones: this kernel is years older.
+host_suites 'Joining.*:Fork.*:Channel.*:Memory.*:Watch.Its*:Reclaim.Happens*:-*Many*'
+
+host_suites 'Device.*:IoUring.*:Verbs.*:Staleness.*'
+RDMAV_FORK_SAFE=1 host_suites 'Verbs.AChildOfFork*'
+examples/example_rdma_write

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "movers/mover.hpp"
+#include "support/pools.hpp"
+
+/// A host may lack a device. The guest has them all, so there a skip would hide a fault.
+#define SKIP_UNLESS_OPEN(result)                                                       \
+  if (const auto& opened = (result); !opened) {                                        \
+    if (opened.status() == ::pinpool::Status::unsupported && !::test::is_in_guest()) { \
+      GTEST_SKIP() << opened.error().message();                                        \
+    }                                                                                  \
+    FAIL() << opened.error().message();                                                \
+  }
+
+namespace test {
+
+using cli::Mover;
+using Bytes = std::span<std::byte>;
+
+enum class MoverKind { ring, rdma };
+
+inline const auto page = static_cast<std::size_t>(::getpagesize());
+inline constexpr Access writable = Access::local_write | Access::remote_write;
+
+inline bool is_in_guest() { return std::getenv("IN_GUEST") != nullptr; }
+
+inline std::string name_of(MoverKind kind) { return kind == MoverKind::ring ? "ring" : "rdma"; }
+
+inline Result<std::unique_ptr<Mover>> open_mover(MoverKind kind,
+                                                 std::optional<std::size_t> max_piece = {}) {
+  return kind == MoverKind::ring ? cli::open_ring_mover({.max_piece = max_piece})
+                                 : cli::open_rdma_mover({.max_piece = max_piece});
+}
+
+inline Piece piece_of(const Registration& held) { return held.pieces().value().at(0); }
+
+inline void set_limit(int resource, rlim_t value) {
+  const rlimit limit{value, value};
+  ASSERT_EQ(::setrlimit(resource, &limit), 0);
+}
+
+/// Private anonymous pages, which last as long as the process. They lie apart from each other, and
+/// far from where the kernel puts others, so that no thread takes their address once it is free.
+inline Bytes map_apart(std::size_t size) {
+  static std::uintptr_t next = 0x3000'0000'0000;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  void* const hint = reinterpret_cast<void*>(std::exchange(next, next + 1_GiB * 4));
+  void* const pages =
+      ::mmap(hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
+  ::madvise(pages, size, MADV_NOHUGEPAGE);  // io_uring would charge a huge page whole.
+  return {static_cast<std::byte*>(pages), size};
+}
+
+/// Whether the device reads what the CPU wrote to the range, and the CPU what the device wrote.
+inline testing::AssertionResult moves_both_ways(Mover& mover, const Piece& piece, Bytes range) {
+  static std::uint64_t seed = 0;
+  stamp(range, ++seed);
+  auto bytes = mover.read(piece, range);
+  if (!bytes) return is_ok(bytes);
+  if (!std::ranges::equal(*bytes, range)) {
+    return testing::AssertionFailure() << "the device read other bytes";
+  }
+  stamp(*bytes, ++seed);
+  if (auto written = is_ok(mover.write(piece, range, *bytes)); !written) return written;
+  return testing::AssertionResult(std::ranges::equal(*bytes, range))
+         << "comparing what the device wrote";
+}
+
+}  // namespace test
