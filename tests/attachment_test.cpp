@@ -178,6 +178,14 @@ TEST_F(PinnedPool, ReallocKeepsTheBytesAndOnFailureTheBlock) {
   EXPECT_TRUE(is_all_free(pool));
 }
 
+TEST_F(PinnedPool, ABlockThatShrinksBelowAPieceLiesInOne) {
+  Attachment attachment = attach();
+  const PinnedBlock first = attachment.allocate(1_MiB).value();
+  PinnedBlock pinned = attachment.allocate(2500_KiB).value();
+  ASSERT_OK(attachment.reallocate(pinned, 1500_KiB));
+  EXPECT_TRUE(covers(pinned.piece, pinned.block.bytes()));
+}
+
 TEST_F(PinnedPool, AChildOfForkPinsForItself) {
   std::optional<Attachment> attachment = attach();
   const Piece parents = attachment->piece(pool.base()).value();
@@ -193,16 +201,20 @@ TEST_F(PinnedPool, AChildOfForkPinsForItself) {
 TEST_F(PinnedPool, ACachesEntryKeepsTrimAwayAndEndsWithThePool) {
   Cache cache = device.cache();
   Pool other = join(pool);
+  allocate(pool, 1);
   const std::span range(pool.base() + 3_MiB, page);
   use(cache, range);
   EXPECT_FALSE(device_writes(pool));
   const Piece piece = use(cache, range, writing);
   EXPECT_TRUE(device_writes(pool));
-  EXPECT_EQ(other.trim().value(), 2_MiB);
+  EXPECT_LE(other.trim().value(), 2_MiB);
+  EXPECT_EQ(resident_pages(pool.base() + 1_MiB, 3_MiB), 2_MiB / page);
   EXPECT_FAILS(cache.acquire({pool.base() + 4_MiB - 1, 2}), invalid_argument,
                "beyond its pool's size");
   pool = make_pool(1_MiB);
   EXPECT_FAILS(cache.find(range), not_found, "");
+  // The key still works.
+  EXPECT_TRUE(std::ranges::any_of(other.members().value(), &Member::device_writes));
   EXPECT_TRUE(is_readable(cache.descriptor().value()));
   EXPECT_EQ(cache.progress().value(), 1U);
   EXPECT_FALSE(device.is_live(piece));

@@ -163,6 +163,33 @@ TEST(Unpinning, AnInvalidEntryGoesWithoutACallAndItsOwnerIsTold) {
   EXPECT_EQ(withdrawn, 1000U);
 }
 
+TEST(Unpinning, ASlowOneHoldsUpNoJoinerAndItsRoomIsUsed) {
+  RecordingDevice device({.threads = Threads::any});
+  device.max_keys = 1;
+  const Flag unpinning;
+  const Flag may_go_on;
+  device.before_unpin = [&](const Piece&) {
+    unpinning.raise();
+    may_go_on.await();
+    return 0;
+  };
+  const Pages pages(1);
+  Cache cache = device.cache();
+  use(cache, pages(0));
+  pages.replace(0);
+  unpinning.await();
+  const std::string name = unique_name();
+  const Pool pool = Pool::create({.name = name, .size = 1_MiB}).value();
+  EXPECT_OK(Pool::open(name));
+  // The device is full when it is asked, and empty by the time that the cache hears so.
+  device.before_pin = [&](const Request&) {
+    if (may_go_on.is_raised()) return 0;
+    may_go_on.raise();
+    return eventually([&] { return cache.stats().bytes_pinned == page; }) ? ENOMEM : EIO;
+  };
+  EXPECT_OK(cache.acquire(pages(0)));
+}
+
 TEST(Unpinning, ACallbackMayUnmapWatchedMemoryAndUseAPool) {
   RecordingDevice device({.threads = Threads::any});
   const Pages pages(8);

@@ -8,6 +8,7 @@
 
 #include "cache/address_space.hpp"
 #include "os/userfault.hpp"
+#include "process/fork.hpp"
 #include "support/registrar.hpp"
 
 namespace test {
@@ -96,29 +97,16 @@ TEST_F(Monitoring, OneChangeReachesEveryCacheAndNoOtherEntry) {
 }
 
 TEST_F(Monitoring, LostEventsInvalidateEverythingThatIsWatched) {
-  // An unpin that takes long keeps the service thread from applying events.
-  RecordingDevice slow({.threads = Threads::any});
-  const Flag unpinning;
-  const Flag may_go_on;
-  slow.before_unpin = [&](const Piece&) {
-    unpinning.raise();
-    may_go_on.await();
-    return 0;
-  };
-  Cache blocked = slow.cache();
   Pool pool = make_pool(1_MiB);
   const Piece pooled = use(cache, {pool.base(), page});
   const Piece changed = use(cache, pages(0));
-  use(blocked, pages(4));
-  pages.replace(4);
-  unpinning.await();
+  const process::StateLock keeps_the_service_thread_from_applying_them;
   pages.replace(0);
   for (int event = 0; event < 5000; ++event)
     ASSERT_EQ(::madvise(pages.at(8), page, MADV_DONTNEED), 0);
   EXPECT_NE(use(cache, pages(0)).keys.lkey, changed.keys.lkey);
   EXPECT_EQ(cache.stats().invalid, 1U);
   EXPECT_EQ(use(cache, {pool.base(), page}).keys.lkey, pooled.keys.lkey);
-  may_go_on.raise();
 }
 
 TEST_F(Monitoring, AnotherWatchersMappingIsNotCachedAndKeepsItsWatch) {
@@ -214,6 +202,20 @@ TEST_F(Monitoring, ItStopsBeforeItUsesUpTheProcesssMappings) {
               }).succeeds());
 }
 
+TEST_F(Monitoring, ItLetsGoOfAMappingThatIsRemappedToPieces) {
+  if (os::max_mappings() > 100'000) GTEST_SKIP() << "vm.max_map_count is too high to approach";
+  EXPECT_TRUE(Child([&] {
+                const Pages arena(os::max_mappings() + 1000);
+                const Registration held = cache.acquire(arena(0)).value();
+                for (std::size_t index = 2; index < os::max_mappings() + 1000; index += 2) {
+                  arena.replace(index);
+                  ASSERT_FALSE(HasFailure());
+                }
+                EXPECT_TRUE(eventually([] { return count_mappings() < os::max_mappings() / 4; }));
+                EXPECT_FAILS(cache.find(arena(0)), not_found, "");
+              }).succeeds());
+}
+
 TEST_F(Monitoring, AnAcquireGoesOnWhileOtherThreadsDiscardWithoutEnd) {
   use(cache, pages(0));
   std::vector<std::jthread> discarding;
@@ -228,6 +230,19 @@ TEST_F(Monitoring, AnAcquireGoesOnWhileOtherThreadsDiscardWithoutEnd) {
     return cache.stats().uncached != 0;
   }));
   EXPECT_THAT(std::string(cache.fallback()), HasSubstr("other threads"));
+
+  // Where a registration for one use would not do, the call waits longer, or says why it cannot.
+  const RecordingDevice once({.overlap = false});
+  Cache exclusive = once.cache();
+  const Registration held = exclusive.acquire(pages(2)).value();
+  for (int round = 0; round < 2; ++round) {
+    for (const auto& again : {exclusive.acquire(pages(2)), exclusive.find(pages(2))}) {
+      if (!again) EXPECT_FAILS(again, busy, "other threads");
+    }
+    ASSERT_TRUE(device.is_live(use(cache, pages(4), Access::local_read, Flags::persist)));
+    ASSERT_OK(cache.invalidate(pages(4)));
+  }
+  EXPECT_EQ(once.pins, 1U);
   discarding.clear();
   EXPECT_TRUE(caches(cache, pages(0)));
 }

@@ -398,7 +398,8 @@ PINPOOL_API pinpool_status pinpool_cache_create_with_notice(pinpool_registrar* r
                                                             pinpool_notice_fn notice, void* context,
                                                             pinpool_cache** cache);
 /* Unpins everything. While a registration is held: PINPOOL_BUSY, and nothing changes. If the
- * registrar refuses to unpin, that is the error, and the cache stays for another try. */
+ * registrar refuses to unpin, that is the error, and the cache stays for another try. A release on
+ * another thread uses the cache until it has returned. */
 PINPOOL_API pinpool_status pinpool_cache_destroy(pinpool_cache* cache);
 
 /* A registration that covers the whole range and pins the pages that are mapped there now. */

@@ -84,7 +84,7 @@ void for_each_area(std::vector<core::Range> ranges,
 
 // What watching has cost cannot be counted as it happens: it lasts after the watch, and ends
 // unseen. So this counts the neighbours that look as if they should have merged.
-std::size_t room_for_watches() {
+MappingRoom take_census() {
   std::size_t total = 0;
   std::size_t unmerged = 0;
   MappedArea last{};
@@ -97,12 +97,13 @@ std::size_t room_for_watches() {
     last = area;
     return true;
   };
-  if (!os::visit_areas(no_queries, 0, std::ref(count))) return 0;
+  if (!os::visit_areas(no_queries, 0, std::ref(count))) return {};
   const std::size_t limit = os::max_mappings();
   const auto left_of = [](std::size_t budget, std::size_t used) {
     return budget - std::min(budget, used);
   };
-  return std::min(left_of(limit / 6, unmerged), left_of(limit / 4 * 3, total));
+  return {.watches = std::min(left_of(limit / 6, unmerged), left_of(limit / 4 * 3, total)),
+          .holes = std::min(left_of(limit / 4, unmerged), left_of(limit / 8 * 7, total)) / 2};
 }
 
 }  // namespace pinpool::cache

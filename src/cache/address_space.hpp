@@ -31,9 +31,13 @@ void for_each_area(std::vector<core::Range> ranges,
 /// Whether that takes no longer in a process that has many mappings.
 bool finds_areas_directly();
 
-/// How many more mappings may come to be watched. One that is watched never merges with a
-/// neighbour, so each can cost one of the mappings that the kernel allows a process. Reads them
-/// all.
-std::size_t room_for_watches();
+/// A watched mapping never merges with a neighbour, nor with what is mapped into a hole in it. Each
+/// such case costs mappings, of which the kernel allows a process only so many.
+struct MappingRoom {
+  std::size_t watches = 0;  ///< how many more mappings may come to be watched
+  std::size_t holes = 0;    ///< how many more holes those that are watched may get
+};
+/// Reads all the mappings.
+MappingRoom take_census();
 
 }  // namespace pinpool::cache

@@ -34,6 +34,7 @@ constinit EventLog event_log;
       record.begin.store(moved ? details.remap.from : details.remove.start);
       record.end.store(moved ? details.remap.from + details.remap.len : details.remove.end);
       record.moved_to.store(moved ? details.remap.to : 0);
+      if (messages[index].event != UFFD_EVENT_REMOVE) unmappings_.fetch_add(1);
     }
     sequence_.store(place);
     const std::uint64_t one = 1;

@@ -26,6 +26,9 @@ class EventLog {
   [[nodiscard]] std::uint64_t sequence() const noexcept { return sequence_.load(); }
   [[nodiscard]] Place end() const noexcept { return core::round_down(sequence(), 2); }
 
+  /// How many of the events have unmapped or moved something, instead of only discarding pages.
+  [[nodiscard]] std::uint64_t unmappings() const noexcept { return unmappings_.load(); }
+
   /// Visits the events from one place to a later one. False if some of them have been overwritten:
   /// then it has visited nonsense, and anything may have changed.
   template <class Visit>
@@ -55,6 +58,7 @@ class EventLog {
   };
 
   alignas(core::cache_line) std::atomic<std::uint64_t> sequence_ = 0;
+  std::atomic<std::uint64_t> unmappings_ = 0;
   alignas(core::cache_line) std::array<Record, 4096> records_{};
 };
 

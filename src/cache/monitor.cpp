@@ -13,8 +13,8 @@
 #include "os/event.hpp"
 #include "os/thread.hpp"
 #include "os/userfault.hpp"
+#include "process/chore.hpp"
 #include "process/pool_map.hpp"
-#include "process/service.hpp"
 
 namespace pinpool::cache {
 
@@ -35,7 +35,7 @@ namespace {
 constexpr Timeout unwatch_delay = 10ms;
 constexpr std::size_t unwatches_per_step = 1024;
 constexpr std::size_t most_watches_per_census = 1024;
-constexpr std::size_t least_watches_per_census = 128;
+constexpr std::size_t least_room = 128;
 constexpr Timeout census_pause = 1s;
 
 constexpr const char* refused =
@@ -67,7 +67,12 @@ class Watcher {
 
  private:
   static void* read_events(void* self);
+  /// Tells whether there is room for more holes.
+  bool renew_allowances();
   bool may_watch_another();
+  /// Stops watching altogether if the program's remapping has made that too costly.
+  void limit_holes();
+  void unwatch(std::vector<Range> ranges);
   void forget_parent() noexcept;
 
   process::UninheritedDescriptor userfault_;
@@ -75,13 +80,17 @@ class Watcher {
   process::Watch news_watch_;
   process::Chore tidying_;
   const char* lasting_refusal_ = nullptr;
+  std::uint64_t seen_unmappings_ = 0;
 
   /// Guards the rest, and keeps watching and unwatching apart. The reader never takes it.
   std::mutex mutex_;
   std::list<WatchedRange> ranges_;
   RangeSet<WatchedRange> by_address_;
   EventLog::Place place_ = event_log.end();
-  std::size_t allowance_ = 0;
+  std::size_t allowance_ = 0;        // Of new watches, until the next census.
+  std::uint64_t census_due_at_ = 0;  // By the log's count of unmappings.
+  bool has_given_up_ = false;        // Then what is claimed is not watched either.
+  bool is_giving_up_ = false;
   core::Deadline next_census_{0s};
   process::ForkHook fork_hook_{[this] { forget_parent(); }};
 };
@@ -95,6 +104,7 @@ void Watcher::forget_parent() noexcept {
   process::abandon(mutex_);
   process::abandon(ranges_);
   process::abandon(by_address_);
+  is_giving_up_ = false;
 }
 
 void* Watcher::read_events(void* self) {
@@ -121,10 +131,14 @@ const char* Watcher::start() {
   if (!news) return cannot_start;
   news_.reset(std::move(*news));
   const auto on_news = [this] {
-    process::tell_of_events();
-    unwatch_soon();
+    process::tell_listeners(&process::MemoryListener::on_events);
+    const std::uint64_t unmappings = event_log.unmappings();
+    if (std::exchange(seen_unmappings_, unmappings) != unmappings) unwatch_soon();
   };
-  if (!tidying_.start([this] { tidy(unwatches_per_step); }) ||
+  if (!tidying_.start([this] {
+        limit_holes();
+        tidy(unwatches_per_step);
+      }) ||
       !news_watch_.start(news_.get(), on_news)) {
     return cannot_start;
   }
@@ -135,23 +149,43 @@ const char* Watcher::start() {
   return nullptr;
 }
 
+bool Watcher::renew_allowances() {
+  const MappingRoom room = take_census();
+  allowance_ = room.watches < least_room ? 0 : std::min(room.watches, most_watches_per_census);
+  next_census_ = core::Deadline(allowance_ == 0 ? census_pause : 0s);
+  census_due_at_ = event_log.unmappings() + room.holes;
+  return room.holes >= least_room;
+}
+
 bool Watcher::may_watch_another() {
-  if (allowance_ == 0 && next_census_.passed()) {
-    allowance_ = std::min(room_for_watches(), most_watches_per_census);
-    if (allowance_ < least_watches_per_census) {
-      allowance_ = 0;
-      next_census_ = core::Deadline(census_pause);
-    }
-  }
+  if (allowance_ == 0 && next_census_.passed()) renew_allowances();
+  if (allowance_ != 0) has_given_up_ = false;
   return allowance_ != 0;
+}
+
+void Watcher::limit_holes() {
+  std::unique_lock lock(mutex_);
+  if (has_given_up_ || event_log.unmappings() < census_due_at_ || renew_allowances()) return;
+  std::vector<Range> all;
+  for (const WatchedRange& watched : ranges_) all.push_back(watched.extent);
+  is_giving_up_ = true;
+  lock.unlock();
+  // No miss gets a claim meanwhile, and those that have one are told too.
+  process::tell_listeners(&process::MemoryListener::on_watching_ended);
+  lock.lock();
+  is_giving_up_ = false;
+  has_given_up_ = true;
+  unwatch(std::move(all));
 }
 
 tl::expected<Claim, const char*> Watcher::watch(Range mappings) {
   const std::lock_guard lock(mutex_);
   WatchedRange* known = by_address_.find_overlapping(
       mappings, [&](const WatchedRange& other) { return other.extent == mappings; });
+  if (is_giving_up_ || ((known == nullptr || has_given_up_) && !may_watch_another())) {
+    return tl::unexpected<const char*>(too_many_mappings);
+  }
   if (known == nullptr) {
-    if (!may_watch_another()) return tl::unexpected<const char*>(too_many_mappings);
     std::list<WatchedRange> added;
     by_address_.insert(added.emplace_back(mappings));
     known = &added.back();
@@ -186,10 +220,15 @@ void Watcher::tidy(std::size_t most_ranges) {
     at = ranges_.erase(at);
   }
   if (unwanted.size() >= most_ranges) unwatch_soon();
+  unwatch(std::move(unwanted));
+}
 
-  // By the mappings as they are now, since one may have grown in place.
-  for_each_area(std::move(unwanted), [&](const os::MappedArea& area) {
-    const auto is_claimed = [](const WatchedRange& other) { return other.claims != 0; };
+// By the mappings as they are now, since one may have grown in place.
+void Watcher::unwatch(std::vector<Range> ranges) {
+  for_each_area(std::move(ranges), [&](const os::MappedArea& area) {
+    const auto is_claimed = [this](const WatchedRange& other) {
+      return other.claims != 0 && !has_given_up_;
+    };
     if (area.private_anonymous &&
         by_address_.find_overlapping({area.begin, area.end}, is_claimed) == nullptr) {
       os::unwatch_range(userfault_.get(), area.begin, area.end - area.begin);
@@ -246,14 +285,11 @@ bool has_no_pending_event() noexcept {
   return os::has_no_pending_event(running_userfault.load(std::memory_order_relaxed));
 }
 
-bool await_events(bool strict) noexcept {
-  // Threads that keep unmapping can keep an event pending for seconds. The reader soon ends a
-  // batch.
-  constexpr Timeout patience_with_others = 200us;
-  constexpr Timeout patience_with_reader = 20ms;
+bool await_events(bool strict, Timeout patience) noexcept {
+  // The reader ends a batch as soon as it gets a processor.
+  const Timeout patience_with_reader = std::max<Timeout>(patience, 20ms);
   if (running_userfault < 0) return true;
-  if (strict && !has_no_pending_event() &&
-      !holds_within(patience_with_others, has_no_pending_event))
+  if (strict && !has_no_pending_event() && !holds_within(patience, has_no_pending_event))
     return false;
   const std::uint64_t seen = event_log.sequence();
   return seen % 2 == 0 ||

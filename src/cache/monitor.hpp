@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pinpool/result.hpp>
+#include <pinpool/units.hpp>
 
 #include <atomic>
 #include <string>
@@ -44,9 +45,11 @@ void unwatch_unclaimed() noexcept;
 
 /// One system call. Call it only once something is watched.
 bool has_no_pending_event() noexcept;
-/// Waits briefly until the log has every event whose call has returned, or with `strict` every
-/// event that has begun. False if it does not come to that.
-bool await_events(bool strict) noexcept;
+/// Threads that keep unmapping can keep some event pending for seconds.
+inline constexpr Timeout brief_patience = std::chrono::microseconds(200);
+/// Waits until the log has every event whose call has returned, or with `strict` every event that
+/// has begun. False if it does not come to that.
+bool await_events(bool strict, Timeout patience) noexcept;
 
 /// How this host lets memory be watched, or why it does not.
 Result<std::string> describe_monitor();

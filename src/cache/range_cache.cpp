@@ -6,6 +6,8 @@
 namespace pinpool::cache {
 namespace {
 
+/// So many new entries, of those that there are, queue up for eviction before all are sorted again.
+constexpr std::size_t entries_per_late_candidate = 64;
 /// A large cache evicts a little more than it must, to share the barrier between several.
 constexpr std::size_t entries_per_spare_victim = 256;
 
@@ -31,7 +33,7 @@ void RangeCache::forget_parent() noexcept {
   process::abandon(candidates_);
   lingering_ = ended_ = nullptr;
   has_inherited_entries_ = has_inherited_entries_ || count_ != 0;
-  count_ = 0;
+  count_ = late_candidates_left_ = 0;
 }
 
 bool RangeCache::is_inherited(const Entry& entry) noexcept {
@@ -63,6 +65,10 @@ Hold RangeCache::add(core::Range range, std::uint32_t bits, std::span<Part* cons
   entry.end.store(range.end, std::memory_order_relaxed);
   try {
     entry.parts.assign(parts);
+    if ((bits & state::kept) != 0 && late_candidates_left_ != 0) {
+      candidates_.push_front({&entry, epoch_.load(std::memory_order_relaxed)});
+      --late_candidates_left_;
+    }
     if ((bits & state::listed) != 0) listed_.insert(entry);
   } catch (...) {
     entry.parts.clear();
@@ -181,6 +187,7 @@ void RangeCache::list_candidates() {
     if (may_be_evicted(entry) && !entry.seen_in_slot) candidates_.push_back({&entry, entry.used});
   });
   std::ranges::sort(candidates_, std::greater(), &Candidate::used);
+  late_candidates_left_ = count_ / entries_per_late_candidate;
 }
 
 // Sorting all entries once serves many evictions: whatever has been used since is newer than those
@@ -191,7 +198,7 @@ std::vector<Entry*> RangeCache::choose_victims(Amount needed, bool settle_for_le
     if (is_fresh) list_candidates();
     victims.clear();
     std::size_t bytes = 0;
-    std::size_t spare = count_ / entries_per_spare_victim;
+    std::size_t spare = candidates_.size() / entries_per_spare_victim;
     const auto has_enough = [&] {
       return bytes >= needed.bytes && victims.size() >= needed.entries;
     };
@@ -211,10 +218,12 @@ std::vector<Entry*> RangeCache::choose_victims(Amount needed, bool settle_for_le
 }
 
 bool RangeCache::has_holds() const noexcept {
-  bool any = lanes_.holds_any();
-  for_each(
-      [&](const Entry& entry) { any = any || !entry.is(state::kept) || entry.references != 1; });
-  return any;
+  // By counting, since one whose last release is under way has no reference and has not ended.
+  std::size_t idle = 0;
+  for_each([&](const Entry& entry) {
+    idle += entry.is(state::kept) && entry.references == 1 ? 1U : 0U;
+  });
+  return idle != count_ || lanes_.holds_any();
 }
 
 }  // namespace pinpool::cache

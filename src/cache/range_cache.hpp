@@ -3,6 +3,7 @@
 #include <pinpool/result.hpp>
 
 #include <array>
+#include <deque>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -168,7 +169,8 @@ class RangeCache {
   Entry* ended_ = nullptr;
   std::size_t count_ = 0;
   bool has_inherited_entries_ = false;
-  std::vector<Candidate> candidates_;  // Idle when they were listed; the oldest is last.
+  std::deque<Candidate> candidates_;  // Idle when they were listed; the oldest is last.
+  std::size_t late_candidates_left_ = 0;
 };
 
 }  // namespace pinpool::cache

@@ -54,9 +54,6 @@ PoolState::~PoolState() {
   process::remove_pool(reserved_range());
   if (token() != no_token) {
     set_token(no_token);
-    // The caches have given up their entries, so only the program's own word counts.
-    writing_pins_ = 0;
-    publish_device_writes();
     // Nobody else could drop them. But a device that still writes needs them.
     if (!membership_.device_writes(membership_.self())) {
       pool::drop_own_holds(shares_, membership_.own_record());

@@ -58,10 +58,10 @@ void remove_listener(MemoryListener& listener) noexcept {
   if (lists != nullptr) std::erase(lists->listeners, &listener);
 }
 
-void tell_of_events() noexcept {
+void tell_listeners(void (MemoryListener::*news)() noexcept) noexcept {
   const StateLock lock;
   if (lists == nullptr) return;
-  for (MemoryListener* listener : lists->listeners) listener->on_events();
+  for (MemoryListener* listener : lists->listeners) (listener->*news)();
 }
 
 }  // namespace pinpool::process

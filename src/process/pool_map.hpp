@@ -27,6 +27,8 @@ class MemoryListener {
   virtual void on_pool_closed(core::Range range) noexcept = 0;
   /// The monitor has logged new events.
   virtual void on_events() noexcept = 0;
+  /// The monitor is about to stop watching everything.
+  virtual void on_watching_ended() noexcept = 0;
 
  protected:
   MemoryListener() = default;
@@ -36,6 +38,6 @@ class MemoryListener {
 void add_listener(MemoryListener& listener);
 /// Once this returns, no call to it is running.
 void remove_listener(MemoryListener& listener) noexcept;
-void tell_of_events() noexcept;
+void tell_listeners(void (MemoryListener::*news)() noexcept) noexcept;
 
 }  // namespace pinpool::process

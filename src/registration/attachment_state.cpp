@@ -68,15 +68,16 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<P
   state->cache_ = *cache;
   if (state->is_lazy_) return state;
 
-  PINPOOL_TRY(state->pin_pieces(0, state->pool_->heap().size(), state->is_relaxed_));
-  if (device->traits().threads == Threads::any && state->tables_[0].size() > 1) {
-    PINPOOL_TRY(state->following_.start([self = state.get()] { self->follow_growth(); }));
-    state->following_.request(growth_check_period);
+  state->followed_ = state->pool_->heap().size();
+  PINPOOL_TRY(state->pin_pieces(0, state->followed_, state->is_relaxed_));
+  if (device->traits().threads == Threads::any && state->followed_ < geometry.max_size) {
+    PINPOOL_TRY(state->follow_growth());
   }
   return state;
 }
 
 AttachmentState::~AttachmentState() {
+  growth_checks_.stop();
   following_.stop();
   for (const Table& table : tables_) {
     for (const Piece* piece : table) {
@@ -98,20 +99,18 @@ void AttachmentState::forget_parent() noexcept {
   }
 }
 
-// One piece a step. After a failure the program's own calls pin the rest, or tell why they cannot.
-void AttachmentState::follow_growth() noexcept {
-  const std::size_t size = pool_->heap().size();
-  const Table& table = tables_.at(is_relaxed_ ? 1 : 0);
-  while (followed_ < size && table[followed_ >> piece_shift_] != nullptr) {
-    followed_ += std::size_t{1} << piece_shift_;
-  }
-  if (followed_ >= pool_->reserved_range().size()) return;
-  if (followed_ >= size) return following_.request(growth_check_period);
-  const auto pinned =
-      core::guarded([&] { return pin_pieces(followed_, followed_ + 1, is_relaxed_); });
-  if (pinned) return following_.request();
-  process::log(LogLevel::warning, "a pool's growth is pinned only on request from now on: {}",
-               pinned.error().message());
+Result<> AttachmentState::follow_growth() {
+  PINPOOL_TRY(following_.start([this] {
+    if (const auto pinned = pin_pieces(0, pool_->heap().size(), is_relaxed_); !pinned) {
+      // The program's own calls will pin it, or tell why they cannot.
+      process::log(LogLevel::warning, "a pool's growth is not pinned yet: {}",
+                   pinned.error().message());
+    }
+  }));
+  return growth_checks_.start(growth_check_period, [this] {
+    const std::size_t size = pool_->heap().size();
+    if (std::exchange(followed_, size) != size) following_.request();
+  });
 }
 
 Result<> AttachmentState::pin_run(std::size_t first, std::size_t count, bool relaxed) {
@@ -245,8 +244,11 @@ Result<AttachmentState::Keyed> AttachmentState::resize(void* block, bool has_own
     PINPOOL_TRY(place);
     auto room = heap.block_size(block);
     PINPOOL_TRY(room);
-    if (!has_own && !has(flags, Flags::bypass) && size <= *room && size >= *room / 2 &&
-        !heap.shadow().is_on()) {
+    // A block that was larger than a piece may lie across two.
+    const std::size_t piece_size = std::size_t{1} << piece_shift_;
+    const bool fits =
+        size <= *room && size >= *room / 2 && (*room <= piece_size || size > piece_size);
+    if (fits && !has_own && !has(flags, Flags::bypass) && !heap.shadow().is_on()) {
       return find_keys(block, size, flags);
     }
     auto moved = allocate(size, 0, flags);

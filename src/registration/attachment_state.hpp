@@ -51,7 +51,7 @@ class AttachmentState {
   /// Pins those of the pieces under a range of offsets that are not pinned yet.
   Result<> pin_pieces(std::size_t begin, std::size_t end, bool relaxed);
   Result<> pin_run(std::size_t first, std::size_t count, bool relaxed);
-  void follow_growth() noexcept;
+  Result<> follow_growth();
   void forget_parent() noexcept;
 
   std::shared_ptr<PoolState> pool_;
@@ -66,8 +66,9 @@ class AttachmentState {
   std::mutex pinning_;  // Guards the registrations, the notices, and writing to the tables.
   std::vector<Registration> registrations_;
   std::array<Table, 2> tables_;  // Strong, then relaxed. They point into the registrations.
-  std::size_t followed_ = 0;     // Up to where the service thread has pinned.
+  std::size_t followed_ = 0;     // The pool's size at the last check.
   process::Chore following_;
+  process::Ticker growth_checks_;
   process::ForkHook fork_hook_{[this] { forget_parent(); }};
 };
 

@@ -126,7 +126,7 @@ Result<> CacheState::try_close() {
 
 void CacheState::close() noexcept {
   process::remove_listener(*this);
-  ledger_.stop_service();
+  ledger_.stop_background();
   Lock lock(entries_.mutex());
   entries_.hide(core::all_addresses, [](const cache::Entry&) { return true; });
   entries_.end_hidden();

@@ -103,11 +103,23 @@ bool CacheState::fits(const Entry& entry, const Wish& wish) const noexcept {
 
 bool CacheState::has_all_events(Events& events) const noexcept {
   if (events == Events::unchecked) {
-    const bool complete =
-        settings_.monitor != Monitor::automatic || cache::await_events(settings_.strict);
+    const bool complete = settings_.monitor != Monitor::automatic ||
+                          cache::await_events(settings_.strict, cache::brief_patience);
     events = complete ? Events::complete : Events::incomplete;
   }
   return events == Events::complete;
+}
+
+Result<> CacheState::insist_on_events(Events& events) const {
+  if (has_all_events(events)) return {};
+  if (!cache::await_events(settings_.strict, std::chrono::seconds(1))) {
+    return core::fail_literal(
+        Status::busy,
+        "cannot check the range's entry: for a second, other threads have kept "
+        "unmapping or discarding watched memory; try again, or use pool memory");
+  }
+  events = Events::complete;
+  return {};
 }
 
 cache::Hold CacheState::look_up(cache::Lane& lane, const Wish& wish, Events& events,
@@ -163,13 +175,20 @@ Result<cache::Hold> CacheState::acquire(const Request& request, Events& events) 
     PINPOOL_TRY(wish);
     auto own_lane = lane();
     PINPOOL_TRY(own_lane);
-    bool saw_stale = false;
-    if (const Hold hold = wish->bypass ? Hold() : look_up(**own_lane, *wish, events, saw_stale)) {
-      (*own_lane)->count(Tally::valid);
-      return hold;
+    for (;;) {
+      bool saw_stale = false;
+      if (const Hold hold = wish->bypass ? Hold() : look_up(**own_lane, *wish, events, saw_stale)) {
+        (*own_lane)->count(Tally::valid);
+        return hold;
+      }
+      has_all_events(events);
+      // A persistent entry's key is worth a wait.
+      if (!saw_stale || events == Events::complete || (wish->bits & state::persistent) == 0) {
+        auto hold = registration::Miss(*this, *wish, events, saw_stale).serve(**own_lane);
+        if (!registration::Miss::is_for_lack_of_events(hold.status(), events)) return hold;
+      }
+      PINPOOL_TRY(insist_on_events(events));
     }
-    has_all_events(events);
-    return registration::Miss(*this, *wish, events, saw_stale).serve(**own_lane);
   });
 }
 
@@ -216,6 +235,7 @@ Result<cache::Hold> CacheState::find(const Request& request) noexcept {
     bool saw_stale = false;
     Hold hold = look_up(**own_lane, *wish, events, saw_stale);
     if (!hold) {
+      if (saw_stale) PINPOOL_TRY(insist_on_events(events));
       has_all_events(events);
       const Lock lock(entries_.mutex());
       apply_events();
@@ -236,7 +256,8 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
     auto own_lane = lane();
     PINPOOL_TRY(own_lane);
     Events events = Events::unchecked;
-    const bool trusts_watched = has_all_events(events);
+    if (!has_all_events(events) && process::find_pool(wish->pages) == nullptr)
+      PINPOOL_TRY(insist_on_events(events));
     const Lock lock(entries_.mutex());
     apply_events();
     std::vector<Entry*> found = entries_.overlapping(wish->pages);
@@ -244,7 +265,7 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
     std::vector<Hold> holds;
     holds.reserve(found.size());
     for (Entry* entry : found) {
-      if ((entry->is(state::watched) && !trusts_watched) || !entry->try_reference()) continue;
+      if (!entry->try_reference()) continue;
       entries_.touch(*entry);
       holds.push_back(Hold::counted(*entry));
     }
@@ -304,9 +325,15 @@ void CacheState::on_events() noexcept {
   apply_events();
 }
 
-void CacheState::on_pool_closed(Range range) noexcept {
+void CacheState::on_pool_closed(Range range) noexcept { give_up(range, 0); }
+
+void CacheState::on_watching_ended() noexcept {
+  if (settings_.monitor == Monitor::automatic) give_up(core::all_addresses, state::watched);
+}
+
+void CacheState::give_up(Range range, std::uint32_t only_with) noexcept {
   const Lock lock(entries_.mutex());
-  hide_changed(range, 0);
+  hide_changed(range, only_with);
   entries_.end_hidden();
   ledger_.unpin_later();
 }
@@ -324,7 +351,7 @@ Result<> CacheState::invalidate(std::span<const std::byte> range) noexcept {
 }
 
 Result<std::size_t> CacheState::progress() noexcept {
-  (void)cache::await_events(false);
+  (void)cache::await_events(false, cache::brief_patience);
   Lock lock(entries_.mutex());
   apply_events();
   return ledger_.unpin_unused(lock);

@@ -150,6 +150,8 @@ class CacheState final : private process::MemoryListener {
   Result<cache::Lane*> lane();
   [[nodiscard]] bool fits(const cache::Entry& entry, const Wish& wish) const noexcept;
   bool has_all_events(Events& events) const noexcept;
+  /// For when registering afresh is no way out: waits much longer.
+  Result<> insist_on_events(Events& events) const;
   /// Without the lock. `saw_stale` is set if an entry fitted and could not be trusted.
   Hold look_up(cache::Lane& lane, const Wish& wish, Events& events, bool& saw_stale) noexcept;
 
@@ -162,6 +164,8 @@ class CacheState final : private process::MemoryListener {
 
   void on_pool_closed(core::Range range) noexcept override;
   void on_events() noexcept override;
+  void on_watching_ended() noexcept override;
+  void give_up(core::Range range, std::uint32_t only_with) noexcept;
   void forget_parent() noexcept;
   void print_stats() const noexcept;
 

@@ -1,7 +1,5 @@
 #include "registration/ledger.hpp"
 
-#include <pinpool/units.hpp>
-
 #include <algorithm>
 
 #include "core/error.hpp"
@@ -14,9 +12,8 @@ namespace {
 using core::size_text;
 using detail::Device;
 
-/// The service thread has other duties, so it unpins this much at a time, or one larger piece.
-constexpr std::size_t pins_per_step = 64;
-constexpr std::size_t bytes_per_step = 64_MiB;
+/// Other threads may keep adding entries that can be evicted, and none of which helps.
+constexpr unsigned most_retries = 40;
 
 constexpr std::size_t beyond(std::size_t amount, std::size_t limit) noexcept {
   return amount - std::min(amount, limit);
@@ -24,19 +21,14 @@ constexpr std::size_t beyond(std::size_t amount, std::size_t limit) noexcept {
 
 }  // namespace
 
-Result<> Ledger::start_service() {
+Result<> Ledger::allow_background() {
   if (pinner_.traits().threads != Threads::any || unpinning_.is_started()) return {};
   return unpinning_.start([this] {
     Lock lock(entries_.mutex());
-    std::size_t bytes = 0;
-    for (std::size_t pins = 0; pins < pins_per_step && bytes < bytes_per_step; ++pins) {
-      if (unused_ == nullptr || service_is_refused_) break;
-      bytes += unused_->piece.length;
-      if (unpin_unused(lock, 1) == 0 && unused_ != nullptr &&
-          unused_->unpin_errno == Device::wrong_thread) {
-        service_is_refused_ = true;
-      }
-    }
+    unpin_unused(lock);
+    // What is left is for another thread.
+    if (unused_ == nullptr) return;
+    is_background_refused_ = true;
     unpin_later();
   });
 }
@@ -103,8 +95,10 @@ void Ledger::end_reservation(std::size_t unused_bytes) noexcept {
   --reserved_entries_;
 }
 
-bool Ledger::relieve_device(Lock& lock, unsigned attempt) {
-  if (unpin_unused(lock) != 0) return true;
+bool Ledger::relieve_device(Lock& lock, unsigned attempt, std::uint64_t unpinned_before) {
+  if (attempt == most_retries) return false;
+  unpin_unused(lock);
+  if (unpinned_ != unpinned_before) return true;
   if (unused_ != nullptr) return false;
   const auto memlock = pinner_.traits().counts_against_memlock ? os::memlock_limit() : std::nullopt;
   bool evicted = false;
@@ -157,16 +151,15 @@ void Ledger::stop_sharing(core::Range range) noexcept {
   by_address_.for_each_overlapping(range, [](Pin& pin) { pin.is_shareable = false; });
 }
 
-std::size_t Ledger::unpin_unused(Lock& lock, std::size_t most) noexcept {
+std::size_t Ledger::unpin_unused(Lock& lock) noexcept {
   collect();
   std::size_t count = 0;
-  for (; unused_ != nullptr && most != 0; --most) {
+  while (unused_ != nullptr) {
     Pin* pin = std::exchange(unused_, unused_->next);
-    begin_transit();
+    const Transit transit(*this);
     lock.unlock();
     const int error = pinner_.unpin(*pin);
     lock.lock();
-    end_transit();
     if (error != 0) {
       pin->unpin_errno = static_cast<std::int16_t>(std::min(error, INT16_MAX));
       pin->next = std::exchange(error == Device::wrong_thread ? unused_ : refused_, pin);
@@ -176,10 +169,11 @@ std::size_t Ledger::unpin_unused(Lock& lock, std::size_t most) noexcept {
     if (shares_pins()) by_address_.erase(*pin);
     bytes_ -= pin->piece.length;
     --unused_count_;
+    ++unpinned_;
     ++count;
     delete pin;
   }
-  if (most != 0) unpin_later();
+  unpin_later();
   return count;
 }
 
@@ -188,33 +182,46 @@ void Ledger::unpin_all_unused(Lock& lock) noexcept {
     Pin* pin = std::exchange(refused_, refused_->next);
     pin->next = std::exchange(unused_, pin);
   }
-  do {
-    unpin_unused(lock);
-  } while (await_room(lock));
+  unpin_unused(lock);
+  // Not for those that begin later, of which there may be no end.
+  const std::uint64_t last = last_transit_;
+  transit_ended_.wait(lock, [&] {
+    const Transit* transit = transits_;
+    while (transit != nullptr && transit->serial_ > last) transit = transit->next_;
+    return transit == nullptr;
+  });
 }
 
 void Ledger::unpin_later() noexcept {
   collect();
-  const bool by_service = unpinning_.is_started() && !service_is_refused_;
-  if (unused_ != nullptr && by_service) unpinning_.request();
-  const bool by_program = unused_ != nullptr && !by_service;
+  const bool in_background = unpinning_.is_started() && !is_background_refused_;
+  if (unused_ != nullptr && in_background) unpinning_.request();
+  const bool by_program = unused_ != nullptr && !in_background;
   if (!descriptor_ || by_program == std::exchange(is_signalled_, by_program)) return;
   (by_program ? os::signal_event : os::clear_event)(descriptor_.get());
 }
 
 bool Ledger::await_room(Lock& lock) noexcept {
-  if (in_transit_ == 0) return false;
+  if (transits_ == nullptr) return false;
   transit_ended_.wait(lock);
   return true;
 }
 
-void Ledger::end_transit() noexcept {
-  --in_transit_;
-  transit_ended_.notify_all();
+Ledger::Transit::Transit(Ledger& ledger) noexcept
+    : ledger_(ledger),
+      serial_(++ledger.last_transit_),
+      next_(std::exchange(ledger.transits_, this)) {}
+
+Ledger::Transit::~Transit() {
+  Transit** link = &ledger_.transits_;
+  while (*link != this) link = &(*link)->next_;
+  *link = next_;
+  ledger_.transit_ended_.notify_all();
 }
 
 void Ledger::forget_parent() noexcept {
-  bytes_ = reserved_entries_ = unused_count_ = in_transit_ = evicted_ = 0;
+  bytes_ = reserved_entries_ = unused_count_ = evicted_ = 0;
+  transits_ = nullptr;
   unused_ = refused_ = nullptr;
   is_signalled_ = is_crowded_ = false;
   process::abandon(transit_ended_);

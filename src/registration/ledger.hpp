@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "cache/range_cache.hpp"
-#include "process/service.hpp"
+#include "process/chore.hpp"
 #include "registration/pin.hpp"
 
 namespace pinpool::registration {
@@ -20,13 +20,29 @@ class Ledger {
  public:
   using Amount = cache::RangeCache::Amount;
 
+  /// While this lives, some room is about to come back: an unpin is under way, or a reservation is
+  /// larger than it need be.
+  class Transit {
+   public:
+    explicit Transit(Ledger& ledger) noexcept;
+    Transit(const Transit&) = delete;
+    Transit& operator=(const Transit&) = delete;
+    ~Transit();
+
+   private:
+    friend class Ledger;
+    Ledger& ledger_;
+    std::uint64_t serial_;
+    Transit* next_;
+  };
+
   Ledger(cache::RangeCache& entries, Pinner& pinner, Amount limits) noexcept
       : entries_(entries), pinner_(pinner), limits_(limits) {}
 
   // These three are called without the lock.
-  /// Lets the service thread unpin, if the device allows that.
-  Result<> start_service();
-  void stop_service() noexcept { unpinning_.stop(); }
+  /// Lets a thread of the library's unpin, if the device allows that.
+  Result<> allow_background();
+  void stop_background() noexcept { unpinning_.stop(); }
   Result<int> descriptor();
 
   /// Makes room for an entry and its bytes, which count from now on. Without `may_evict_for_bytes`
@@ -38,7 +54,9 @@ class Ledger {
   Pin& add_pin(core::Range range, Access access, Flags flags);
   void stop_using(Pin& pin) noexcept;
   /// After a device's ENOMEM, for the `attempt`th time. False if nothing more can be done.
-  bool relieve_device(Lock& lock, unsigned attempt);
+  /// `unpinned_before` is unpinned() from before the attempt.
+  bool relieve_device(Lock& lock, unsigned attempt, std::uint64_t unpinned_before);
+  [[nodiscard]] std::uint64_t unpinned() const noexcept { return unpinned_; }
   /// Whether entries or keys have been scarce.
   [[nodiscard]] bool is_crowded() const noexcept { return is_crowded_; }
 
@@ -47,16 +65,13 @@ class Ledger {
   void stop_sharing(core::Range range) noexcept;
 
   /// Unpins what nobody uses, as far as this thread may. Tells how many pins.
-  std::size_t unpin_unused(Lock& lock, std::size_t most = SIZE_MAX) noexcept;
-  /// Leaves that to the service thread, or to whoever polls the descriptor.
+  std::size_t unpin_unused(Lock& lock) noexcept;
+  /// Leaves that to the library's thread, or to whoever polls the descriptor.
   void unpin_later() noexcept;
   /// Also tries again where the device has refused, and waits for other threads' unpinning.
   void unpin_all_unused(Lock& lock) noexcept;
   /// Waits if other threads are about to give back some room, and tells whether it did.
   bool await_room(Lock& lock) noexcept;
-  /// Brackets a reservation that is larger than it need be, and may well be given back.
-  void begin_transit() noexcept { ++in_transit_; }
-  void end_transit() noexcept;
 
   template <class Visit>
   void for_each_unused(const Visit& visit) const {
@@ -86,13 +101,15 @@ class Ledger {
   Pin* unused_ = nullptr;
   Pin* refused_ = nullptr;        // Their unpin has failed.
   std::size_t unused_count_ = 0;  // Those on either list or being unpinned: each takes up a key.
-  std::size_t in_transit_ = 0;
+  std::uint64_t unpinned_ = 0;
+  Transit* transits_ = nullptr;
+  std::uint64_t last_transit_ = 0;
   std::condition_variable transit_ended_;
   cache::RangeSet<Pin> by_address_;  // Only if pins are shared.
   std::uint64_t evicted_ = 0;
   bool is_crowded_ = false;
 
-  bool service_is_refused_ = false;  // The device has turned out to serve only one thread.
+  bool is_background_refused_ = false;  // The device has turned out to serve only one thread.
   bool is_signalled_ = false;
   process::UninheritedDescriptor descriptor_;  // Set under both this lock and the StateLock.
   process::Chore unpinning_;

@@ -106,7 +106,8 @@ Result<> Miss::classify_memory() {
   auto memory = classify(wish_.pages, Access{wish_.bits & state::rights}, monitor);
   PINPOOL_TRY(memory);
   memory_ = std::move(*memory);
-  if (memory_.is_watched && events_ != Events::complete) {
+  // The entry that could not be checked is most likely valid, and stays.
+  if (memory_.is_watched && events_ != Events::complete && saw_stale_) {
     memory_ = {};
     memory_.why_not_trusted = events_are_pending;
   }
@@ -115,8 +116,8 @@ Result<> Miss::classify_memory() {
   if (reason != nullptr && cache_.fallback_.exchange(reason) != reason) {
     process::log(LogLevel::warning, "a registration is not cached: {}", reason);
   }
-  // Without the service thread, the descriptor tells of what there is to unpin.
-  if (is_trusted() && !wish_.bypass) (void)cache_.ledger_.start_service();
+  // Without a thread of the library's, the descriptor tells of what there is to unpin.
+  if (is_trusted() && !wish_.bypass) (void)cache_.ledger_.allow_background();
   return {};
 }
 
@@ -129,10 +130,22 @@ Result<Hold> Miss::serve(cache::Lane& lane) {
   PINPOOL_TRY(classify_memory());
   is_uncached_ = !is_trusted();
   if (is_uncached_) cache_.miss_ended_.notify_all();
-  if (!wish_.bypass) ++(saw_stale_ ? cache_.counted_.invalid : cache_.counted_.miss);
+  auto hold = try_plans();
+  if (!wish_.bypass && !is_for_lack_of_events(hold.status(), events_)) {
+    ++(saw_stale_ ? cache_.counted_.invalid : cache_.counted_.miss);
+  }
+  return hold;
+}
 
+bool Miss::is_for_lack_of_events(Status failure, Events events) noexcept {
+  return events == Events::incomplete &&
+         (failure == Status::busy || failure == Status::limit_reached ||
+          failure == Status::out_of_memory);
+}
+
+Result<Hold> Miss::try_plans() {
   const Plan as_asked{wish_.pages, wish_.bits & state::rights};
-  if (is_trusted() && !wish_.bypass) {
+  if (can_build_on_others() && !wish_.bypass) {
     if (const Plan merged = with_neighbours(with_all_rights(as_asked));
         merged.range != as_asked.range) {
       if (auto hold = carry_out(merged)) return hold;
@@ -207,7 +220,8 @@ Result<Hold> Miss::carry_out(const Plan& plan) {
 Result<std::vector<Range>> Miss::find_gaps(const Plan& plan) {
   if (cache_.pinner_.traits().overlap) return std::vector{plan.range};
   const auto is_usable = [&](const Pin* pin) {
-    return pin->is_shareable && is_trusted() && has(pin->piece.access, Access{plan.rights}) &&
+    return pin->is_shareable && can_build_on_others() &&
+           has(pin->piece.access, Access{plan.rights}) &&
            pin->piece.flags == ordering_of(wish_.bits);
   };
   std::vector<Pin*> pins;
@@ -265,8 +279,7 @@ Result<> Miss::add_pins(const std::vector<Range>& gaps, std::uint32_t rights, bo
   new_pins_.reserve(pieces);
   PINPOOL_TRY(cache_.ledger_.reserve(lock_, bytes, !is_merged));
   reserved_bytes_ = bytes;
-  is_in_transit_ = is_merged;
-  if (is_merged) cache_.ledger_.begin_transit();
+  if (is_merged) transit_.emplace(cache_.ledger_);
   for (Range gap : gaps) {
     while (gap.size() != 0) {
       const Range piece{gap.begin, gap.begin + std::min(gap.size(), step)};
@@ -282,18 +295,20 @@ Result<> Miss::pin(Range range, bool is_merged) {
   for (unsigned attempt = 0;; ++attempt) {
     int error = 0;
     bool is_checked = true;
+    const std::uint64_t unpinned = cache_.ledger_.unpinned();
     {
       const Unlocked unlocked(lock_);
       if (attempt == 0 && memory_.pool != nullptr)
         PINPOOL_TRY(Pinner::record(new_pins_, *memory_.pool));
       error = cache_.pinner_.pin(new_pins_);
-      if (error == 0 && is_merged && memory_.is_watched) is_checked = cache::await_events(true);
+      if (error == 0 && is_merged && memory_.is_watched)
+        is_checked = cache::await_events(true, cache::brief_patience);
     }
     if (!is_checked) attempt_changed_ = true;
     if (error == 0) return {};
     const bool lacks_room = error == ENOMEM || error == EAGAIN || error == ENOSPC;
     if (lacks_room && (is_merged ? attempt == 0 && unpin_merged_early(range)
-                                 : cache_.ledger_.relieve_device(lock_, attempt)))
+                                 : cache_.ledger_.relieve_device(lock_, attempt, unpinned)))
       continue;
     std::size_t others = cache_.ledger_.bytes();
     for (const Pin* pin : new_pins_) others -= pin->piece.length;
@@ -353,7 +368,7 @@ void Miss::abandon_attempt() noexcept {
     pins->clear();
   }
   if (const auto bytes = std::exchange(reserved_bytes_, {})) cache_.ledger_.end_reservation(*bytes);
-  if (std::exchange(is_in_transit_, false)) cache_.ledger_.end_transit();
+  transit_.reset();
 }
 
 }  // namespace pinpool::registration

@@ -17,6 +17,8 @@ class Miss {
   ~Miss();
 
   Result<cache::Hold> serve(cache::Lane& lane);
+  /// Whether entries that could not be checked may be why it has failed. If so, nothing is counted.
+  static bool is_for_lack_of_events(Status failure, Events events) noexcept;
 
   /// Under the lock: tells the misses in a list that the pages of a range have changed.
   static void spoil(Miss* list, core::Range range) noexcept;
@@ -32,12 +34,17 @@ class Miss {
   cache::Hold wait_for_turn();
   [[nodiscard]] bool must_wait_for(const Miss& other) const noexcept;
   Result<> classify_memory();
+  /// Whether what is cached there is known to be valid.
+  [[nodiscard]] bool can_build_on_others() const noexcept {
+    return is_trusted() && (!memory_.is_watched || events_ == Events::complete);
+  }
   [[nodiscard]] bool is_trusted() const noexcept { return memory_.trusted.size() != 0; }
   /// Whether a pin of the request could stand in for it.
   [[nodiscard]] bool is_compatible(const cache::Entry& entry) const noexcept;
   [[nodiscard]] Plan with_all_rights(Plan plan) const;
   [[nodiscard]] Plan with_neighbours(Plan plan) const;
 
+  Result<cache::Hold> try_plans();
   Result<cache::Hold> carry_out(const Plan& plan);
   /// The parts of the range that need new pins. Takes the pins that it can share.
   Result<std::vector<core::Range>> find_gaps(const Plan& plan);
@@ -69,7 +76,7 @@ class Miss {
   std::vector<Pin*> shared_pins_;
   std::vector<Pin*> new_pins_;
   std::optional<std::size_t> reserved_bytes_;  // What has not yet become pins.
-  bool is_in_transit_ = false;
+  std::optional<Ledger::Transit> transit_;
 };
 
 }  // namespace pinpool::registration

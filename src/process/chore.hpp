@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+
+#include "process/service.hpp"
+
+namespace pinpool::process {
+
+/// Work that is done on request, and may take long or call the program. The service thread starts a
+/// thread for it, which ends with the work, so that it holds up neither joiners nor other chores.
+class Chore {
+ public:
+  Chore() = default;
+  Chore(const Chore&) = delete;
+  Chore& operator=(const Chore&) = delete;
+  ~Chore() { stop(); }
+
+  /// Does nothing if it has been started in this process.
+  Result<> start(std::function<void()> work);
+  [[nodiscard]] bool is_started() const noexcept { return started_.load(); }
+  /// Takes no lock. Does nothing if it is not started, or if the work is due already.
+  void request(std::chrono::nanoseconds delay = std::chrono::nanoseconds(1)) noexcept;
+  /// Waits for work that is running. Not for a holder of the StateLock, which the work may want.
+  void stop() noexcept;
+
+ private:
+  void on_due();
+  void run() noexcept;
+
+  std::function<void()> work_;
+  UninheritedDescriptor timer_;
+  Watch watch_;
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> due_ = false;
+  std::atomic<unsigned> rounds_ = 0;  // Asked for and not finished. While there are any, it runs.
+  ForkHook forget_{[this] {
+    started_ = due_ = false;
+    rounds_ = 0;
+  }};
+};
+
+}  // namespace pinpool::process
