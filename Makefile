@@ -36,9 +36,9 @@ test-sanitizers:
 	@tools/install-packages build test
 	$(call build,asan,$(SANITIZED) '-DPINPOOL_SANITIZE=address$(COMMA)undefined')
 	PINPOOL_ASAN=off setarch -R $(CTEST) build/asan --label-exclude 'guest|slow'
-	setarch -R $(CTEST) build/asan --tests-regex '^(Holds|Roots|Channel|Ownership|Fork|RandomKills|example)'
-	$(call build,tsan,$(SANITIZED) -DPINPOOL_SANITIZE=thread -DPINPOOL_CLI=OFF,pinpool_tests)
-	setarch -R $(CTEST) build/tsan --tests-regex '^Threads|Channel.Threads|^Contract|^Model|^CInterface\.(Each|AChannel)'
+	setarch -R $(CTEST) build/asan --tests-regex '^(Holds|Roots|Channel|Ownership|Fork|RandomKills|PinnedPool.Realloc|example)'
+	$(call build,tsan,$(SANITIZED) -DPINPOOL_SANITIZE=thread -DPINPOOL_CLI=OFF,pinpool_tests pinpool_monitor_host)
+	setarch -R $(CTEST) build/tsan --tests-regex '^Threads|^CacheThreads|^Caching|^Unpinning|^monitor_|Channel.Threads|^Contract|^Model|^CInterface\.(Each|AChannel)'
 COMMA = ,
 
 PEERS = $(CURDIR)/build/peers
