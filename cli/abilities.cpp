@@ -84,8 +84,7 @@ Result<PoolOptions> find_huge_page() {
   std::optional<Error> first_error;
   for (const std::size_t size : huge_page_sizes()) {
     // Even with none free, the kernel may be allowed to make some.
-    const PoolOptions options{
-        .size = size, .huge_pages = HugePages::required, .huge_page_size = size};
+    PoolOptions options{.size = size, .huge_pages = HugePages::required, .huge_page_size = size};
     const auto pool = Pool::create(options);
     if (pool) return options;
     if (!first_error) first_error = pool.error();
