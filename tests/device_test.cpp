@@ -170,6 +170,18 @@ TEST_P(Device, NineUnalignedPagesFitUnderALimitOfSixteen) {
   EXPECT_TRUE(under_memlock(16 * page, [](Mover& own, Cache& cache) {
     const Bytes area = map_apart(10 * page);
     const auto buffer = [&](std::size_t index) { return area.subspan(16 + index * page, page); };
+    std::array<Request, 9> requests;
+    std::array<Registration, 9> held;
+    for (std::size_t index = 0; index < 9; ++index) requests[index] = {buffer(index), writable};
+    ASSERT_OK(cache.acquire(requests, held));
+    EXPECT_EQ(cache.stats().bytes_pinned, area.size());
+    for (std::size_t index = 0; index < 9; ++index) {
+      const Piece piece = held[index].piece(buffer(index).data()).value();
+      EXPECT_TRUE(moves_both_ways(own, piece, buffer(index)));
+    }
+
+    held = {};
+    ASSERT_TRUE(cache.flush().value().empty());
     for (std::size_t index = 0; index < 9; ++index) {
       const Registration one = cache.acquire(buffer(index), writable).value();
       EXPECT_TRUE(moves_both_ways(own, one.piece(buffer(index).data()).value(), buffer(index)));

@@ -169,7 +169,8 @@ cache::Hold CacheState::look_up_exactly(const Wish& wish, Events events) {
   return {};
 }
 
-Result<cache::Hold> CacheState::acquire(const Request& request, Events& events) noexcept {
+Result<cache::Hold> CacheState::acquire(const Request& request, Events& events,
+                                        const std::function<Range(Range)>& find_run) noexcept {
   return core::guarded([&]() -> Result<Hold> {
     auto wish = check(request, "register");
     PINPOOL_TRY(wish);
@@ -184,6 +185,7 @@ Result<cache::Hold> CacheState::acquire(const Request& request, Events& events) 
       has_all_events(events);
       // A persistent entry's key is worth a wait.
       if (!saw_stale || events == Events::complete || (wish->bits & state::persistent) == 0) {
+        if (find_run) wish->run = find_run(wish->pages);
         auto hold = registration::Miss(*this, *wish, events, saw_stale).serve(**own_lane);
         if (!registration::Miss::is_for_lack_of_events(hold.status(), events)) return hold;
       }
@@ -201,11 +203,26 @@ Result<> CacheState::acquire_all(std::size_t count,
                                  const std::function<Request(std::size_t)>& request,
                                  const std::function<void(std::size_t, Hold)>& keep) noexcept {
   std::vector<Hold> holds;
+  // The batch holds its entries, so merging them one by one would pin shared pages many times over.
+  const auto find_run = [&](Range run) {
+    constexpr std::size_t longest_run = 64;
+    const Request first = request(holds.size());
+    for (std::size_t at = holds.size() + 1; at < std::min(count, holds.size() + longest_run);
+         ++at) {
+      const Request next = request(at);
+      if (next.access != first.access || next.flags != first.flags) break;
+      const auto wish = check(next, "register");
+      if (!wish || !wish->pages.overlaps(run) || run.hull(wish->pages).size() > settings_.max_piece)
+        break;
+      run = run.hull(wish->pages);
+    }
+    return run;
+  };
   auto acquired = core::guarded([&]() -> Result<> {
     holds.reserve(count);
     Events events = Events::unchecked;
     while (holds.size() < count) {
-      const auto hold = acquire(request(holds.size()), events);
+      const auto hold = acquire(request(holds.size()), events, std::ref(find_run));
       if (!hold) {
         return core::Failure(
             Error(hold.status(),

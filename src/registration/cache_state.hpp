@@ -46,6 +46,7 @@ struct Wish {
   core::Range pages;
   std::uint32_t bits = 0;  ///< as in cache::state: the rights, `relaxed` and `persistent`
   bool bypass = false;
+  core::Range run = pages;  ///< with those of the batch's next requests that overlap them
 };
 
 /// Whether the monitor's events are all in, for one call of the program's.
@@ -104,7 +105,9 @@ class CacheState final : private process::MemoryListener {
       finish_release(hold);
   }
 
-  Result<Hold> acquire(const Request& request, registration::Events& events) noexcept;
+  /// `find_run`, if any, gives a miss its Wish::run.
+  Result<Hold> acquire(const Request& request, registration::Events& events,
+                       const std::function<core::Range(core::Range)>& find_run = {}) noexcept;
   Result<Hold> acquire(const Request& request) noexcept;
   /// All or none. `request(index)` gives each, and `keep(index, hold)` takes each in the end.
   Result<> acquire_all(std::size_t count, const std::function<Request(std::size_t)>& request,

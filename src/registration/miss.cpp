@@ -69,7 +69,7 @@ Miss::~Miss() {
 
 void Miss::spoil(Miss* list, Range range) noexcept {
   for (; list != nullptr; list = list->next_) {
-    if (range.overlaps(list->wish_.pages)) list->request_changed_ = true;
+    if (range.overlaps(list->wish_.run)) list->request_changed_ = true;
     if (range.overlaps(list->attempted_)) list->attempt_changed_ = true;
   }
 }
@@ -178,6 +178,9 @@ Miss::Plan Miss::with_neighbours(Plan plan) const {
   if (!cache_.pinner_.traits().overlap || (wish_.bits & state::persistent) != 0 ||
       !cache_.settings_.leave_pinned) {
     return plan;
+  }
+  if (memory_.trusted.contains(wish_.run) && plan.rights == (wish_.bits & state::rights)) {
+    plan.range = wish_.run;
   }
   // Entries that merely touch cost nothing but keys, so they merge only once those are scarce.
   const std::uintptr_t reach = cache_.ledger_.is_crowded() ? 1 : 0;
