@@ -38,12 +38,12 @@ INSTANTIATE_TEST_SUITE_P(, Device, testing::Values(MoverKind::ring, MoverKind::r
 TEST_P(Device, AHitGivesKeysThatWork) {
   Cache cache = Cache::create(mover->registrar()).value();
   const Bytes range = map_apart(32 * page);
-  const Keys first = piece_of(cache.acquire(range, writable).value()).keys;
+  const Keys first = first_piece(cache.acquire(range, writable).value()).keys;
   const Bytes part = range.subspan(page + 7, 20 * page);
   const Registration hit = cache.acquire(part, writable).value();
-  EXPECT_EQ(piece_of(hit).keys.lkey, first.lkey);
+  EXPECT_EQ(first_piece(hit).keys.lkey, first.lkey);
   EXPECT_EQ(cache.stats().valid, 1U);
-  EXPECT_TRUE(moves_both_ways(*mover, piece_of(hit), part));
+  EXPECT_TRUE(moves_both_ways(*mover, first_piece(hit), part));
 }
 
 TEST_P(Device, ALongRangeComesInPiecesWithAKeyEach) {
@@ -101,7 +101,7 @@ TEST_P(Device, APoolWithLargerPiecesThanTheDevicesIsRefused) {
 TEST_P(Device, AKeyDiesAfterUnmappingWithoutAnotherCall) {
   Cache cache = Cache::create(mover->registrar()).value();
   const Bytes range = map_apart(page);
-  const Piece piece = piece_of(cache.acquire(range, writable).value());
+  const Piece piece = first_piece(cache.acquire(range, writable).value());
   const std::vector<std::byte> bytes(page);
   ASSERT_OK(mover->write(piece, range, bytes));
   ASSERT_EQ(::munmap(range.data(), page), 0);
@@ -123,7 +123,7 @@ TEST_P(Device, ReadOnlyPagesCanOnlyBeReadAndOnlyByVerbs) {
   if (GetParam() == MoverKind::ring) {
     EXPECT_FAILS(reading, invalid_argument, "read-only");
   } else {
-    EXPECT_TRUE(has_stamp(mover->read(piece_of(reading.value()), range).value(), 1));
+    EXPECT_TRUE(has_stamp(mover->read(first_piece(reading.value()), range).value(), 1));
   }
 }
 
@@ -140,7 +140,7 @@ TEST_P(Device, BeyondTheMemlockLimitTheErrorNamesItAndNothingChanges) {
       EXPECT_EQ(cache.stats().bytes_pinned, 160_KiB) << size;
       EXPECT_OK(cache.find(idle, writable));
     }
-    EXPECT_TRUE(moves_both_ways(own, piece_of(held), busy.first(page)));
+    EXPECT_TRUE(moves_both_ways(own, first_piece(held), busy.first(page)));
 
     Pool pool = make_pool(2_MiB);
     EXPECT_FAILS(pool.attach(own.registrar(), writable), limit_reached, "RLIMIT_MEMLOCK");
@@ -156,7 +156,7 @@ TEST_P(Device, AtTheMemlockLimitTheOldestEntriesMakeRoom) {
     for (int count = 0; count < 6; ++count) {
       const Bytes range = ranges.emplace_back(map_apart(64_KiB));
       const Registration held = cache.acquire(range, writable).value();
-      EXPECT_TRUE(moves_both_ways(own, piece_of(held), range.first(page)));
+      EXPECT_TRUE(moves_both_ways(own, first_piece(held), range.first(page)));
     }
     EXPECT_FAILS(cache.find(ranges[0]), not_found, "");
     EXPECT_OK(cache.find(ranges[4]));
@@ -208,7 +208,7 @@ TEST_P(Device, AChildOfForkLeavesItsParentsPinsWorking) {
     attachment.reset();
   });
   ASSERT_TRUE(child.succeeds());
-  EXPECT_TRUE(moves_both_ways(*mover, piece_of(held), range));
+  EXPECT_TRUE(moves_both_ways(*mover, first_piece(held), range));
   EXPECT_TRUE(moves_both_ways(*mover, pinned.piece, pinned.block.bytes()));
 }
 

@@ -50,7 +50,7 @@ TEST_F(IoUring, ATableOfItsOwnLastsAsLongAsItsLastUser) {
     EXPECT_FAILS(registrar(), already_exists, "first_slot");
     cache.acquire(map_apart(page)).value();
     const Registration held = cache.acquire(range).value();
-    const Piece piece = piece_of(held);
+    const Piece piece = first_piece(held);
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(piece.keys.handle), piece.keys.lkey);
     EXPECT_TRUE(has(piece.access, Access::local_write));
     EXPECT_TRUE(reads(piece.keys.lkey, range));
@@ -77,7 +77,7 @@ TEST_F(IoUring, ItKeepsToItsPartOfTheCallersTable) {
     for (int count = 0; count < 8; ++count) {
       range = map_apart(page);
       const Registration held = cache.acquire(range).value();
-      used.insert(slot = piece_of(held).keys.lkey);
+      used.insert(slot = first_piece(held).keys.lkey);
       EXPECT_TRUE(reads(slot, range));
     }
   }
@@ -97,8 +97,8 @@ TEST_F(IoUring, AFullTableEvictsWhatIsIdleAndNothingElse) {
   second.release();
   const Registration third = cache.acquire(ranges[2]).value();
   EXPECT_EQ(cache.stats().evicted, 1U);
-  EXPECT_TRUE(reads(piece_of(first).keys.lkey, ranges[0]));
-  EXPECT_TRUE(reads(piece_of(third).keys.lkey, ranges[2]));
+  EXPECT_TRUE(reads(first_piece(first).keys.lkey, ranges[0]));
+  EXPECT_TRUE(reads(first_piece(third).keys.lkey, ranges[2]));
 }
 
 TEST_F(IoUring, ASingleIssuerUnpinsByProgress) {
@@ -110,7 +110,7 @@ TEST_F(IoUring, ASingleIssuerUnpinsByProgress) {
   Cache cache = Cache::create(registrar().value()).value();
   const int descriptor = cache.descriptor().value();
   const Bytes range = map_apart(page);
-  const unsigned slot = piece_of(cache.acquire(range).value()).keys.lkey;
+  const unsigned slot = first_piece(cache.acquire(range).value()).keys.lkey;
   std::jthread([&] {
     EXPECT_OK(cache.acquire(range));
     EXPECT_FAILS(cache.acquire(map_apart(page)), busy, "SINGLE_ISSUER");

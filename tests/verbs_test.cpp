@@ -17,8 +17,8 @@ class Verbs : public testing::Test {
   }
   /// Between the first words of two registrations.
   Result<> run(ibv_wr_opcode operation, const Registration& local, const Registration& remote) {
-    return loopback->run(operation, local.bytes().first(8), piece_of(local).keys.lkey,
-                         remote.bytes().data(), piece_of(remote).keys.rkey);
+    return loopback->run(operation, local.bytes().first(8), first_piece(local).keys.lkey,
+                         remote.bytes().data(), first_piece(remote).keys.rkey);
   }
 
   std::optional<cli::Loopback> loopback;
@@ -30,7 +30,7 @@ TEST_F(Verbs, TheHandleIsTheMemoryRegion) {
   Cache cache = Cache::create(device).value();
   const Bytes range = map_apart(3 * page);
   const Registration held = cache.acquire(range.subspan(1, 2 * page), Access::remote_read).value();
-  const Keys keys = piece_of(held).keys;
+  const Keys keys = first_piece(held).keys;
   const ibv_mr& region = *static_cast<const ibv_mr*>(keys.handle);
   EXPECT_EQ(std::tuple(region.pd, region.addr, region.length, region.lkey, region.rkey),
             std::tuple(loopback->domain(), range.data(), range.size(), keys.lkey, keys.rkey));
@@ -60,7 +60,7 @@ TEST_F(Verbs, ARemoteRightDoesNotSpreadToOverlappingEntries) {
   cache.acquire(range.first(2 * page), Access::local_write).value();
   const Registration open = cache.acquire(range.last(2 * page), Access::remote_write).value();
   const auto write_to = [&](const std::byte* target) {
-    return loopback->run(IBV_WR_RDMA_WRITE, local.bytes(), piece_of(local).keys.lkey, target,
+    return loopback->run(IBV_WR_RDMA_WRITE, local.bytes(), first_piece(local).keys.lkey, target,
                          open.piece(&range[page]).value().keys.rkey);
   };
   EXPECT_OK(write_to(&range[page]));
@@ -72,7 +72,7 @@ TEST_F(Verbs, RelaxedOrderingHasRegionsOfItsOwn) {
   const Bytes range = map_apart(page);
   const Registration strong = cache.acquire(range, writable).value();
   const Registration relaxed = cache.acquire(range, writable, Flags::relaxed_ordering).value();
-  EXPECT_NE(piece_of(strong).keys.rkey, piece_of(relaxed).keys.rkey);
+  EXPECT_NE(first_piece(strong).keys.rkey, first_piece(relaxed).keys.rkey);
   const Registration source = cache.acquire(map_apart(page)).value();
   stamp(source.bytes(), 1);
   ASSERT_OK(run(IBV_WR_RDMA_WRITE, source, relaxed));

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 
 #include "movers/mover.hpp"
 #include "support/pools.hpp"
+#include "support/registrar.hpp"
 
 /// A host may lack a device. The guest has them all, so there a skip would hide a fault.
 #define SKIP_UNLESS_OPEN(result)                                                       \
@@ -25,7 +25,6 @@ using Bytes = std::span<std::byte>;
 
 enum class MoverKind { ring, rdma };
 
-inline const auto page = static_cast<std::size_t>(::getpagesize());
 inline constexpr Access writable = Access::local_write | Access::remote_write;
 
 inline bool is_in_guest() { return std::getenv("IN_GUEST") != nullptr; }
@@ -37,8 +36,6 @@ inline Result<std::unique_ptr<Mover>> open_mover(MoverKind kind,
   return kind == MoverKind::ring ? cli::open_ring_mover({.max_piece = max_piece})
                                  : cli::open_rdma_mover({.max_piece = max_piece});
 }
-
-inline Piece piece_of(const Registration& held) { return held.pieces().value().at(0); }
 
 inline void set_limit(int resource, rlim_t value) {
   const rlimit limit{value, value};
