@@ -259,7 +259,7 @@ TEST(CacheIndex, LeadsToTheEntryThatReachesFurthest) {
       }
     }
     for (const cache::Entry& entry : entries) index->remove(0, entry);
-    RC_ASSERT(index->kinds() == 0U);
+    RC_ASSERT(index->kinds_serving(0) == 0U && index->find_likeliest(0, 0) == nullptr);
   }));
 }
 

@@ -100,7 +100,7 @@ class PINPOOL_API Registration {
   /// one piece, unless the registrar has overlap=no.
   Result<Piece> piece(const void* address) const noexcept;
   /// In the order of their addresses.
-  Result<std::vector<Piece>> pieces() const noexcept;
+  [[nodiscard]] Result<std::vector<Piece>> pieces() const noexcept;
 
   /// Another hold on the same entry, valid or not.
   [[nodiscard]] Registration retain() const noexcept;

@@ -28,12 +28,26 @@ pinpool_status deliver_hold(const Result<cache::Hold>& hold,
 }
 
 // Out of line, so that the fast path needs no stack frame.
+
 [[gnu::noinline]] pinpool_status acquire_slowly(pinpool_cache* cache, const void* address,
                                                 size_t length, unsigned access,
-                                                pinpool_registration** registration) noexcept {
+                                                pinpool_registration** registration,
+                                                cache::Hold candidate) noexcept {
   PINPOOL_REQUIRE(cache);
   PINPOOL_REQUIRE(registration);
+  state_of(cache).retract(candidate);
   return deliver_hold(state_of(cache).acquire(request_of(address, length, access)), registration);
+}
+
+[[gnu::noinline]] pinpool_status acquire_strictly(pinpool_cache* cache, const void* address,
+                                                  size_t length, unsigned access,
+                                                  pinpool_registration** registration,
+                                                  cache::Hold candidate) noexcept {
+  if (!state_of(cache).confirm(candidate)) {
+    return acquire_slowly(cache, address, length, access, registration, candidate);
+  }
+  *registration = to_c(candidate);
+  return PINPOOL_OK;
 }
 
 }  // namespace
@@ -62,13 +76,19 @@ pinpool_status pinpool_cache_destroy(pinpool_cache* cache) {
 
 pinpool_status pinpool_cache_acquire(pinpool_cache* cache, const void* address, size_t length,
                                      unsigned access, pinpool_registration** registration) {
-  if (cache != nullptr && registration != nullptr) [[likely]] {
-    if (const cache::Hold hold = state_of(cache).try_hit(address, length, access)) [[likely]] {
-      *registration = to_c(hold);
-      return PINPOOL_OK;
-    }
-  }
-  return acquire_slowly(cache, address, length, access, registration);
+  const auto hit = [=](cache::Hold hold) {
+    *registration = to_c(hold);
+    return PINPOOL_OK;
+  };
+  const auto unsure = [=](cache::Hold hold) {
+    return acquire_strictly(cache, address, length, access, registration, hold);
+  };
+  const auto other = [=](cache::Hold hold) {
+    return acquire_slowly(cache, address, length, access, registration, hold);
+  };
+  if (cache == nullptr || registration == nullptr) [[unlikely]]
+    return other({});
+  return state_of(cache).try_hit(address, length, access, hit, unsure, other);
 }
 
 void pinpool_cache_release(pinpool_cache* cache, pinpool_registration* registration) {

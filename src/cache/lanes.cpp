@@ -15,16 +15,15 @@ Result<> Lanes::open() {
 void Lanes::forget_parent() noexcept { process::abandon(lanes_); }
 
 Result<Lane*> Lanes::lease(std::mutex& cache_lock) {
-  auto lease = std::make_unique<Lease>();
+  Lane* lane = nullptr;
   {
     const std::lock_guard lock(cache_lock);
     const auto spare =
-        std::ranges::find_if(lanes_, [](const Lane& lane) { return !lane.is_leased; });
-    lease->lane = spare != lanes_.end() ? &*spare : &lanes_.emplace_back();
-    lease->lane->is_leased = true;
+        std::ranges::find_if(lanes_, [](const Lane& each) { return !each.is_leased; });
+    lane = spare != lanes_.end() ? &*spare : &lanes_.emplace_back();
+    lane->is_leased = true;
   }
-  Lane* lane = lease->lane;
-  auto set = core::guarded([&] { return thread_slot_.set(std::move(lease)); });
+  auto set = core::guarded([&] { return thread_slot_.set(*lane); });
   if (!set) lane->is_leased = false;
   PINPOOL_TRY(set);
   return lane;

@@ -17,18 +17,22 @@ enum class Tally { valid, found, notfound };
 
 /// What one thread writes on a hit, so that threads on one entry share no line that is written. It
 /// outlasts the thread, whose holds may be released later, and passes to another.
-struct alignas(core::cache_line) Lane {
+struct Lane final : process::ThreadValue {
   static constexpr std::size_t slot_count = 256;
 
   /// Null if the next few are taken. Holds are mostly released in order, so the rest would be too.
-  Slot* find_empty_slot() noexcept {
-    for (unsigned tries = 0; tries < 4; ++tries) {
-      // Acquire, so that what the last holder did comes before whatever follows our own release.
-      if (cursor->load(std::memory_order_acquire) == nullptr) return cursor;
-      cursor = cursor == &slots.back() ? slots.data() : cursor + 1;
+  [[gnu::always_inline]] Slot* find_empty_slot() noexcept {
+    Slot* slot = cursor;
+    // Acquire, so that what the last holder did comes before whatever follows our own release.
+    for (unsigned tries = 0; slot->load(std::memory_order_acquire) != nullptr; ++tries)
+        [[unlikely]] {
+      if (tries == 4) return nullptr;
+      cursor = slot = slot == &slots.back() ? slots.data() : slot + 1;
     }
-    return nullptr;
+    return slot;
   }
+  void retire() noexcept override { is_leased = false; }
+  void discard() noexcept override {}
   void count(Tally which) noexcept {
     auto& tally = tallies[static_cast<std::size_t>(which)];
     tally.store(tally.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
@@ -50,8 +54,7 @@ class Lanes {
 
   /// Null until the calling thread has leased one.
   [[nodiscard]] Lane* mine() const noexcept {
-    const process::ThreadValue* lease = process::ThreadSlot::get(thread_slot_.index());
-    return lease != nullptr ? static_cast<const Lease*>(lease)->lane : nullptr;
+    return static_cast<Lane*>(process::ThreadSlot::get(thread_slot_.index()));
   }
   /// Takes the cache's lock itself.
   Result<Lane*> lease(std::mutex& cache_lock);
@@ -73,11 +76,6 @@ class Lanes {
   [[nodiscard]] std::uint64_t total(Tally which) const noexcept;
 
  private:
-  struct Lease final : process::ThreadValue {
-    void retire() noexcept override { lane->is_leased = false; }
-    Lane* lane = nullptr;
-  };
-
   std::list<Lane> lanes_;
   bool has_slots_ = false;
   process::ThreadSlot thread_slot_;  // After the lanes, so that it closes first.

@@ -21,6 +21,8 @@ namespace pinpool::cache {
 using namespace std::chrono_literals;
 using core::Range;
 
+constinit std::atomic<int> running_userfault = -1;
+
 struct WatchedRange {
   explicit WatchedRange(Range mappings) noexcept : extent(mappings) {}
   [[nodiscard]] Range range() const noexcept { return extent; }
@@ -53,9 +55,6 @@ const char* why_not_opened(int error) noexcept {
   if (error == EPERM || error == EACCES || error == ENOSYS) return refused;
   return error == EINVAL ? lacks_mode : cannot_start;
 }
-
-/// The userfaultfd, or -1 until its reader runs.
-std::atomic<int> running_userfault = -1;
 
 class Watcher {
  public:
@@ -279,10 +278,6 @@ void unwatch_unclaimed() noexcept {
     watcher->tidy(SIZE_MAX);
     return {};
   });
-}
-
-bool has_no_pending_event() noexcept {
-  return os::has_no_pending_event(running_userfault.load(std::memory_order_relaxed));
 }
 
 bool await_events(bool strict, Timeout patience) noexcept {

@@ -8,6 +8,7 @@
 #include <tl/expected.hpp>
 
 #include "core/range.hpp"
+#include "os/userfault.hpp"
 
 // The process's one watcher of private anonymous memory. What it sees goes into the event log.
 
@@ -43,8 +44,13 @@ tl::expected<Claim, const char*> watch(core::Range mappings);
 /// Stops watching what nobody claims now, instead of a little later.
 void unwatch_unclaimed() noexcept;
 
+/// The userfaultfd, or -1 until its reader runs.
+extern constinit std::atomic<int> running_userfault [[gnu::visibility("hidden")]];
+
 /// One system call. Call it only once something is watched.
-bool has_no_pending_event() noexcept;
+inline bool has_no_pending_event() noexcept {
+  return os::has_no_pending_event(running_userfault.load(std::memory_order_relaxed));
+}
 /// Threads that keep unmapping can keep some event pending for seconds.
 inline constexpr Timeout brief_patience = std::chrono::microseconds(200);
 /// Waits until the log has every event whose call has returned, or with `strict` every event that

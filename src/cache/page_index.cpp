@@ -75,17 +75,31 @@ void PageIndex::remove_below(Link& link, const Entry& entry) noexcept {
   nodes_.give_back(node);
 }
 
+void PageIndex::note_root(unsigned kind, std::uintptr_t before) noexcept {
+  const std::uintptr_t root = roots_[kind].load();
+  if (root == before) return;
+  const std::uint64_t others = kinds_.load() & ~core::bit_in_word(kind);
+  kinds_.store(root != 0 ? others | core::bit_in_word(kind) : others, std::memory_order_relaxed);
+  for (unsigned rights = 0; rights <= state::rights; ++rights) {
+    const std::uint64_t kinds = kinds_serving(rights);
+    likeliest_roots_[rights].store(kinds != 0 ? roots_[core::lowest_bit(kinds)].load() : 0,
+                                   std::memory_order_release);
+  }
+}
+
 void PageIndex::add(unsigned kind, Entry& entry) noexcept {
+  const std::uintptr_t before = roots_[kind].load();
   (void)core::guarded([&]() -> Result<> {
     add_below(roots_[kind], core::all_addresses, entry);
     return {};
   });
-  if ((kinds() & core::bit_in_word(kind)) == 0) kinds_.fetch_or(core::bit_in_word(kind));
+  note_root(kind, before);
 }
 
 void PageIndex::remove(unsigned kind, const Entry& entry) noexcept {
+  const std::uintptr_t before = roots_[kind].load();
   remove_below(roots_[kind], entry);
-  if (roots_[kind].load(std::memory_order_relaxed) == 0) kinds_.fetch_and(~core::bit_in_word(kind));
+  note_root(kind, before);
 }
 
 }  // namespace pinpool::cache

@@ -17,17 +17,17 @@ namespace pinpool::cache {
 /// lie.
 class PageIndex {
  public:
-  /// A bit for each kind that has entries.
-  [[nodiscard]] std::uint64_t kinds() const noexcept {
-    return kinds_.load(std::memory_order_relaxed);
+  /// A bit for each kind that has entries, and could serve those rights and that ordering.
+  [[nodiscard]] std::uint64_t kinds_serving(std::uint32_t wanted) const noexcept {
+    return kinds_.load(std::memory_order_relaxed) &
+           serving_kinds[wanted & (state::rights | state::relaxed)];
   }
-
   [[nodiscard]] Entry* find(unsigned kind, std::uintptr_t address) const noexcept {
-    std::uintptr_t link = roots_[kind].load(std::memory_order_acquire);
-    while (const unsigned shift = shift_of(link)) {
-      link = node_of(link).links[address >> shift & (ways - 1)].load(std::memory_order_acquire);
-    }
-    return entry_of(link);
+    return descend(roots_[kind], address);
+  }
+  /// The same in the first of the kinds that serve those rights with strong ordering.
+  [[nodiscard]] Entry* find_likeliest(unsigned rights, std::uintptr_t address) const noexcept {
+    return descend(likeliest_roots_[rights], address);
   }
 
   // One thread at a time may call these.
@@ -50,10 +50,29 @@ class PageIndex {
     Node* next;
   };
 
-  static unsigned shift_of(std::uintptr_t link) noexcept { return link % core::cache_line; }
+  static constexpr auto serving_kinds = [] {
+    std::array<std::uint64_t, (state::rights | state::relaxed) + 1> kinds{};
+    for (std::uint32_t wanted = 0; wanted < kinds.size(); ++wanted) {
+      for (std::uint32_t kind = 0; kind <= state::kind_bits; ++kind) {
+        if ((kind & (wanted | state::relaxed)) == wanted)
+          kinds.at(wanted) |= core::bit_in_word(kind);
+      }
+    }
+    return kinds;
+  }();
+
+  static Entry* descend(const Link& root, std::uintptr_t address) noexcept {
+    std::uintptr_t link = root.load(std::memory_order_acquire);
+    while (shift_of(link) != 0) {
+      link = node_of(link).links[address >> shift_of(link) & (ways - 1)].load(
+          std::memory_order_acquire);
+    }
+    return entry_of(link);
+  }
+  static std::uintptr_t shift_of(std::uintptr_t link) noexcept { return link % core::cache_line; }
   // NOLINTBEGIN(performance-no-int-to-ptr)
   static Node& node_of(std::uintptr_t link) noexcept {
-    return *reinterpret_cast<Node*>(link - shift_of(link));
+    return *reinterpret_cast<Node*>(core::round_down(link, core::cache_line));
   }
   static Entry* entry_of(std::uintptr_t link) noexcept { return reinterpret_cast<Entry*>(link); }
   // NOLINTEND(performance-no-int-to-ptr)
@@ -70,6 +89,9 @@ class PageIndex {
   void add_below(Link& link, core::Range span, Entry& entry);
   void remove_below(Link& link, const Entry& entry) noexcept;
 
+  void note_root(unsigned kind, std::uintptr_t before) noexcept;
+
+  std::array<Link, state::rights + 1> likeliest_roots_{};  // Copies, which save a hit some steps.
   std::atomic<std::uint64_t> kinds_ = 0;
   std::array<Link, state::kind_bits + 1> roots_{};
   StableArena<Node> nodes_;

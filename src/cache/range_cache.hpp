@@ -43,13 +43,7 @@ class RangeCache {
 
   [[nodiscard]] Lanes& lanes() noexcept { return lanes_; }
   [[nodiscard]] const Lanes& lanes() const noexcept { return lanes_; }
-  /// A bit for each kind of entry that could serve, and of which there is one.
-  [[nodiscard]] std::uint64_t kinds_serving(std::uint32_t wanted) const noexcept {
-    return index_.kinds() & serving_kinds[wanted & (state::rights | state::relaxed)];
-  }
-  [[nodiscard]] Entry* candidate(unsigned kind, std::uintptr_t address) const noexcept {
-    return index_.find(kind, address);
-  }
+  [[nodiscard]] const PageIndex& index() const noexcept { return index_; }
   /// Holds a candidate, if it is still an entry. Check it afterwards.
   Hold hold(Lane& lane, Entry& entry) const noexcept;
   static void hold_in(Slot& slot, Entry& entry) noexcept {
@@ -62,16 +56,16 @@ class RangeCache {
   /// Writes only once in an epoch, which lasts from one new entry to the next.
   void touch(Entry& entry) const noexcept {
     const std::uint64_t now = epoch_.load(std::memory_order_relaxed);
-    if (entry.used.load(std::memory_order_relaxed) != now) {
+    if (entry.used.load(std::memory_order_relaxed) != now) [[unlikely]] {
       entry.used.store(now, std::memory_order_relaxed);
     }
   }
   /// True if finish_release() must follow.
   [[nodiscard]] bool release(Hold hold) const noexcept {
-    Entry& entry = hold.entry();
     if (hold.is_counted()) [[unlikely]] {
-      return entry.references.fetch_sub(1) == 1;
+      return hold.entry().references.fetch_sub(1) == 1;
     }
+    const Entry& entry = hold.entry();
     hold.slot().store(nullptr, std::memory_order_release);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // See Lanes::synchronize.
     return (entry.state.load(std::memory_order_relaxed) & state::listed) == 0;
@@ -134,17 +128,6 @@ class RangeCache {
     Entry* entry;
     std::uint64_t used;
   };
-
-  static constexpr auto serving_kinds = [] {
-    std::array<std::uint64_t, (state::rights | state::relaxed) + 1> kinds{};
-    for (std::uint32_t wanted = 0; wanted < kinds.size(); ++wanted) {
-      for (std::uint32_t kind = 0; kind <= state::kind_bits; ++kind) {
-        if ((kind & (wanted | state::relaxed)) == wanted)
-          kinds.at(wanted) |= core::bit_in_word(kind);
-      }
-    }
-    return kinds;
-  }();
 
   std::size_t hide_chain(Entry* chain) noexcept;
   /// Its `listed` bit is clear already.

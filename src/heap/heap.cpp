@@ -96,8 +96,9 @@ tl::unexpected<Error> Heap::refuse(const void* block, BlockState state, const ch
 Result<ThreadCache*> Heap::thread_cache() {
   if (ThreadCache* cache = ThreadCache::in_slot(slot_.index())) return cache;
   const Keeper keeper = make_keeper(central_.members().own_record(), ++last_thread_serial_);
-  PINPOOL_TRY(slot_.set(std::make_unique<ThreadCache>(central_, base_, keeper)));
-  return ThreadCache::in_slot(slot_.index());
+  auto cache = std::make_unique<ThreadCache>(central_, base_, keeper);
+  PINPOOL_TRY(slot_.set(*cache));
+  return cache.release();
 }
 
 Result<> Heap::gather() {

@@ -14,8 +14,10 @@ namespace {
 constinit ThreadTable empty_table{};
 
 void retire(ThreadValue*& value) noexcept {
-  const std::unique_ptr<ThreadValue> taken(std::exchange(value, nullptr));
-  if (taken) taken->retire();
+  ThreadValue* taken = std::exchange(value, nullptr);
+  if (taken == nullptr) return;
+  taken->retire();
+  taken->discard();
 }
 
 /// Guarded by the StateLock, except that a thread reads its own table without it.
@@ -25,7 +27,9 @@ struct Registry {
   std::list<ThreadTable> tables;
   ForkHook forget_values{[this] {
     for (const ThreadTable& table : tables) {
-      for (const ThreadValue* value : table) delete value;
+      for (ThreadValue* value : table) {
+        if (value != nullptr) value->discard();
+      }
     }
     tables.clear();
     thread_table = &empty_table;
@@ -74,7 +78,7 @@ void ThreadSlot::close() noexcept {
   registry->taken[std::exchange(index_, max_thread_slots)] = false;
 }
 
-Result<> ThreadSlot::set(std::unique_ptr<ThreadValue> value) const {
+Result<> ThreadSlot::set(ThreadValue& value) const {
   const StateLock lock;
   if (thread_table == &empty_table) {
     // Any value but null makes the key's destructor run, also if another one has led us here.
@@ -83,7 +87,7 @@ Result<> ThreadSlot::set(std::unique_ptr<ThreadValue> value) const {
     }
     thread_table = &registry->tables.emplace_back();
   }
-  (*thread_table)[index_] = value.release();
+  (*thread_table)[index_] = &value;
   return {};
 }
 

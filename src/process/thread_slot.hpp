@@ -22,6 +22,8 @@ class ThreadValue {
   /// Called under the StateLock when the thread exits or the slot closes, but not in a child of
   /// fork, whose values are only copies.
   virtual void retire() noexcept = 0;
+  /// The last call, also in such a child.
+  virtual void discard() noexcept { delete this; }
 };
 
 using ThreadTable = std::array<ThreadValue*, max_thread_slots>;
@@ -43,8 +45,8 @@ class ThreadSlot {
   [[nodiscard]] std::size_t index() const noexcept { return index_; }
 
   static ThreadValue* get(std::size_t index) noexcept { return (*thread_table)[index]; }
-  /// The calling thread has no value yet.
-  Result<> set(std::unique_ptr<ThreadValue> value) const;
+  /// The calling thread has no value yet. Takes the value only if it succeeds.
+  Result<> set(ThreadValue& value) const;
 
  private:
   std::size_t index_ = max_thread_slots;

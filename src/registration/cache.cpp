@@ -16,10 +16,10 @@ namespace {
   return Caches::make_registration(state, *hold);
 }
 
-[[gnu::noinline]] Result<Registration> acquire_slowly(CacheState& state,
-                                                      std::span<const std::byte> range,
-                                                      Access access, Flags flags) noexcept {
-  return handle_of(state, state.acquire({range, access, flags}));
+[[gnu::noinline]] Result<Registration> acquire_slowly(CacheState& state, const Request& request,
+                                                      cache::Hold candidate) noexcept {
+  state.retract(candidate);
+  return handle_of(state, state.acquire(request));
 }
 
 }  // namespace
@@ -63,13 +63,19 @@ Cache::~Cache() {
 
 Result<Registration> Cache::acquire(std::span<const std::byte> range, Access access,
                                     Flags flags) noexcept {
-  if (flags == Flags::none) [[likely]] {
-    if (const cache::Hold hold =
-            state_->try_hit(range.data(), range.size(), static_cast<unsigned>(access))) {
-      return Caches::make_registration(*state_, hold);
-    }
-  }
-  return acquire_slowly(*state_, range, access, flags);
+  CacheState& state = *state_;
+  const auto hit = [&](cache::Hold hold) -> Result<Registration> {
+    return Caches::make_registration(state, hold);
+  };
+  const auto other = [&](cache::Hold hold) {
+    return acquire_slowly(state, {range, access, flags}, hold);
+  };
+  const auto unsure = [&](cache::Hold hold) {
+    return state.confirm(hold) ? hit(hold) : other(hold);
+  };
+  if (flags != Flags::none) return other({});
+  return state.try_hit(range.data(), range.size(), static_cast<unsigned>(access), hit, unsure,
+                       other);
 }
 
 Result<> Cache::acquire(std::span<const Request> requests,

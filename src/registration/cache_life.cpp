@@ -61,9 +61,7 @@ Result<CacheState*> CacheState::create(std::shared_ptr<Device> device,
   auto* cache = new CacheState(std::move(device), settings, std::move(notice));
   auto opened = core::guarded([&]() -> Result<> {
     PINPOOL_TRY(cache->entries_.open());
-    // The kinds below `split` are those without it.
-    if (cache->entries_.lanes().has_slots())
-      cache->fast_kinds_ = core::bit_in_word(state::split) - 1;
+    if (cache->entries_.lanes().has_slots()) cache->fast_rights_end_ = state::rights + 1;
     process::add_listener(*cache);
     return {};
   });

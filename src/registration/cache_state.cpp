@@ -135,8 +135,9 @@ cache::Hold CacheState::look_up(cache::Lane& lane, const Wish& wish, Events& eve
     });
     return intact && !touched && entry.is(state::listed);
   };
-  for (std::uint64_t kinds = entries_.kinds_serving(wish.bits); kinds != 0; kinds &= kinds - 1) {
-    Entry* entry = entries_.candidate(core::lowest_bit(kinds), wish.pages.begin);
+  for (std::uint64_t kinds = entries_.index().kinds_serving(wish.bits); kinds != 0;
+       kinds &= kinds - 1) {
+    Entry* entry = entries_.index().find(core::lowest_bit(kinds), wish.pages.begin);
     if (entry == nullptr || !entry->range().contains(wish.pages)) continue;
     const Hold hold = entries_.hold(lane, *entry);
     if (!hold) continue;
@@ -291,13 +292,12 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
   });
 }
 
-cache::Hold CacheState::retract(Hold hold) noexcept {
-  if (entries_.release(hold)) {
+void CacheState::retract(Hold hold) noexcept {
+  if (hold && entries_.release(hold)) {
     const Lock lock(entries_.mutex());
     entries_.finish_release(hold);
     ledger_.unpin_later();
   }
-  return {};
 }
 
 void CacheState::finish_release(Hold hold) noexcept {

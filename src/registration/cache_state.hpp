@@ -70,35 +70,50 @@ class CacheState final : private process::MemoryListener {
   /// Whatever is held lives on, and so then does this object, which its releases use.
   void close() noexcept;
 
-  /// The common hit, on the first entry that comes up. Empty means: call acquire().
-  [[gnu::always_inline]] Hold try_hit(const void* start, std::size_t length,
-                                      unsigned rights) noexcept {
+  /// The common hit, on the first entry that comes up. It calls nothing, so that its caller needs
+  /// no stack frame, and ends in one of the three functions: `hit(hold)`; `unsure(hold)`, which
+  /// must call confirm(); or `other(hold)`, which must call retract() and then acquire().
+  template <class Hit, class Unsure, class Other>
+  [[gnu::always_inline]] auto try_hit(const void* start, std::size_t length, unsigned rights,
+                                      const Hit& hit, const Unsure& unsure,
+                                      const Other& other) noexcept {
     namespace state = cache::state;
     cache::Lane* lane = entries_.lanes().mine();
-    if (lane == nullptr || rights > state::rights) [[unlikely]]
-      return {};
-    const std::uint64_t kinds = entries_.kinds_serving(rights) & fast_kinds_;
-    if (kinds == 0) [[unlikely]]
-      return {};
+    if (lane == nullptr || rights >= fast_rights_end_) [[unlikely]]
+      return other(Hold());
     const auto address = reinterpret_cast<std::uintptr_t>(start);
-    cache::Entry* entry = entries_.candidate(core::lowest_bit(kinds), address);
+    cache::Entry* entry = entries_.index().find_likeliest(rights, address);
+    if (entry == nullptr) [[unlikely]]
+      return other(Hold());
     cache::Slot* slot = lane->find_empty_slot();
-    if (entry == nullptr || slot == nullptr) [[unlikely]]
-      return {};
+    if (slot == nullptr) [[unlikely]]
+      return other(Hold());
 
     cache::RangeCache::hold_in(*slot, *entry);
+    const Hold hold = Hold::in(*slot);
     const std::uint32_t bits = entry->state.load(std::memory_order_acquire);
-    const core::Range range = entry->range();
-    const bool covers = address - range.begin < range.size() && length - 1 < range.end - address;
-    if (!covers || (bits & state::split) != 0 ||
-        !cache::RangeCache::serves(bits, rights | state::kept) ||
-        ((bits & state::watched) != 0 && !is_quiet(*entry))) [[unlikely]] {
-      return retract(Hold::in(*slot));
+    constexpr std::uint32_t must_be_set = state::rights | state::listed | state::kept;
+    constexpr std::uint32_t must_match =
+        state::listed | state::kept | state::relaxed | state::split;
+    const std::uintptr_t end = address + length;
+    if (((bits ^ must_be_set) & (rights | must_match)) != 0 || end <= address ||
+        !entry->range().contains({address, end})) [[unlikely]] {
+      return other(hold);
     }
-    entries_.touch(*entry);
-    lane->count(cache::Tally::valid);
-    return Hold::in(*slot);
+    if ((bits & state::watched) != 0 && (settings_.strict || !is_quiet(*entry)))
+      return unsure(hold);
+    count_hit(*lane, *entry);
+    return hit(hold);
   }
+  /// Whether the hold is a hit after all.
+  [[gnu::always_inline]] bool confirm(Hold hold) noexcept {
+    if (!settings_.strict || !cache::has_no_pending_event() || !is_quiet(hold.entry()))
+      return false;
+    count_hit(*entries_.lanes().mine(), hold.entry());
+    return true;
+  }
+  /// Lets go of a candidate, if there is one, without calling the device.
+  void retract(Hold hold) noexcept;
 
   [[gnu::always_inline]] void release(Hold hold) noexcept {
     if (entries_.release(hold)) [[unlikely]]
@@ -138,15 +153,16 @@ class CacheState final : private process::MemoryListener {
              PieceNotice notice);
   ~CacheState() = default;
 
-  /// Whether no event can concern a watched entry. The entry's state is read last: it is hidden
-  /// before its event counts as applied.
-  [[gnu::always_inline]] bool is_quiet(const cache::Entry& entry) const noexcept {
-    return (!settings_.strict || cache::has_no_pending_event()) &&
-           cache::event_log.sequence() == applied_.load(std::memory_order_acquire) &&
+  /// Whether every event that has been read has passed an entry by. Its state is read last: it is
+  /// hidden before its event counts as applied.
+  [[nodiscard]] bool is_quiet(const cache::Entry& entry) const noexcept {
+    return cache::event_log.sequence() == applied_.load(std::memory_order_acquire) &&
            entry.is(cache::state::listed);
   }
-  /// Lets go of a candidate without calling the device. Gives an empty hold.
-  [[gnu::noinline]] Hold retract(Hold hold) noexcept;
+  void count_hit(cache::Lane& lane, cache::Entry& entry) const noexcept {
+    entries_.touch(entry);
+    lane.count(cache::Tally::valid);
+  }
   [[gnu::noinline]] void finish_release(Hold hold) noexcept;
 
   Result<Wish> check(const Request& request, const char* verb) const;
@@ -174,7 +190,7 @@ class CacheState final : private process::MemoryListener {
 
   const registration::Settings settings_;
   const std::size_t page_size_;
-  std::uint64_t fast_kinds_ = 0;
+  unsigned fast_rights_end_ = 0;  // Stays 0 if there are no slots.
   std::atomic<cache::EventLog::Place> applied_ = cache::event_log.end();
   cache::RangeCache entries_;
 
