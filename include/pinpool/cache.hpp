@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pinpool/export.h>
+#include <pinpool/pinpool.h>
 #include <pinpool/registrar.hpp>
 #include <pinpool/result.hpp>
 
@@ -82,7 +83,7 @@ class PINPOOL_API Registration {
  public:
   Registration() noexcept = default;
   Registration(Registration&& other) noexcept
-      : cache_(other.cache_), hold_(std::exchange(other.hold_, 0)) {}
+      : cache_(other.cache_), hold_(std::exchange(other.hold_, nullptr)) {}
   Registration& operator=(Registration&& other) noexcept {
     Registration taken(std::move(other));
     std::swap(cache_, taken.cache_);
@@ -93,7 +94,7 @@ class PINPOOL_API Registration {
   Registration& operator=(const Registration&) = delete;
   ~Registration() { release(); }
 
-  explicit operator bool() const noexcept { return hold_ != 0; }
+  explicit operator bool() const noexcept { return hold_ != nullptr; }
   /// All the pages that it covers, which may be more than were asked for.
   [[nodiscard]] std::span<std::byte> bytes() const noexcept;
   /// The piece under an address. A request whose pages fit in the registrar's max_piece lies in
@@ -104,20 +105,17 @@ class PINPOOL_API Registration {
 
   /// Another hold on the same entry, valid or not.
   [[nodiscard]] Registration retain() const noexcept;
-  void release() noexcept {
-    if (hold_ != 0) release(cache_, std::exchange(hold_, 0));
-  }
+  void release() noexcept { pinpool_cache_release(cache_, std::exchange(hold_, nullptr)); }
   /// Takes the entry out of the cache, and releases it. Other holders keep it until they release.
   void deregister() noexcept;
 
  private:
   friend struct detail::Caches;
-  Registration(detail::CacheState* cache, std::uintptr_t hold) noexcept
+  Registration(pinpool_cache* cache, pinpool_registration* hold) noexcept
       : cache_(cache), hold_(hold) {}
-  static void release(detail::CacheState* state, std::uintptr_t hold) noexcept;
 
-  detail::CacheState* cache_ = nullptr;
-  std::uintptr_t hold_ = 0;
+  pinpool_cache* cache_ = nullptr;
+  pinpool_registration* hold_ = nullptr;
 };
 
 /// Registrations of one registrar. All calls are thread-safe, and hits take no lock. In a child of

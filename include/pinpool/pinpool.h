@@ -14,7 +14,10 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
+#define PINPOOL_CAST(type, value) reinterpret_cast<type>(value)
 extern "C" {
+#else
+#define PINPOOL_CAST(type, value) ((type)(value))
 #endif
 
 typedef enum pinpool_status {
@@ -403,9 +406,9 @@ PINPOOL_API pinpool_status pinpool_cache_create_with_notice(pinpool_registrar* r
 PINPOOL_API pinpool_status pinpool_cache_destroy(pinpool_cache* cache);
 
 /* A registration that covers the whole range and pins the pages that are mapped there now. */
-PINPOOL_API pinpool_status pinpool_cache_acquire(pinpool_cache* cache, const void* address,
-                                                 size_t length, unsigned access,
-                                                 pinpool_registration** registration);
+PINPOOL_HOT_API pinpool_status pinpool_cache_acquire(pinpool_cache* cache, const void* address,
+                                                     size_t length, unsigned access,
+                                                     pinpool_registration** registration);
 
 typedef struct pinpool_request {
   const void* address;
@@ -513,6 +516,33 @@ PINPOOL_API pinpool_status pinpool_attachment_keys(pinpool_attachment* attachmen
  * *count is the array's length, and becomes the number of pieces, which may be more. */
 PINPOOL_API pinpool_status pinpool_attachment_pieces(pinpool_attachment* attachment,
                                                      pinpool_keys* pieces, size_t* count);
+
+/* ---- Not for programs to use ---- */
+
+PINPOOL_API void pinpool_cache_release_slowly(pinpool_cache* cache,
+                                              pinpool_registration* registration);
+
+/* Most releases are one store, which costs less than a call would. An even handle is a word to
+ * clear, and a cache begins with a word that is set while releases need a closer look. A library
+ * that works otherwise keeps that word set. */
+extern __inline__ __attribute__((__gnu_inline__, __always_inline__)) void
+pinpool_cache_release_inline(pinpool_cache* cache, pinpool_registration* registration) {
+  const unsigned* needs_look = PINPOOL_CAST(const unsigned*, cache);
+  if (!cache || !registration) return;
+  if (__builtin_expect((PINPOOL_CAST(uintptr_t, registration) % 2 |
+                        __atomic_load_n(needs_look, __ATOMIC_RELAXED)) != 0,
+                       0)) {
+    pinpool_cache_release_slowly(cache, registration);
+    return;
+  }
+  __atomic_store_n(PINPOOL_CAST(uintptr_t*, registration), 0, __ATOMIC_RELEASE);
+  /* Whoever sets the word puts a barrier on every thread before it looks for holds. */
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  if (__builtin_expect(__atomic_load_n(needs_look, __ATOMIC_RELAXED) != 0, 0)) {
+    pinpool_cache_release_slowly(cache, NULL);
+  }
+}
+#define pinpool_cache_release(cache, registration) pinpool_cache_release_inline(cache, registration)
 
 #ifdef __cplusplus
 }

@@ -13,11 +13,11 @@ struct pinpool_attachment {
 namespace {
 
 pinpool_pinned_block to_c(AttachmentState::Keyed& keyed) noexcept {
-  return {keyed.block, keys_of(keyed.piece), c_api::to_c(detail::Caches::take_hold(keyed.own))};
+  return {keyed.block, keys_of(keyed.piece), detail::Caches::take_hold(keyed.own).handle()};
 }
 
 void release_own(AttachmentState& state, pinpool_pinned_block& pinned) noexcept {
-  if (pinned.own != nullptr) state.cache().release(from_c(std::exchange(pinned.own, nullptr)));
+  pinpool_cache_release(&state.cache(), std::exchange(pinned.own, nullptr));
 }
 
 }  // namespace

@@ -6,13 +6,6 @@ using detail::CacheState;
 
 namespace {
 
-CacheState& state_of(pinpool_cache* cache) noexcept {
-  return *reinterpret_cast<CacheState*>(cache);
-}
-const CacheState& state_of(const pinpool_cache* cache) noexcept {
-  return *reinterpret_cast<const CacheState*>(cache);
-}
-
 std::span<const std::byte> range_of(const void* address, size_t length) noexcept {
   return {static_cast<const std::byte*>(address), length};
 }
@@ -23,31 +16,24 @@ Request request_of(const void* address, size_t length, unsigned access) noexcept
 
 pinpool_status deliver_hold(const Result<cache::Hold>& hold,
                             pinpool_registration** registration) noexcept {
-  *registration = to_c(hold.value_or(cache::Hold()));
+  *registration = hold.value_or(cache::Hold()).handle();
   return status_of(hold);
 }
 
 // Out of line, so that the fast path needs no stack frame.
-
 [[gnu::noinline]] pinpool_status acquire_slowly(pinpool_cache* cache, const void* address,
                                                 size_t length, unsigned access,
                                                 pinpool_registration** registration,
                                                 cache::Hold candidate) noexcept {
   PINPOOL_REQUIRE(cache);
   PINPOOL_REQUIRE(registration);
-  state_of(cache).retract(candidate);
-  return deliver_hold(state_of(cache).acquire(request_of(address, length, access)), registration);
-}
-
-[[gnu::noinline]] pinpool_status acquire_strictly(pinpool_cache* cache, const void* address,
-                                                  size_t length, unsigned access,
-                                                  pinpool_registration** registration,
-                                                  cache::Hold candidate) noexcept {
-  if (!state_of(cache).confirm(candidate)) {
-    return acquire_slowly(cache, address, length, access, registration, candidate);
+  if (const cache::Hold hold =
+          CacheState::of(cache).finish_hit(candidate, address, length, access)) {
+    *registration = hold.handle();
+    return PINPOOL_OK;
   }
-  *registration = to_c(candidate);
-  return PINPOOL_OK;
+  return deliver_hold(CacheState::of(cache).acquire(request_of(address, length, access)),
+                      registration);
 }
 
 }  // namespace
@@ -65,36 +51,35 @@ pinpool_status pinpool_cache_create_with_notice(pinpool_registrar* registrar, co
   const auto state = with_options<CacheOptions>(options, [&](const CacheOptions& parsed) {
     return CacheState::create(registrar->handle, parsed, from_c(notice, context));
   });
-  *cache = reinterpret_cast<pinpool_cache*>(state.value_or(nullptr));
+  *cache = state.value_or(nullptr);
   return status_of(state);
 }
 
 pinpool_status pinpool_cache_destroy(pinpool_cache* cache) {
   if (cache == nullptr) return PINPOOL_OK;
-  return status_of(core::guarded([&] { return state_of(cache).try_close(); }));
+  return status_of(core::guarded([&] { return CacheState::of(cache).try_close(); }));
 }
 
 pinpool_status pinpool_cache_acquire(pinpool_cache* cache, const void* address, size_t length,
                                      unsigned access, pinpool_registration** registration) {
   const auto hit = [=](cache::Hold hold) {
-    *registration = to_c(hold);
+    *registration = hold.handle();
     return PINPOOL_OK;
-  };
-  const auto unsure = [=](cache::Hold hold) {
-    return acquire_strictly(cache, address, length, access, registration, hold);
   };
   const auto other = [=](cache::Hold hold) {
     return acquire_slowly(cache, address, length, access, registration, hold);
   };
   if (cache == nullptr || registration == nullptr) [[unlikely]]
     return other({});
-  return state_of(cache).try_hit(address, length, access, hit, unsure, other);
+  return CacheState::of(cache).try_hit(address, length, access, hit, other);
 }
 
-void pinpool_cache_release(pinpool_cache* cache, pinpool_registration* registration) {
-  if (cache != nullptr && registration != nullptr) [[likely]] {
-    state_of(cache).release(from_c(registration));
-  }
+void(pinpool_cache_release)(pinpool_cache* cache, pinpool_registration* registration) {
+  pinpool_cache_release(cache, registration);
+}
+
+void pinpool_cache_release_slowly(pinpool_cache* cache, pinpool_registration* registration) {
+  CacheState::of(cache).release_slowly(cache::Hold(registration));
 }
 
 pinpool_status pinpool_cache_acquire_batch(pinpool_cache* cache, const pinpool_request* requests,
@@ -103,19 +88,20 @@ pinpool_status pinpool_cache_acquire_batch(pinpool_cache* cache, const pinpool_r
   if (count == 0) return PINPOOL_OK;
   PINPOOL_REQUIRE(requests);
   PINPOOL_REQUIRE(registrations);
-  return status_of(state_of(cache).acquire_all(
+  return status_of(CacheState::of(cache).acquire_all(
       count,
       [requests](size_t at) {
         return request_of(requests[at].address, requests[at].length, requests[at].access);
       },
-      [registrations](size_t at, cache::Hold hold) { registrations[at] = to_c(hold); }));
+      [registrations](size_t at, cache::Hold hold) { registrations[at] = hold.handle(); }));
 }
 
 pinpool_status pinpool_cache_find(pinpool_cache* cache, const void* address, size_t length,
                                   unsigned access, pinpool_registration** registration) {
   PINPOOL_REQUIRE(cache);
   PINPOOL_REQUIRE(registration);
-  return deliver_hold(state_of(cache).find(request_of(address, length, access)), registration);
+  return deliver_hold(CacheState::of(cache).find(request_of(address, length, access)),
+                      registration);
 }
 
 pinpool_status pinpool_cache_find_overlapping(pinpool_cache* cache, const void* address,
@@ -124,26 +110,28 @@ pinpool_status pinpool_cache_find_overlapping(pinpool_cache* cache, const void* 
   PINPOOL_REQUIRE(cache);
   PINPOOL_REQUIRE(count);
   if (*count != 0) PINPOOL_REQUIRE(registrations);
-  auto holds = state_of(cache).find_overlapping(range_of(address, length));
-  for (size_t at = *count; holds && at < holds->size(); ++at) state_of(cache).release((*holds)[at]);
+  auto holds = CacheState::of(cache).find_overlapping(range_of(address, length));
+  for (size_t at = *count; holds && at < holds->size(); ++at)
+    CacheState::of(cache).release((*holds)[at]);
   return deliver_list(std::move(holds), registrations, count,
-                      [](cache::Hold hold) { return to_c(hold); });
+                      [](cache::Hold hold) { return hold.handle(); });
 }
 
 pinpool_registration* pinpool_registration_retain(const pinpool_registration* registration) {
-  return registration != nullptr ? to_c(from_c(registration).another()) : nullptr;
+  return registration != nullptr ? cache::Hold(registration).another().handle() : nullptr;
 }
 
 void pinpool_cache_deregister(pinpool_cache* cache, pinpool_registration* registration) {
-  if (cache != nullptr && registration != nullptr) state_of(cache).deregister(from_c(registration));
+  if (cache != nullptr && registration != nullptr)
+    CacheState::of(cache).deregister(cache::Hold(registration));
 }
 
 pinpool_status pinpool_registration_keys(const pinpool_registration* registration,
                                          const void* address, pinpool_keys* keys) {
   PINPOOL_REQUIRE(registration);
   PINPOOL_REQUIRE(keys);
-  const Piece* piece = CacheState::piece_at(from_c(registration), address);
-  if (piece == nullptr) return report(CacheState::no_piece_at(from_c(registration), address));
+  const Piece* piece = CacheState::piece_at(cache::Hold(registration), address);
+  if (piece == nullptr) return report(CacheState::no_piece_at(cache::Hold(registration), address));
   *keys = keys_of(*piece);
   return PINPOOL_OK;
 }
@@ -162,12 +150,12 @@ pinpool_status pinpool_registration_pieces(const pinpool_registration* registrat
   PINPOOL_REQUIRE(registration);
   PINPOOL_REQUIRE(count);
   if (*count != 0) PINPOOL_REQUIRE(pieces);
-  return deliver_list(CacheState::pieces_of(from_c(registration)), pieces, count, keys_of);
+  return deliver_list(CacheState::pieces_of(cache::Hold(registration)), pieces, count, keys_of);
 }
 
 pinpool_status pinpool_cache_invalidate(pinpool_cache* cache, const void* address, size_t length) {
   PINPOOL_REQUIRE(cache);
-  return status_of(state_of(cache).invalidate(range_of(address, length)));
+  return status_of(CacheState::of(cache).invalidate(range_of(address, length)));
 }
 
 pinpool_status pinpool_cache_flush(pinpool_cache* cache, pinpool_leftover* leftovers,
@@ -175,7 +163,7 @@ pinpool_status pinpool_cache_flush(pinpool_cache* cache, pinpool_leftover* lefto
   PINPOOL_REQUIRE(cache);
   PINPOOL_REQUIRE(count);
   if (*count != 0) PINPOOL_REQUIRE(leftovers);
-  return deliver_list(state_of(cache).flush(), leftovers, count, [](const Leftover& left) {
+  return deliver_list(CacheState::of(cache).flush(), leftovers, count, [](const Leftover& left) {
     return pinpool_leftover{keys_of(left.piece), left.unpin_errno};
   });
 }
@@ -183,12 +171,12 @@ pinpool_status pinpool_cache_flush(pinpool_cache* cache, pinpool_leftover* lefto
 pinpool_status pinpool_cache_descriptor(pinpool_cache* cache, int* descriptor) {
   PINPOOL_REQUIRE(cache);
   PINPOOL_REQUIRE(descriptor);
-  return deliver(state_of(cache).descriptor(), [&](int number) { *descriptor = number; });
+  return deliver(CacheState::of(cache).descriptor(), [&](int number) { *descriptor = number; });
 }
 
 pinpool_status pinpool_cache_progress(pinpool_cache* cache, size_t* unpinned) {
   PINPOOL_REQUIRE(cache);
-  return deliver(state_of(cache).progress(), [&](size_t count) {
+  return deliver(CacheState::of(cache).progress(), [&](size_t count) {
     if (unpinned != nullptr) *unpinned = count;
   });
 }
@@ -204,11 +192,11 @@ pinpool_status pinpool_cache_counter(const pinpool_cache* cache, const char* nam
     if (counter == registration::counters.end()) {
       return core::fail(Status::not_found, "a cache has no counter {}", core::quoted(name));
     }
-    *value = state_of(cache).stats().*counter->second;
+    *value = static_cast<const CacheState*>(cache)->stats().*counter->second;
     return {};
   }));
 }
 
 const char* pinpool_cache_fallback(const pinpool_cache* cache) {
-  return cache != nullptr ? state_of(cache).fallback() : "";
+  return cache != nullptr ? static_cast<const CacheState*>(cache)->fallback() : "";
 }

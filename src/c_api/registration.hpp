@@ -15,13 +15,6 @@ namespace pinpool::c_api {
 
 inline constexpr unsigned access_bits = 0xffff;
 
-inline cache::Hold from_c(const pinpool_registration* registration) noexcept {
-  return cache::Hold(reinterpret_cast<std::uintptr_t>(registration));
-}
-inline pinpool_registration* to_c(cache::Hold hold) noexcept {
-  return reinterpret_cast<pinpool_registration*>(hold.word());  // NOLINT(performance-no-int-to-ptr)
-}
-
 inline pinpool_keys keys_of(const Piece& piece) noexcept {
   return {{piece.base, piece.length, piece.keys.handle},
           piece.keys.lkey,

@@ -20,6 +20,7 @@ inline constexpr std::uint32_t listed = 1U << 6U;  ///< lookups may give it
 inline constexpr std::uint32_t kept = 1U << 7U;    ///< one of its references is the cache's own
 inline constexpr std::uint32_t persistent = 1U << 8U;
 inline constexpr std::uint32_t watched = 1U << 9U;  ///< valid only until the monitor says otherwise
+inline constexpr std::uint32_t rechecked = 1U << 10U;  ///< each hit must ask the kernel too
 }  // namespace state
 
 /// What an entry stands for: the cache's owner derives its pins or mappings from this.
@@ -66,7 +67,7 @@ struct alignas(core::cache_line) Entry {
 
   std::atomic<std::uintptr_t> begin;
   std::atomic<std::uintptr_t> end;
-  std::atomic<std::uint64_t> used;  ///< the cache's epoch at its last hit
+  std::atomic<std::uint64_t> used;  ///< the cache's clock at its last hit
   /// Changed under the cache's lock. Storing it publishes the rest.
   std::atomic<std::uint32_t> state;
   /// The cache's own, and the holds that have no slot. Whoever takes the last ends the entry.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pinpool/pinpool.h>
+
 #include <atomic>
 #include <cstdint>
 
@@ -15,16 +17,19 @@ using Slot = std::atomic<Entry*>;
 class Hold {
  public:
   Hold() noexcept = default;
-  explicit Hold(std::uintptr_t word) noexcept : word_(word) {}
+  explicit Hold(const pinpool_registration* handle) noexcept
+      : word_(reinterpret_cast<std::uintptr_t>(handle)) {}
   static Hold in(Slot& slot) noexcept { return Hold(reinterpret_cast<std::uintptr_t>(&slot)); }
   static Hold counted(Entry& entry) noexcept {
     return Hold(reinterpret_cast<std::uintptr_t>(&entry) + 1);
   }
 
   explicit operator bool() const noexcept { return word_ != 0; }
-  [[nodiscard]] std::uintptr_t word() const noexcept { return word_; }
   [[nodiscard]] bool is_counted() const noexcept { return word_ % 2 != 0; }
   // NOLINTBEGIN(performance-no-int-to-ptr)
+  [[nodiscard]] pinpool_registration* handle() const noexcept {
+    return reinterpret_cast<pinpool_registration*>(word_);
+  }
   [[nodiscard]] Slot& slot() const noexcept { return *reinterpret_cast<Slot*>(word_); }
   [[nodiscard]] Entry& entry() const noexcept {
     return is_counted() ? *reinterpret_cast<Entry*>(word_ - 1)
@@ -39,6 +44,8 @@ class Hold {
   }
 
  private:
+  explicit Hold(std::uintptr_t word) noexcept : word_(word) {}
+
   std::uintptr_t word_ = 0;
 };
 

@@ -20,7 +20,7 @@ Result<Lane*> Lanes::lease(std::mutex& cache_lock) {
     const std::lock_guard lock(cache_lock);
     const auto spare =
         std::ranges::find_if(lanes_, [](const Lane& each) { return !each.is_leased; });
-    lane = spare != lanes_.end() ? &*spare : &lanes_.emplace_back();
+    lane = spare != lanes_.end() ? &*spare : &lanes_.emplace_back(has_slots_);
     lane->is_leased = true;
   }
   auto set = core::guarded([&] { return thread_slot_.set(*lane); });

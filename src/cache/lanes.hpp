@@ -19,17 +19,25 @@ enum class Tally { valid, found, notfound };
 /// outlasts the thread, whose holds may be released later, and passes to another.
 struct Lane final : process::ThreadValue {
   static constexpr std::size_t slot_count = 256;
+  static inline constinit Entry nothing{};
+  static inline constinit Slot always_taken = &nothing;
 
-  /// Null if the next few are taken. Holds are mostly released in order, so the rest would be too.
-  [[gnu::always_inline]] Slot* find_empty_slot() noexcept {
-    Slot* slot = cursor;
-    // Acquire, so that what the last holder did comes before whatever follows our own release.
-    for (unsigned tries = 0; slot->load(std::memory_order_acquire) != nullptr; ++tries)
-        [[unlikely]] {
-      if (tries == 4) return nullptr;
-      cursor = slot = slot == &slots.back() ? slots.data() : slot + 1;
+  explicit Lane(bool has_slots) noexcept {
+    if (!has_slots) cursor = &always_taken;
+  }
+
+  /// Acquires, so that what the last holder did comes before whatever follows our own release.
+  static bool is_empty(const Slot& slot) noexcept {
+    return slot.load(std::memory_order_acquire) == nullptr;
+  }
+  /// Moves the cursor to one. Gives up if the next few are taken: holds are mostly released in
+  /// order, so the rest would be too.
+  bool seek_empty_slot() noexcept {
+    for (unsigned tries = 0; !is_empty(*cursor); ++tries) {
+      if (tries == 4 || cursor == &always_taken) return false;
+      cursor = cursor == &slots.back() ? slots.data() : cursor + 1;
     }
-    return slot;
+    return true;
   }
   void retire() noexcept override { is_leased = false; }
   void discard() noexcept override {}
@@ -58,8 +66,6 @@ class Lanes {
   }
   /// Takes the cache's lock itself.
   Result<Lane*> lease(std::mutex& cache_lock);
-  /// False where the kernel has no process barrier: then every hold is counted.
-  [[nodiscard]] bool has_slots() const noexcept { return has_slots_; }
 
   /// Call between hiding entries and looking for them in the slots. Then whoever has put one in a
   /// slot is either seen, or sees that it is hidden, and so is whoever takes it out.
@@ -77,7 +83,8 @@ class Lanes {
 
  private:
   std::list<Lane> lanes_;
-  bool has_slots_ = false;
+  bool has_slots_ =
+      false;  // Not where the kernel has no process barrier: then every hold is counted.
   process::ThreadSlot thread_slot_;  // After the lanes, so that it closes first.
 };
 

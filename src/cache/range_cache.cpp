@@ -32,6 +32,7 @@ void RangeCache::forget_parent() noexcept {
   process::abandon(listed_);
   process::abandon(candidates_);
   lingering_ = ended_ = nullptr;
+  has_lingering_ = 0;
   has_inherited_entries_ = has_inherited_entries_ || count_ != 0;
   count_ = late_candidates_left_ = 0;
 }
@@ -40,10 +41,10 @@ bool RangeCache::is_inherited(const Entry& entry) noexcept {
   return entry.fork_depth != own_fork_depth();
 }
 
-Hold RangeCache::hold(Lane& lane, Entry& entry) const noexcept {
-  if (Slot* slot = lanes_.has_slots() && entry.is(state::kept) ? lane.find_empty_slot() : nullptr) {
-    hold_in(*slot, entry);
-    return Hold::in(*slot);
+Hold RangeCache::hold(Lane& lane, Entry& entry) noexcept {
+  if (entry.is(state::kept) && lane.seek_empty_slot()) {
+    hold_in(*lane.cursor, entry);
+    return Hold::in(*lane.cursor);
   }
   return entry.try_reference() ? Hold::counted(entry) : Hold();
 }
@@ -60,13 +61,16 @@ void RangeCache::finish_release(Hold hold) noexcept {
 }
 
 Hold RangeCache::add(core::Range range, std::uint32_t bits, std::span<Part* const> parts) {
+  // By two, so that the new entry is older than what is touched next, and is not certified.
+  const std::uint64_t now = clock_at(event_log.end());
+  if ((bits & state::listed) != 0) epoch_.store(epoch_.load() + 2, std::memory_order_relaxed);
   Entry& entry = entries_.take();
   entry.begin.store(range.begin, std::memory_order_relaxed);
   entry.end.store(range.end, std::memory_order_relaxed);
   try {
     entry.parts.assign(parts);
     if ((bits & state::kept) != 0 && late_candidates_left_ != 0) {
-      candidates_.push_front({&entry, epoch_.load(std::memory_order_relaxed)});
+      candidates_.push_front({&entry, now});
       --late_candidates_left_;
     }
     if ((bits & state::listed) != 0) listed_.insert(entry);
@@ -77,13 +81,10 @@ Hold RangeCache::add(core::Range range, std::uint32_t bits, std::span<Part* cons
   }
   ++count_;
   entry.fork_depth = own_fork_depth();
-  entry.used.store(epoch_.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  entry.used.store(now, std::memory_order_relaxed);
   entry.references.store((bits & state::kept) != 0 ? 2 : 1, std::memory_order_release);
   entry.state.store(bits, std::memory_order_release);
-  if ((bits & state::listed) != 0) {
-    index_.add(kind_of(entry), entry);
-    epoch_.store(entry.used.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  }
+  if ((bits & state::listed) != 0) index_.add(kind_of(entry), entry);
   return Hold::counted(entry);
 }
 
@@ -123,6 +124,7 @@ std::size_t RangeCache::hide_chain(Entry* chain) noexcept {
 
 void RangeCache::end_hidden() noexcept {
   if (!std::exchange(needs_barrier_, false)) return;
+  has_lingering_ = 1;
   lanes_.synchronize();
   end_lingering();
 }
@@ -143,6 +145,7 @@ void RangeCache::end_lingering() noexcept {
       drop_own_reference(*std::exchange(*link, (*link)->next));
     }
   }
+  if (lingering_ == nullptr) has_lingering_ = 0;
 }
 
 void RangeCache::drop_own_reference(Entry& entry) noexcept {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cache/entry.hpp"
+#include "cache/event_log.hpp"
 #include "cache/hold.hpp"
 #include "cache/lanes.hpp"
 #include "cache/page_index.hpp"
@@ -31,6 +32,11 @@ class RangeCache {
     std::size_t entries = 0;
   };
 
+  /// `has_lingering` is kept nonzero while a hidden entry may be in a slot. At other times a
+  /// release need only empty its slot, and read that again.
+  explicit RangeCache(std::atomic<unsigned>& has_lingering) noexcept
+      : has_lingering_(has_lingering) {}
+
   Result<> open() { return lanes_.open(); }
   /// Leaves the parent's entries where they are, for the handles that the child has inherited.
   void forget_parent() noexcept;
@@ -45,7 +51,7 @@ class RangeCache {
   [[nodiscard]] const Lanes& lanes() const noexcept { return lanes_; }
   [[nodiscard]] const PageIndex& index() const noexcept { return index_; }
   /// Holds a candidate, if it is still an entry. Check it afterwards.
-  Hold hold(Lane& lane, Entry& entry) const noexcept;
+  static Hold hold(Lane& lane, Entry& entry) noexcept;
   static void hold_in(Slot& slot, Entry& entry) noexcept {
     slot.store(&entry, std::memory_order_release);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // See Lanes::synchronize.
@@ -53,12 +59,17 @@ class RangeCache {
   static bool serves(std::uint32_t bits, std::uint32_t wanted) noexcept {
     return (bits & (wanted | state::relaxed | state::listed)) == (wanted | state::listed);
   }
-  /// Writes only once in an epoch, which lasts from one new entry to the next.
-  void touch(Entry& entry) const noexcept {
-    const std::uint64_t now = epoch_.load(std::memory_order_relaxed);
-    if (entry.used.load(std::memory_order_relaxed) != now) [[unlikely]] {
-      entry.used.store(now, std::memory_order_relaxed);
-    }
+  /// For an entry that is held, and was just used.
+  void touch(Entry& entry) const noexcept { stamp(entry, clock_at(event_log.end()) - 1); }
+  /// The same if no event before that sequence, which has been read just now, concerns it.
+  void certify(Entry& entry, std::uint64_t sequence) const noexcept {
+    stamp(entry, clock_at(sequence));
+  }
+  /// Whether the clock has stood still since then, so that a hit has nothing to check or write.
+  [[nodiscard]] bool is_certified(const Entry& entry) const noexcept {
+    // First, so that both parts of the clock are at least what they were for the stamp.
+    const std::uint64_t used = entry.used.load(std::memory_order_acquire);
+    return used == clock_at(event_log.sequence());
   }
   /// True if finish_release() must follow.
   [[nodiscard]] bool release(Hold hold) const noexcept {
@@ -129,6 +140,14 @@ class RangeCache {
     std::uint64_t used;
   };
 
+  /// The clock advances with each new entry and with each of the monitor's events.
+  [[nodiscard]] std::uint64_t clock_at(std::uint64_t sequence) const noexcept {
+    return sequence + epoch_.load(std::memory_order_relaxed);
+  }
+  static void stamp(Entry& entry, std::uint64_t time) noexcept {
+    if (entry.used.load(std::memory_order_relaxed) < time)
+      entry.used.store(time, std::memory_order_release);
+  }
   std::size_t hide_chain(Entry* chain) noexcept;
   /// Its `listed` bit is clear already.
   void unlist(Entry& entry) noexcept;
@@ -142,11 +161,12 @@ class RangeCache {
   // Hits read these, so they lie apart from what each miss writes.
   Lanes lanes_;
   PageIndex index_;
-  alignas(core::cache_line) std::atomic<std::uint64_t> epoch_ = 1;
+  alignas(core::cache_line) std::atomic<std::uint64_t> epoch_ = 0;
 
   alignas(core::cache_line) mutable std::mutex mutex_;
   StableArena<Entry> entries_;
   RangeSet<Entry> listed_;
+  std::atomic<unsigned>& has_lingering_;
   Entry* lingering_ = nullptr;  // Hidden, and with the cache's reference while a slot names them.
   bool needs_barrier_ = false;
   Entry* ended_ = nullptr;

@@ -18,14 +18,18 @@ namespace {
 
 [[gnu::noinline]] Result<Registration> acquire_slowly(CacheState& state, const Request& request,
                                                       cache::Hold candidate) noexcept {
-  state.retract(candidate);
+  if (request.flags == Flags::none) {
+    const cache::Hold hold = state.finish_hit(candidate, request.range.data(), request.range.size(),
+                                              static_cast<unsigned>(request.access));
+    if (hold) return Caches::make_registration(state, hold);
+  }
   return handle_of(state, state.acquire(request));
 }
 
 }  // namespace
 
 std::span<std::byte> Registration::bytes() const noexcept {
-  return hold_ != 0 ? cache::Hold(hold_).entry().range().bytes() : std::span<std::byte>();
+  return hold_ != nullptr ? cache::Hold(hold_).entry().range().bytes() : std::span<std::byte>();
 }
 
 Result<Piece> Registration::piece(const void* address) const noexcept {
@@ -38,16 +42,13 @@ Result<std::vector<Piece>> Registration::pieces() const noexcept {
 }
 
 Registration Registration::retain() const noexcept {
-  return hold_ != 0 ? Caches::make_registration(*cache_, cache::Hold(hold_).another())
-                    : Registration();
-}
-
-void Registration::release(CacheState* state, std::uintptr_t hold) noexcept {
-  state->release(cache::Hold(hold));
+  return hold_ != nullptr
+             ? Caches::make_registration(CacheState::of(cache_), cache::Hold(hold_).another())
+             : Registration();
 }
 
 void Registration::deregister() noexcept {
-  if (hold_ != 0) cache_->deregister(Caches::take_hold(*this));
+  if (hold_ != nullptr) CacheState::of(cache_).deregister(Caches::take_hold(*this));
 }
 
 Result<Cache> Cache::create(const Registrar& registrar, const CacheOptions& options,
@@ -70,12 +71,8 @@ Result<Registration> Cache::acquire(std::span<const std::byte> range, Access acc
   const auto other = [&](cache::Hold hold) {
     return acquire_slowly(state, {range, access, flags}, hold);
   };
-  const auto unsure = [&](cache::Hold hold) {
-    return state.confirm(hold) ? hit(hold) : other(hold);
-  };
   if (flags != Flags::none) return other({});
-  return state.try_hit(range.data(), range.size(), static_cast<unsigned>(access), hit, unsure,
-                       other);
+  return state.try_hit(range.data(), range.size(), static_cast<unsigned>(access), hit, other);
 }
 
 Result<> Cache::acquire(std::span<const Request> requests,

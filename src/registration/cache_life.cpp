@@ -32,7 +32,6 @@ Result<registration::Settings> registration::Settings::from(CacheOptions options
 namespace detail {
 namespace {
 
-namespace state = cache::state;
 using registration::Pin;
 
 CacheState* closed_caches = nullptr;  // So that no leak checker reports them. Under the StateLock.
@@ -61,7 +60,6 @@ Result<CacheState*> CacheState::create(std::shared_ptr<Device> device,
   auto* cache = new CacheState(std::move(device), settings, std::move(notice));
   auto opened = core::guarded([&]() -> Result<> {
     PINPOOL_TRY(cache->entries_.open());
-    if (cache->entries_.lanes().has_slots()) cache->fast_rights_end_ = state::rights + 1;
     process::add_listener(*cache);
     return {};
   });

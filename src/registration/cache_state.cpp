@@ -139,7 +139,7 @@ cache::Hold CacheState::look_up(cache::Lane& lane, const Wish& wish, Events& eve
        kinds &= kinds - 1) {
     Entry* entry = entries_.index().find(core::lowest_bit(kinds), wish.pages.begin);
     if (entry == nullptr || !entry->range().contains(wish.pages)) continue;
-    const Hold hold = entries_.hold(lane, *entry);
+    const Hold hold = cache::RangeCache::hold(lane, *entry);
     if (!hold) continue;
     Wish safe = wish;
     if (!hold.is_counted()) safe.bits |= state::kept;
@@ -293,14 +293,15 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
 }
 
 void CacheState::retract(Hold hold) noexcept {
-  if (hold && entries_.release(hold)) {
+  if (entries_.release(hold)) {
     const Lock lock(entries_.mutex());
     entries_.finish_release(hold);
     ledger_.unpin_later();
   }
 }
 
-void CacheState::finish_release(Hold hold) noexcept {
+void CacheState::release_slowly(Hold hold) noexcept {
+  if (hold && !entries_.release(hold)) return;
   Lock lock(entries_.mutex());
   entries_.finish_release(hold);
   if (ledger_.unpin_unused(lock) == 0 || !is_closed_ || !ledger_.is_empty()) return;

@@ -11,6 +11,11 @@
 #include "registration/ledger.hpp"
 #include "registration/pin.hpp"
 
+/// What the release that is inline in pinpool.h knows of a cache.
+struct pinpool_cache {  // NOLINT(readability-identifier-naming): the C interface names it.
+  std::atomic<unsigned> has_lingering = 0;
+};
+
 namespace pinpool::registration {
 
 class Miss;
@@ -57,7 +62,7 @@ enum class Events { unchecked, complete, incomplete };
 namespace pinpool::detail {
 
 /// One registration cache: lookups, releases and invalidation. Miss does the registering.
-class CacheState final : private process::MemoryListener {
+class CacheState final : public pinpool_cache, private process::MemoryListener {
  public:
   using Hold = cache::Hold;
 
@@ -65,60 +70,73 @@ class CacheState final : private process::MemoryListener {
                                     PieceNotice notice) noexcept;
   static Result<CacheState*> create(std::shared_ptr<Device> device,
                                     const registration::Settings& settings, PieceNotice notice);
+  static CacheState& of(pinpool_cache* cache) noexcept { return *static_cast<CacheState*>(cache); }
   /// Fails, and leaves the cache in use, unless all can be unpinned.
   Result<> try_close();
   /// Whatever is held lives on, and so then does this object, which its releases use.
   void close() noexcept;
 
-  /// The common hit, on the first entry that comes up. It calls nothing, so that its caller needs
-  /// no stack frame, and ends in one of the three functions: `hit(hold)`; `unsure(hold)`, which
-  /// must call confirm(); or `other(hold)`, which must call retract() and then acquire().
-  template <class Hit, class Unsure, class Other>
+  /// The commonest hit, on the first entry that comes up. It calls nothing, so that it needs
+  /// no stack frame. It ends in `hit(hold)` or in `other(candidate)`, which
+  /// must call finish_hit() and, if that fails, acquire().
+  template <class Hit, class Other>
   [[gnu::always_inline]] auto try_hit(const void* start, std::size_t length, unsigned rights,
-                                      const Hit& hit, const Unsure& unsure,
-                                      const Other& other) noexcept {
+                                      const Hit& hit, const Other& other) noexcept {
     namespace state = cache::state;
-    cache::Lane* lane = entries_.lanes().mine();
-    if (lane == nullptr || rights >= fast_rights_end_) [[unlikely]]
+    if (rights > state::rights) [[unlikely]]
       return other(Hold());
     const auto address = reinterpret_cast<std::uintptr_t>(start);
     cache::Entry* entry = entries_.index().find_likeliest(rights, address);
     if (entry == nullptr) [[unlikely]]
       return other(Hold());
-    cache::Slot* slot = lane->find_empty_slot();
-    if (slot == nullptr) [[unlikely]]
+    cache::Lane* lane = entries_.lanes().mine();
+    if (lane == nullptr) [[unlikely]]
+      return other(Hold());
+    cache::Slot& slot = *lane->cursor;
+    if (!cache::Lane::is_empty(slot)) [[unlikely]]
       return other(Hold());
 
-    cache::RangeCache::hold_in(*slot, *entry);
-    const Hold hold = Hold::in(*slot);
-    const std::uint32_t bits = entry->state.load(std::memory_order_acquire);
-    constexpr std::uint32_t must_be_set = state::rights | state::listed | state::kept;
-    constexpr std::uint32_t must_match =
-        state::listed | state::kept | state::relaxed | state::split;
-    const std::uintptr_t end = address + length;
-    if (((bits ^ must_be_set) & (rights | must_match)) != 0 || end <= address ||
-        !entry->range().contains({address, end})) [[unlikely]] {
-      return other(hold);
+    cache::RangeCache::hold_in(slot, *entry);
+    if (!is_plain_hit(*entry, address, length, rights | state::rechecked) ||
+        !entries_.is_certified(*entry)) [[unlikely]] {
+      return other(Hold::in(slot));
     }
-    if ((bits & state::watched) != 0 && (settings_.strict || !is_quiet(*entry)))
-      return unsure(hold);
-    count_hit(*lane, *entry);
-    return hit(hold);
+    lane->count(cache::Tally::valid);
+    return hit(Hold::in(slot));
   }
-  /// Whether the hold is a hit after all.
-  [[gnu::always_inline]] bool confirm(Hold hold) noexcept {
-    if (!settings_.strict || !cache::has_no_pending_event() || !is_quiet(hold.entry()))
-      return false;
-    count_hit(*entries_.lanes().mine(), hold.entry());
-    return true;
+  /// The hits that need a little more: another slot, a new stamp, or the strict check. Takes the
+  /// candidate, if there is one.
+  [[gnu::always_inline]] Hold finish_hit(Hold candidate, const void* start, std::size_t length,
+                                         unsigned rights) noexcept {
+    namespace state = cache::state;
+    const auto address = reinterpret_cast<std::uintptr_t>(start);
+    cache::Lane* lane = entries_.lanes().mine();
+    if (!candidate) {
+      if (rights > state::rights || lane == nullptr) return {};
+      cache::Entry* found = entries_.index().find_likeliest(rights, address);
+      if (found == nullptr || !lane->seek_empty_slot()) return {};
+      cache::RangeCache::hold_in(*lane->cursor, *found);
+      candidate = Hold::in(*lane->cursor);
+    }
+    cache::Entry& entry = candidate.entry();
+    bool is_hit = is_plain_hit(entry, address, length, rights) &&
+                  (!entry.is(state::rechecked) || cache::has_no_pending_event());
+    const std::uint64_t sequence = cache::event_log.sequence();
+    // The state is read last: an entry is hidden before its event counts as applied.
+    if (is_hit && entry.is(state::watched))
+      is_hit = sequence == applied_.load() && entry.is(state::listed);
+    if (!is_hit) {
+      retract(candidate);
+      return {};
+    }
+    entries_.certify(entry, sequence);
+    lane->count(cache::Tally::valid);
+    return candidate;
   }
-  /// Lets go of a candidate, if there is one, without calling the device.
-  void retract(Hold hold) noexcept;
 
-  [[gnu::always_inline]] void release(Hold hold) noexcept {
-    if (entries_.release(hold)) [[unlikely]]
-      finish_release(hold);
-  }
+  void release(Hold hold) noexcept { pinpool_cache_release(this, hold.handle()); }
+  /// The whole of a release, or with an empty hold the rest of one whose slot has been emptied.
+  void release_slowly(Hold hold) noexcept;
 
   /// `find_run`, if any, gives a miss its Wish::run.
   Result<Hold> acquire(const Request& request, registration::Events& events,
@@ -153,17 +171,23 @@ class CacheState final : private process::MemoryListener {
              PieceNotice notice);
   ~CacheState() = default;
 
-  /// Whether every event that has been read has passed an entry by. Its state is read last: it is
-  /// hidden before its event counts as applied.
-  [[nodiscard]] bool is_quiet(const cache::Entry& entry) const noexcept {
-    return cache::event_log.sequence() == applied_.load(std::memory_order_acquire) &&
-           entry.is(cache::state::listed);
+  /// For an entry in a slot. Of `bits`, the rights must be set and any other must not.
+  [[gnu::always_inline]] static bool is_plain_hit(const cache::Entry& entry, std::uintptr_t address,
+                                                  std::size_t length, std::uint32_t bits) noexcept {
+    namespace state = cache::state;
+    constexpr std::uint32_t wanted = state::rights | state::listed | state::kept;
+    constexpr std::uint32_t always = state::listed | state::kept | state::relaxed | state::split;
+    if (((entry.state.load(std::memory_order_acquire) ^ wanted) & (bits | always)) != 0)
+        [[unlikely]]
+      return false;
+    if (address < entry.begin.load(std::memory_order_relaxed)) [[unlikely]]
+      return false;
+    if (address + length <= address) [[unlikely]]
+      return false;
+    return address + length <= entry.end.load(std::memory_order_relaxed);
   }
-  void count_hit(cache::Lane& lane, cache::Entry& entry) const noexcept {
-    entries_.touch(entry);
-    lane.count(cache::Tally::valid);
-  }
-  [[gnu::noinline]] void finish_release(Hold hold) noexcept;
+  /// Lets go of a candidate without calling the device.
+  void retract(Hold hold) noexcept;
 
   Result<Wish> check(const Request& request, const char* verb) const;
   Result<cache::Lane*> lane();
@@ -190,9 +214,8 @@ class CacheState final : private process::MemoryListener {
 
   const registration::Settings settings_;
   const std::size_t page_size_;
-  unsigned fast_rights_end_ = 0;  // Stays 0 if there are no slots.
   std::atomic<cache::EventLog::Place> applied_ = cache::event_log.end();
-  cache::RangeCache entries_;
+  cache::RangeCache entries_{has_lingering};
 
   registration::Pinner pinner_;
   std::atomic<const char*> fallback_ = "";
@@ -211,11 +234,11 @@ class CacheState final : private process::MemoryListener {
 /// The library's way into a Registration.
 struct Caches {
   static Registration make_registration(CacheState& cache, cache::Hold hold) noexcept {
-    return {&cache, hold.word()};
+    return {&cache, hold.handle()};
   }
   /// Takes the hold out of its handle.
   static cache::Hold take_hold(Registration& registration) noexcept {
-    return cache::Hold(std::exchange(registration.hold_, 0));
+    return cache::Hold(std::exchange(registration.hold_, nullptr));
   }
 };
 

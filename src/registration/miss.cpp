@@ -341,7 +341,8 @@ Hold Miss::publish(const Plan& plan) {
   if (is_cached) {
     bits |= state::listed | (wish_.bits & state::persistent);
     if (cache_.settings_.leave_pinned || (bits & state::persistent) != 0) bits |= state::kept;
-    if (memory_.is_watched) bits |= state::watched;
+    if (memory_.is_watched)
+      bits |= state::watched | (cache_.settings_.strict ? state::rechecked : 0);
     if (parts.size() > 1 && cache_.pinner_.traits().overlap) bits |= state::split;
   }
   const Range range = pin_of(parts.front()).range().hull(pin_of(parts.back()).range());
