@@ -57,11 +57,11 @@ void PageIndex::add_below(Link& link, Range span, Entry& entry) {
   for_each_way(below, mine, [&](Link& way, Range way_span) { add_below(way, way_span, entry); });
 }
 
-void PageIndex::remove_below(Link& link, const Entry& entry) noexcept {
+void PageIndex::remove_below(Link& link, const Entry& entry, bool is_root) noexcept {
   const std::uintptr_t below = link.load(std::memory_order_relaxed);
   if (below == link_to(entry)) link.store(0, std::memory_order_relaxed);
   if (shift_of(below) == 0) return;
-  for_each_way(below, entry.range(), [&](Link& way, Range) { remove_below(way, entry); });
+  for_each_way(below, entry.range(), [&](Link& way, Range) { remove_below(way, entry, false); });
 
   Node& node = node_of(below);
   std::uintptr_t only = 0;
@@ -70,6 +70,7 @@ void PageIndex::remove_below(Link& link, const Entry& entry) noexcept {
     if (child != 0 && only != 0 && child != only) return;
     if (child != 0) only = child;
   }
+  if (is_root && only != 0 && shift_of(only) == 0) return;
   link.store(only, std::memory_order_release);
   for (Link& way : node.links) way.store(0, std::memory_order_relaxed);
   nodes_.give_back(node);
@@ -90,6 +91,7 @@ void PageIndex::note_root(unsigned kind, std::uintptr_t before) noexcept {
 void PageIndex::add(unsigned kind, Entry& entry) noexcept {
   const std::uintptr_t before = roots_[kind].load();
   (void)core::guarded([&]() -> Result<> {
+    if (before == 0) roots_[kind] = branch(0, entry.range(), entry.range());
     add_below(roots_[kind], core::all_addresses, entry);
     return {};
   });
@@ -98,7 +100,7 @@ void PageIndex::add(unsigned kind, Entry& entry) noexcept {
 
 void PageIndex::remove(unsigned kind, const Entry& entry) noexcept {
   const std::uintptr_t before = roots_[kind].load();
-  remove_below(roots_[kind], entry);
+  remove_below(roots_[kind], entry, true);
   note_root(kind, before);
 }
 

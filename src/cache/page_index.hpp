@@ -15,6 +15,7 @@ namespace pinpool::cache {
 /// Each kind has a 64-way radix tree. An entry stands at the highest level at which it has no
 /// rival, and levels without a branch are left out, so few entries mean few steps wherever they
 /// lie.
+/// Only the root is always a node: a lone entry is found faster by the same path as all others.
 class PageIndex {
  public:
   /// A bit for each kind that has entries, and could serve those rights and that ordering.
@@ -63,10 +64,12 @@ class PageIndex {
 
   static Entry* descend(const Link& root, std::uintptr_t address) noexcept {
     std::uintptr_t link = root.load(std::memory_order_acquire);
-    while (shift_of(link) != 0) {
+    if (link == 0) [[unlikely]]
+      return nullptr;
+    do {
       link = node_of(link).links[address >> shift_of(link) & (ways - 1)].load(
           std::memory_order_acquire);
-    }
+    } while (shift_of(link) != 0);
     return entry_of(link);
   }
   static std::uintptr_t shift_of(std::uintptr_t link) noexcept { return link % core::cache_line; }
@@ -87,7 +90,7 @@ class PageIndex {
   /// The smallest node that spans both ranges, with `old` in the ways of `old_range`.
   std::uintptr_t branch(std::uintptr_t old, core::Range old_range, core::Range added);
   void add_below(Link& link, core::Range span, Entry& entry);
-  void remove_below(Link& link, const Entry& entry) noexcept;
+  void remove_below(Link& link, const Entry& entry, bool is_root) noexcept;
 
   void note_root(unsigned kind, std::uintptr_t before) noexcept;
 
