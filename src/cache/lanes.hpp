@@ -22,7 +22,7 @@ struct Lane final : process::ThreadValue {
   static inline constinit Entry nothing{};
   static inline constinit Slot always_taken = &nothing;
 
-  explicit Lane(bool has_slots) noexcept {
+  explicit Lane(bool may_use_slots) noexcept : has_slots(may_use_slots) {
     if (!has_slots) cursor = &always_taken;
   }
 
@@ -30,15 +30,26 @@ struct Lane final : process::ThreadValue {
   static bool is_empty(const Slot& slot) noexcept {
     return slot.load(std::memory_order_acquire) == nullptr;
   }
-  /// Moves the cursor to one. Gives up if the next few are taken: holds are mostly released in
+  /// The cursor's if that is empty. Null if the next few are taken: holds are mostly released in
   /// order, so the rest would be too.
-  bool seek_empty_slot() noexcept {
-    for (unsigned tries = 0; !is_empty(*cursor); ++tries) {
-      if (tries == 4 || cursor == &always_taken) return false;
-      cursor = cursor == &slots.back() ? slots.data() : cursor + 1;
+  ///
+  /// Holds that overlap in time may be released by another thread, which then has the slot's line.
+  /// So for a while each hit moves on to another line, which has been fetched ahead.
+  Slot* find_empty_slot() noexcept {
+    if (is_empty(*cursor)) return cursor;
+    if (!has_slots) return nullptr;
+    if (moves_left == 0) moves_left = slot_count;
+    for (unsigned tries = 0; tries < 4; ++tries) {
+      Slot& slot = slot_at(++position);
+      __builtin_prefetch(&slot_at(position + 4), 1);
+      if (!is_empty(slot)) continue;
+      cursor = --moves_left == 0 ? &slot : &always_taken;
+      return &slot;
     }
-    return true;
+    return nullptr;
   }
+  /// A step of nine slots always leaves the line, and comes to each slot in turn.
+  Slot& slot_at(std::size_t step) noexcept { return slots[step * 9 % slot_count]; }
   void retire() noexcept override { is_leased = false; }
   void discard() noexcept override {}
   void count(Tally which) noexcept {
@@ -46,7 +57,10 @@ struct Lane final : process::ThreadValue {
     tally.store(tally.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
 
-  Slot* cursor = slots.data();
+  Slot* cursor = slots.data();  ///< the one that a hit tries first
+  std::size_t position = 0;
+  std::size_t moves_left = 0;
+  const bool has_slots;
   std::array<std::atomic<std::uint64_t>, 3> tallies{};
   std::atomic<bool> is_leased = false;
   alignas(2 * core::cache_line) std::array<Slot, slot_count> slots{};

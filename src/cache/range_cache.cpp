@@ -42,9 +42,9 @@ bool RangeCache::is_inherited(const Entry& entry) noexcept {
 }
 
 Hold RangeCache::hold(Lane& lane, Entry& entry) noexcept {
-  if (entry.is(state::kept) && lane.seek_empty_slot()) {
-    hold_in(*lane.cursor, entry);
-    return Hold::in(*lane.cursor);
+  if (Slot* slot = entry.is(state::kept) ? lane.find_empty_slot() : nullptr) {
+    hold_in(*slot, entry);
+    return Hold::in(*slot);
   }
   return entry.try_reference() ? Hold::counted(entry) : Hold();
 }

@@ -114,9 +114,10 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
     if (!candidate) {
       if (rights > state::rights || lane == nullptr) return {};
       cache::Entry* found = entries_.index().find_likeliest(rights, address);
-      if (found == nullptr || !lane->seek_empty_slot()) return {};
-      cache::RangeCache::hold_in(*lane->cursor, *found);
-      candidate = Hold::in(*lane->cursor);
+      cache::Slot* slot = found != nullptr ? lane->find_empty_slot() : nullptr;
+      if (slot == nullptr) return {};
+      cache::RangeCache::hold_in(*slot, *found);
+      candidate = Hold::in(*slot);
     }
     cache::Entry& entry = candidate.entry();
     bool is_hit = is_plain_hit(entry, address, length, rights) &&
