@@ -82,6 +82,18 @@ TEST_F(Monitoring, TheStackAndARangeOverSeveralMappingsAreCached) {
   EXPECT_NE(use(cache, pages(2)).keys.lkey, piece.keys.lkey);
 }
 
+TEST_F(Monitoring, AnonymousHugePagesAreCached) {
+  constexpr int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB;
+  void* start = ::mmap(nullptr, 2_MiB, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (start == MAP_FAILED) GTEST_SKIP() << "needs a reserved huge page";
+  const std::span range(static_cast<std::byte*>(start), page);
+  EXPECT_TRUE(caches(cache, range));
+  const Piece old = use(cache, range);
+  EXPECT_EQ(::madvise(start, 2_MiB, MADV_DONTNEED), 0);
+  EXPECT_NE(use(cache, range).keys.lkey, old.keys.lkey);
+  ::munmap(start, 2_MiB);
+}
+
 TEST_F(Monitoring, OneChangeReachesEveryCacheAndNoOtherEntry) {
   Cache other = device.cache("validation=relaxed");
   const Piece untouched = use(cache, pages(2));

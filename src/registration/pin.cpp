@@ -125,7 +125,7 @@ Error Pinner::pin_error(int error, core::Range range, std::size_t pinned) const 
   std::string cause = cause_of(error);
   const bool may_be_memlock = error == ENOMEM || error == EAGAIN || error == EPERM;
   if (const auto limit = may_be_memlock ? os::memlock_limit() : std::nullopt) {
-    const std::string figures = core::format("RLIMIT_MEMLOCK is {} and this cache has {} pinned",
+    const std::string figures = core::format("RLIMIT_MEMLOCK is {} and {} are pinned here",
                                              size_text(*limit), size_text(pinned));
     if (traits_.counts_against_memlock && pinned + range.size() > *limit) {
       status = Status::limit_reached;

@@ -9,6 +9,9 @@ tests/pinpool_guest_tests
 # The host's suites run here too, but for the slow ones: this kernel is years older.
 host_suites 'Joining.*:Fork.*:Channel.*:Memory.*:Watch.Its*:Reclaim.Happens*:-*Many*'
 
+host_suites 'Caching.*:Unpinning.*:CacheFork.AChildS*:Monitoring.*:PinnedPool.*:-*Quadratic:*Remapped*'
+tests/monitor/pinpool_monitor_host src/libpinpool.so
+
 host_suites 'Device.*:IoUring.*:Verbs.*:Staleness.*'
 RDMAV_FORK_SAFE=1 host_suites 'Verbs.AChildOfFork*'
 examples/example_rdma_write
