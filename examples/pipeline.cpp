@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <iostream>
 #include <string>
+#include <utility>
 
 using namespace pinpool::literals;
 using namespace std::chrono_literals;
@@ -34,7 +35,9 @@ int consume(const std::string& name) {
     auto message = frames.receive(30s);
     if (message.status() == pinpool::Status::peer_gone) return intact;
     const auto bytes = message.value().block().bytes();
-    if (std::ranges::count(bytes, static_cast<std::byte>(intact)) != frame_size) return intact;
+    if (std::cmp_not_equal(std::ranges::count(bytes, static_cast<std::byte>(intact)), frame_size)) {
+      return intact;
+    }
   }  // Each message frees its frame here.
 }
 

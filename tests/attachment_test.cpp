@@ -88,7 +88,7 @@ TEST_F(PinnedPool, FollowsAnotherProcesssGrowth) {
 
 TEST_F(PinnedPool, NoTrimTouchesItUntilTheLastRegistrarHasGone) {
   Pool other = join(pool);
-  RecordingDevice second;
+  const RecordingDevice second;
   std::optional<Attachment> first = attach();
   std::optional<Attachment> last = pool.attach(second.registrar(), Access::local_read).value();
   EXPECT_TRUE(device_writes(pool));

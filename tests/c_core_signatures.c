@@ -1,6 +1,8 @@
 /* Compiles only while the fixed core of the C interface has its names, types and values. */
 #include <pinpool/pinpool.h>
 
+/* NOLINTBEGIN(readability-implicit-bool-conversion): in C, a comparison is an int. */
+
 #define SIGNATURE(function, ...) \
   _Static_assert(_Generic(&(function), __VA_ARGS__: 1, default: 0), #function)
 
@@ -49,3 +51,5 @@ _Static_assert(PINPOOL_OK == 0 && PINPOOL_INVALID_ARGUMENT == 1 && PINPOOL_OUT_O
                    PINPOOL_CORRUPT == 10 && PINPOOL_SYSTEM_ERROR == 11 && PINPOOL_BUSY == 12 &&
                    PINPOOL_INTERRUPTED == 13 && PINPOOL_STATUS_MAX == 0x7fffffff,
                "pinpool_status");
+
+/* NOLINTEND(readability-implicit-bool-conversion) */

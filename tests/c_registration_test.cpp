@@ -75,7 +75,8 @@ TEST_F(CRegistration, AcquiresFindsAndReleases) {
   pinpool_cache_release(cache, whole);
   pinpool_cache_release(cache, nullptr);
   EXPECT_TRUE(unpinned.empty());
-  (pinpool_cache_release)(cache, retained);
+  const auto exported_release = &pinpool_cache_release;
+  exported_release(cache, retained);
   EXPECT_EQ(unpinned.size(), 2U);
   EXPECT_EQ(notices.front(), (std::pair<int, void*>(PINPOOL_PIECE_PINNED, pages.at(0))));
   EXPECT_EQ(notices.back().first, PINPOOL_PIECE_UNPINNING);

@@ -88,11 +88,11 @@ TEST_F(Eviction, TheDefaultsHoldTenThousandEntries) {
 TEST_F(Eviction, ADeviceThatRunsOutGetsAnotherTry) {
   Cache cache = device.cache();
   device.max_keys = 3;
-  std::vector<Registration> held;
+  std::array<Registration, 3> held;
   for (std::size_t index = 0; index < 10; ++index) use(cache, buffer(index));
   EXPECT_EQ(cache.stats().evicted, 7U);
   for (std::size_t index = 0; index < 3; ++index)
-    held.push_back(cache.acquire(buffer(index)).value());
+    held.at(index) = cache.acquire(buffer(index)).value();
   const auto refused = cache.acquire(buffer(5));
   EXPECT_FAILS(refused, out_of_memory, "cannot pin");
   EXPECT_EQ(refused.error().system_errno(), ENOMEM);

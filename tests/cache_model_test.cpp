@@ -24,6 +24,12 @@ bool holds(const Property& property) {
   return rc::check(property);
 }
 
+/// Some element, or the end if there is none.
+template <class T>
+auto pick(std::list<T>& list, std::uint32_t number) {
+  return std::next(list.begin(), static_cast<std::ptrdiff_t>(number % std::max(list.size(), 1UL)));
+}
+
 constexpr std::size_t page_count = 48;
 constexpr unsigned remote_rights = 14;
 
@@ -48,8 +54,7 @@ class Modelled {
         std::min<std::size_t>(1 + where / 64 % (how % 5 == 0 ? 12 : 3), page_count - first);
     constexpr std::array all_flags{Flags::bypass, Flags::persist, Flags::relaxed_ordering};
     const Flags flags = how / 16 % 12 < 3 ? all_flags.at(how / 16 % 12) : Flags::none;
-    const auto some_held =
-        std::next(held_.begin(), held_.empty() ? 0 : where % static_cast<int>(held_.size()));
+    const auto some_held = pick(held_, where);
     has_failed_ = false;
     switch (operation % 16) {
       case 0:
@@ -185,7 +190,7 @@ class Modelled {
 
   RegistrarOptions traits_;
   CacheOptions options_;
-  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): it is meant to repeat
+  std::mt19937 random_{1};
   bool is_faulty_ = true;
   bool has_failed_ = false;
   std::array<Page, page_count> known_{};
@@ -231,7 +236,7 @@ TEST(CacheIndex, LeadsToTheEntryThatReachesFurthest) {
         set.insert(entry);
         index->add(0, entry);
       } else {
-        const auto gone = std::next(entries.begin(), where % static_cast<int>(entries.size()));
+        const auto gone = pick(entries, where);
         set.erase(*gone);
         index->remove(0, *gone);
         set.for_each_overlapping(gone->range(), [&](cache::Entry& other) { index->add(0, other); });
@@ -244,8 +249,7 @@ TEST(CacheIndex, LeadsToTheEntryThatReachesFurthest) {
                   return each.range().overlaps(range);
                 }));
       if (entries.empty()) continue;
-      const core::Range some =
-          std::next(entries.begin(), how % static_cast<int>(entries.size()))->range();
+      const core::Range some = pick(entries, how)->range();
       for (const std::uintptr_t address :
            {range.begin, range.end - 1, some.begin, some.end - 1, some.end}) {
         std::uintptr_t furthest = 0;

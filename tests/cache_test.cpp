@@ -287,7 +287,7 @@ TEST_F(Caching, ARegistrationMayOutliveItsCache) {
 }
 
 TEST(Pieces, ALongRangeIsSplitAndAShortOneLiesInOne) {
-  RecordingDevice device({.max_piece = 4 * page});
+  const RecordingDevice device({.max_piece = 4 * page});
   const Pages pages(16);
   Cache cache = device.cache();
   const Registration whole = cache.acquire(pages(1, 10)).value();
@@ -321,7 +321,7 @@ TEST(Pieces, OneThatFailsUndoesTheOthersUnannounced) {
 }
 
 TEST(NoOverlap, OnlyTheGapsArePinned) {
-  RecordingDevice device({.overlap = false});
+  const RecordingDevice device({.overlap = false});
   const Pages pages(16);
   Cache cache = device.cache();
   const Registration held = cache.acquire(pages(2, 2)).value();
@@ -338,7 +338,7 @@ TEST(NoOverlap, OnlyTheGapsArePinned) {
 }
 
 TEST(NoOverlap, APinThatIsInTheWayGoesIfItIsIdle) {
-  RecordingDevice device({.overlap = false});
+  const RecordingDevice device({.overlap = false});
   const Pages pages(4);
   Cache cache = device.cache();
   Registration held = cache.acquire(pages(0, 2), remote).value();

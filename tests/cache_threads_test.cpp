@@ -69,7 +69,7 @@ TEST(CacheThreads, LargePiecesArePinnedAtOnce) {
 }
 
 TEST(CacheThreads, AnyMayReleaseAlsoAfterTheAcquirerHasEnded) {
-  RecordingDevice device;
+  const RecordingDevice device;
   const Pages pages(2);
   Cache cache = device.cache();
   const Piece piece = use(cache, pages(0));

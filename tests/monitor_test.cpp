@@ -109,7 +109,7 @@ TEST_F(Monitoring, OneChangeReachesEveryCacheAndNoOtherEntry) {
 }
 
 TEST_F(Monitoring, LostEventsInvalidateEverythingThatIsWatched) {
-  Pool pool = make_pool(1_MiB);
+  const Pool pool = make_pool(1_MiB);
   const Piece pooled = use(cache, {pool.base(), page});
   const Piece changed = use(cache, pages(0));
   const process::StateLock keeps_the_service_thread_from_applying_them;

@@ -7,7 +7,8 @@
 #ifndef PINPOOL_PINPOOL_H
 #define PINPOOL_PINPOOL_H
 
-/* NOLINTBEGIN(modernize-*,readability-identifier-naming): this header is C. */
+/* NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-implicit-*): this header is C.
+ */
 #include <pinpool/export.h>
 
 #include <stddef.h>
@@ -547,5 +548,5 @@ pinpool_cache_release_inline(pinpool_cache* cache, pinpool_registration* registr
 #ifdef __cplusplus
 }
 #endif
-/* NOLINTEND(modernize-*,readability-identifier-naming) */
+/* NOLINTEND(modernize-*,readability-identifier-naming,readability-implicit-*) */
 #endif

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <type_traits>
 
-struct ibv_pd;
+struct ibv_pd;  // NOLINT(readability-identifier-naming)
 
 namespace pinpool {
 

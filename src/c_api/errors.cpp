@@ -13,6 +13,7 @@ static_assert(static_cast<int>(Status::interrupted) == PINPOOL_INTERRUPTED);
 pthread_key_t last_error_key;
 thread_local const Error* last_error = nullptr;
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a literal allocates nothing.
 const Error no_memory = core::no_memory().value();
 
 void forget_last_error(void* error) {

@@ -23,7 +23,7 @@ struct Lane final : process::ThreadValue {
   static inline constinit Slot always_taken = &nothing;
 
   explicit Lane(bool may_use_slots) noexcept : has_slots(may_use_slots) {
-    if (!has_slots) cursor = &always_taken;
+    if (has_slots) cursor = slots.data();
   }
 
   /// Acquires, so that what the last holder did comes before whatever follows our own release.
@@ -57,7 +57,7 @@ struct Lane final : process::ThreadValue {
     tally.store(tally.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
 
-  Slot* cursor = slots.data();  ///< the one that a hit tries first
+  Slot* cursor = &always_taken;  ///< the one that a hit tries first
   std::size_t position = 0;
   std::size_t moves_left = 0;
   const bool has_slots;

@@ -192,7 +192,7 @@ tl::expected<Claim, const char*> Watcher::watch(Range mappings) {
     --allowance_;
   }
   ++known->claims;
-  const Claim claim(*known);
+  Claim claim(*known);
   // Also if it is known: those addresses may have been mapped anew.
   const auto watched = os::watch_range(userfault_.get(), mappings.begin, mappings.size());
   if (watched) return claim;

@@ -72,7 +72,7 @@ class RangeCache {
     return used == clock_at(event_log.sequence());
   }
   /// True if finish_release() must follow.
-  [[nodiscard]] bool release(Hold hold) const noexcept {
+  [[nodiscard]] static bool release(Hold hold) noexcept {
     if (hold.is_counted()) [[unlikely]] {
       return hold.entry().references.fetch_sub(1) == 1;
     }

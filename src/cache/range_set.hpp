@@ -23,14 +23,14 @@ class RangeSet {
   /// In no useful order. `visit` must not change the set.
   template <class Visit>
   void for_each_overlapping(core::Range range, const Visit& visit) const {
-    find_overlapping(range, [&](T& item) {
+    (void)find_overlapping(range, [&](T& item) {
       visit(item);
       return false;
     });
   }
 
   template <class Predicate>
-  T* find_overlapping(core::Range range, const Predicate& is_wanted) const {
+  [[nodiscard]] T* find_overlapping(core::Range range, const Predicate& is_wanted) const {
     for (auto at = items_.begin(); at != items_.end();) {
       const unsigned magnitude = Key(*at).magnitude;
       const std::uintptr_t reach = std::min(range.begin, std::uintptr_t{1} << magnitude);

@@ -12,6 +12,8 @@
 
 #include "os/memory.hpp"
 
+// NOLINTBEGIN(bugprone-unchecked-string-to-number-conversion): the kernel's own numbers fit.
+
 namespace pinpool::os {
 namespace {
 
@@ -121,3 +123,5 @@ std::size_t max_mappings() {
 }
 
 }  // namespace pinpool::os
+
+// NOLINTEND(bugprone-unchecked-string-to-number-conversion)

@@ -46,7 +46,7 @@ class AttachmentState {
                   const AttachOptions& options, PieceNotice notice);
 
   /// Whether the flags come to relaxed ordering.
-  Result<bool> is_relaxed(Flags flags) const;
+  [[nodiscard]] Result<bool> is_relaxed(Flags flags) const;
   Result<Keyed> find_keys(void* block, std::size_t size, Flags flags);
   /// Pins those of the pieces under a range of offsets that are not pinned yet.
   Result<> pin_pieces(std::size_t begin, std::size_t end, bool relaxed);

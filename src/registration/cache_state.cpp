@@ -293,7 +293,7 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
 }
 
 void CacheState::retract(Hold hold) noexcept {
-  if (entries_.release(hold)) {
+  if (cache::RangeCache::release(hold)) {
     const Lock lock(entries_.mutex());
     entries_.finish_release(hold);
     ledger_.unpin_later();
@@ -301,7 +301,7 @@ void CacheState::retract(Hold hold) noexcept {
 }
 
 void CacheState::release_slowly(Hold hold) noexcept {
-  if (hold && !entries_.release(hold)) return;
+  if (hold && !cache::RangeCache::release(hold)) return;
   Lock lock(entries_.mutex());
   entries_.finish_release(hold);
   if (ledger_.unpin_unused(lock) == 0 || !is_closed_ || !ledger_.is_empty()) return;

@@ -49,7 +49,7 @@ class Pinner {
   /// Keeps every member's trim off the pins' pages, until they are unpinned.
   static Result<> record(std::span<Pin* const> pins, detail::PoolState& pool);
   /// Pins those that are still planned, several at once if they are large. Gives 0 or an errno.
-  int pin(std::span<Pin* const> pins) const;
+  [[nodiscard]] int pin(std::span<Pin* const> pins) const;
   void announce(std::span<Pin* const> pins) noexcept;
   /// Gives 0, an errno or Device::wrong_thread.
   int unpin(Pin& pin) noexcept;

@@ -15,7 +15,7 @@ enum { rounds = 40, workers = 2, block_size = 48 << 20, most_pins = 1 << 16 };
 static void* library;
 #define CALL(function) (__extension__(__typeof__(&(function))) dlsym(library, #function))
 
-static atomic_bool is_done;
+static atomic_int is_done;
 static atomic_int pins;
 static atomic_int replaced;
 static pinpool_cache* cache;
@@ -105,7 +105,7 @@ int main(int count, char** words) {
   require(CALL(pinpool_cache_destroy)(cache) == PINPOOL_OK, "closing the cache");
   CALL(pinpool_registrar_destroy)(registrar);
   dlclose(library);
-  is_done = 1;
+  atomic_store(&is_done, 1);
   pthread_join(churner, NULL);
   return 0;
 }

@@ -21,7 +21,7 @@ Cache RecordingDevice::cache(std::string_view options, PieceNotice notice) const
       .value();
 }
 
-int RecordingDevice::pin(const Request& request, Keys& keys) {
+int RecordingDevice::pin(const Request& request, Keys& keys) const {
   if (const int error = before_pin ? before_pin(request) : 0) return error;
   const core::Range range = core::Range::of(request.range);
   EXPECT_TRUE(range.begin % page == 0 && range.end % page == 0 && range.size() != 0);
@@ -40,7 +40,7 @@ int RecordingDevice::pin(const Request& request, Keys& keys) {
   return 0;
 }
 
-int RecordingDevice::unpin(const Piece& piece) {
+int RecordingDevice::unpin(const Piece& piece) const {
   if (const int error = before_unpin ? before_unpin(piece) : 0) return error;
   const std::lock_guard lock(mutex_);
   EXPECT_EQ(live_.erase(piece.keys.lkey), 1U) << "unpinned twice";

@@ -30,19 +30,20 @@ class RecordingDevice {
   std::function<int(const Piece&)> before_unpin;
   std::size_t max_keys = SIZE_MAX;
 
-  std::atomic<std::size_t> pins = 0;
-  std::atomic<std::size_t> unpins = 0;
-  std::atomic<std::size_t> bytes_ever_pinned = 0;
-  std::atomic<std::size_t> bytes_pinned = 0;
-  std::atomic<std::size_t> most_bytes_pinned = 0;
+  // Mutable, since the registrar changes them behind the back of a test that only looks.
+  mutable std::atomic<std::size_t> pins = 0;
+  mutable std::atomic<std::size_t> unpins = 0;
+  mutable std::atomic<std::size_t> bytes_ever_pinned = 0;
+  mutable std::atomic<std::size_t> bytes_pinned = 0;
+  mutable std::atomic<std::size_t> most_bytes_pinned = 0;
 
  private:
-  int pin(const Request& request, Keys& keys);
-  int unpin(const Piece& piece);
+  int pin(const Request& request, Keys& keys) const;
+  int unpin(const Piece& piece) const;
 
   RegistrarOptions options_;
   mutable std::mutex mutex_;
-  std::map<std::uint32_t, Piece> live_;
+  mutable std::map<std::uint32_t, Piece> live_;
   std::optional<Registrar> registrar_;
 };
 
