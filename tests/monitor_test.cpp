@@ -168,17 +168,22 @@ TEST_F(Monitoring, WatchingEndsWithTheLastEntry) {
 }
 
 TEST_F(Monitoring, AWatchedMappingCanGrowAndMoveAndIsThenLetGo) {
-  ASSERT_EQ(::munmap(pages.at(8), 56 * page), 0);
+  // The lock keeps the library from starting a thread, whose memory could land in the hole.
+  std::optional<process::StateLock> lock(std::in_place);
+  const Pages target(96);
+  map_at(pages.at(8), 56 * page, PROT_READ);
   use(cache, pages(2));
-  ASSERT_EQ(::mremap(pages.at(0), 8 * page, 32 * page, 0), pages.at(0));
+  ASSERT_EQ(::munmap(pages.at(8), 56 * page), 0);
+  ASSERT_EQ(::mremap(pages.at(0), 8 * page, 64 * page, 0), pages.at(0));
   ASSERT_OK(cache.flush());
-  EXPECT_FALSE(is_watched(pages(0, 32)));
+  EXPECT_FALSE(is_watched(pages.all()));
 
-  const Pages target(48);
   use(cache, pages(2));
   ASSERT_EQ(
-      ::mremap(pages.at(0), 32 * page, 48 * page, MREMAP_MAYMOVE | MREMAP_FIXED, target.at(0)),
+      ::mremap(pages.at(0), 64 * page, 96 * page, MREMAP_MAYMOVE | MREMAP_FIXED, target.at(0)),
       target.at(0));
+  pages.replace(0, 64);
+  lock.reset();
   EXPECT_TRUE(eventually([&] { return !is_watched(target.all()); }));
 }
 
