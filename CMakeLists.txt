@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(pinpool VERSION 0.1.0 LANGUAGES C CXX
-        DESCRIPTION "Shared memory pools that survive a crash")
+        DESCRIPTION "Shared memory pools that survive a crash, and a registration cache")
 
 include(GNUInstallDirs)
 
