@@ -18,7 +18,6 @@ class RangeSet {
  public:
   void insert(T& item) { items_.insert(&item); }
   void erase(T& item) noexcept { items_.erase(&item); }
-  [[nodiscard]] std::size_t size() const noexcept { return items_.size(); }
 
   /// In no useful order. `visit` must not change the set.
   template <class Visit>
