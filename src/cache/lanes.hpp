@@ -97,8 +97,8 @@ class Lanes {
 
  private:
   std::list<Lane> lanes_;
-  bool has_slots_ =
-      false;  // Not where the kernel has no process barrier: then every hold is counted.
+  // Not where the kernel has no process barrier: then every hold is counted.
+  bool has_slots_ = false;
   process::ThreadSlot thread_slot_;  // After the lanes, so that it closes first.
 };
 

@@ -2,7 +2,6 @@
 
 #include <pinpool/result.hpp>
 
-#include <array>
 #include <deque>
 #include <mutex>
 #include <span>

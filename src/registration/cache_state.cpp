@@ -2,7 +2,6 @@
 
 #include "core/error.hpp"
 #include "core/guards.hpp"
-#include "os/memory.hpp"
 #include "registration/miss.hpp"
 
 pinpool::Result<> pinpool::registration::check_flags(Flags flags) {
