@@ -60,6 +60,24 @@ TEST_F(PinnedPool, IsPinnedOnceInPiecesThatNoSmallerBlockStraddles) {
   EXPECT_TRUE(device.live().empty());
 }
 
+TEST_F(PinnedPool, APrivatePoolIsPinnedAndCachedAsASharedOneIs) {
+  for (const Allocator allocator : {Allocator::heap, Allocator::pages}) {
+    pool = Pool::create({.kind = PoolKind::process_private,
+                         .size = 4_MiB,
+                         .allocator = allocator,
+                         .piece_size = piece_size})
+               .value();
+    Attachment attachment = attach();
+    const PinnedBlock pinned = attachment.allocate(100).value();
+    EXPECT_TRUE(covers(pinned.piece, pinned.block.bytes()) && device.is_live(pinned.piece));
+    EXPECT_EQ(attachment.pieces().value().size(), 2U);
+    EXPECT_EQ(pool.trim().value(), 0U);
+    Cache cache = device.cache("monitor=off");
+    const Piece first = use(cache, pinned.block.bytes());
+    EXPECT_EQ(use(cache, pinned.block.bytes()).keys.lkey, first.keys.lkey);
+  }
+}
+
 TEST_F(PinnedPool, ALazyOnePinsWhatIsAskedFor) {
   Attachment attachment = attach({.lazy = true});
   EXPECT_TRUE(attachment.pieces().value().empty());
