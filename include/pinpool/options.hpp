@@ -20,6 +20,7 @@ namespace pinpool {
 enum class PoolKind {
   shared,           ///< "shared": other processes may join
   process_private,  ///< "private": this process alone
+  cuda,             ///< "cuda": a GPU's memory, which others reach through tokens
 };
 
 enum class Allocator {
@@ -82,6 +83,10 @@ struct PINPOOL_API PoolOptions {
   /// what they are in OpenOptions.
   std::optional<std::vector<uid_t>> allow_users{};
   std::optional<std::vector<gid_t>> allow_groups{};
+  /// For a cuda pool: the GPU's ordinal. Default: that of the current context, or else 0.
+  std::optional<std::size_t> device{};
+  /// For a cuda pool: the unit in which it grows and is exported.
+  std::optional<std::size_t> chunk_size{};
 
   static Result<PoolOptions> parse(std::string_view text) noexcept;
   /// Sets one option from text, such as a flag's value, that has no escapes.

@@ -5,10 +5,12 @@
 #include <pinpool/block.hpp>
 #include <pinpool/cache.hpp>
 #include <pinpool/channel.hpp>
+#include <pinpool/exposure.hpp>
 #include <pinpool/hold.hpp>
 #include <pinpool/log.hpp>
 #include <pinpool/members.hpp>
 #include <pinpool/options.hpp>
+#include <pinpool/peers.hpp>
 #include <pinpool/pool.hpp>
 #include <pinpool/registrar.hpp>
 #include <pinpool/result.hpp>

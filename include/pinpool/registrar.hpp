@@ -52,11 +52,20 @@ constexpr bool has(Bits set, Bits wanted) noexcept {
   return (set | wanted) == set;
 }
 
+enum class Memory {
+  host,
+  cuda,
+  custom,  ///< known only to an importer of the program's own
+};
+
 /// Whole pages to pin, or any range to acquire.
 struct Request {
   std::span<const std::byte> range;
   Access access = Access::local_read;
   Flags flags = Flags::none;  ///< a registrar sees only relaxed_ordering
+  // The library fills these in for a registrar, and ignores them in an acquire.
+  Memory memory = Memory::host;
+  int device = -1;  ///< the GPU's ordinal
 };
 
 /// How a device names a pin.
@@ -134,6 +143,16 @@ struct PINPOOL_API IoUringOptions {
   Result<> set(std::string_view key, std::string_view value) noexcept;
 };
 
+struct PINPOOL_API CudaOptions {
+  /// The GPU whose primary context holds the pins. Default: that of the current context, or else 0.
+  std::optional<std::size_t> device{};
+  /// Default: no limit.
+  std::optional<std::size_t> max_piece{};
+
+  static Result<CudaOptions> parse(std::string_view text) noexcept;
+  Result<> set(std::string_view key, std::string_view value) noexcept;
+};
+
 // NOLINTEND(readability-redundant-member-init)
 
 /// How one device pins memory. Caches and attachments keep it alive, but not the protection domain
@@ -151,6 +170,8 @@ class PINPOOL_API Registrar {
   static Result<Registrar> for_verbs(ibv_pd* domain, const VerbsOptions& options = {}) noexcept;
   /// Fixed buffers of the caller's ring, given by its descriptor (liburing's `ring_fd`).
   static Result<Registrar> for_io_uring(int ring, const IoUringOptions& options = {}) noexcept;
+  /// Page-locks host memory for every CUDA context. Loads the CUDA driver.
+  static Result<Registrar> for_cuda(const CudaOptions& options = {}) noexcept;
 
   Registrar(Registrar&& other) noexcept = default;
   Registrar& operator=(Registrar&& other) noexcept = default;

@@ -18,9 +18,10 @@ readelf --dynamic "$library" >dynamic
 grep 'SONAME.*\[libpinpool\.so\.0\]' dynamic
 # Every declared C function is exported, and nothing but the public interface is.
 nm --dynamic --defined-only --demangle "$library" | cut -d' ' -f3- | sort -u >exported
-diff <(grep -oE '\bpinpool_[a-z_]+\(' prefix/include/pinpool/pinpool.h | tr -d '(' | grep -v '_inline$' | sort -u) \
+diff <(grep -ohE '\bpinpool_[a-z_]+\(' prefix/include/pinpool/c/*.h | tr -d '(' | grep -v '_inline$' | sort -u) \
   <(grep '^pinpool_' exported)
-if grep -vE '^pinpool_|^([a-z ]+ for )?pinpool::([A-Z]|version\(|set_log_callback\()' exported; then exit 1; fi
+functions='version|set_log_callback|expose[a-z_]*|withdraw|allow_ptrace|name_of'
+if grep -vE "^pinpool_|^([a-z ]+ for )?pinpool::([A-Z]|($functions)\()" exported; then exit 1; fi
 if grep -rE 'fmt/|heap/|pool/layout' prefix/include; then exit 1; fi
 
 cmake -S "$here" -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$PWD/prefix" -DEXAMPLES="$examples"
