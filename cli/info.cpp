@@ -3,6 +3,7 @@
 #include "abilities.hpp"
 #include "backends/io_uring/ability.hpp"
 #include "backends/verbs/ability.hpp"
+#include "backends/xpmem/ability.hpp"
 #include "cache/monitor.hpp"
 #include "parameters.hpp"
 
@@ -16,7 +17,7 @@ InfoReport gather_info() {
       {"shared", describe_shared_pools()},    {"numa", describe_numa()},
       {"hugepages", describe_huge_pages()},   {"memlock", describe_memlock()},
       {"monitor", cache::describe_monitor()}, {"io_uring", uring::describe_ability()},
-      {"verbs", verbs::describe_ability()}};
+      {"verbs", verbs::describe_ability()},   {"xpmem", xpmem::describe_ability()}};
   return report;
 }
 

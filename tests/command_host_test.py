@@ -58,12 +58,14 @@ class HostTest(PoolTest):
 class Abilities(HostTest):
     def test_they_agree_with_the_kernel(self):
         found = self.abilities()
-        self.assertEqual(set(found), {*SELFTESTS, "memlock"})
+        self.assertEqual(set(found), {*SELFTESTS, "memlock", "xpmem"})
         self.assertTrue(found["shared"]["available"])
         self.assertEqual(found["io_uring"]["available"], io_uring_works())
         self.assertEqual(found["monitor"]["available"], userfaultfd_works())
         if not any(Path("/sys/class/infiniband").glob("*")):
             self.assertFalse(found["verbs"]["available"])
+        if not Path("/dev/xpmem").exists():
+            self.assertFalse(found["xpmem"]["available"])
 
     def test_a_missing_one_has_a_remedy(self):
         for name, call in REFUSALS.items():

@@ -1,0 +1,88 @@
+#include "backends/xpmem/library.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <system_error>
+
+#include "core/error.hpp"
+#include "os/memory.hpp"
+#include "process/fork.hpp"
+
+namespace pinpool::xpmem {
+namespace {
+
+constexpr const char* file_name = "libxpmem.so.0";
+constexpr const char* device_path = "/dev/xpmem";
+
+Result<Library> open_library() {
+  // Only libxpmem may open the device: closing any descriptor of it ends all of a process's
+  // segments and attachments, also those of its MPI.
+  if (::access(device_path, F_OK) != 0) {
+    return core::fail(Status::unsupported,
+                      "there is no {}; load XPMEM's kernel module, and give a container the device",
+                      device_path);
+  }
+  void* const handle = ::dlopen(file_name, RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    return core::fail(Status::unsupported,
+                      "cannot load libxpmem ({}); install it, or add its folder to LD_LIBRARY_PATH",
+                      ::dlerror());
+  }
+  const char* missing = nullptr;
+  const auto find = [&]<class Function>(Function*& function, const char* name) {
+    function = reinterpret_cast<Function*>(::dlsym(handle, name));
+    if (function == nullptr) missing = name;
+  };
+  Library library{};
+  find(library.version, "xpmem_version");
+  find(library.make, "xpmem_make");
+  find(library.remove, "xpmem_remove");
+  find(library.get, "xpmem_get");
+  find(library.release, "xpmem_release");
+  find(library.attach, "xpmem_attach");
+  if (missing != nullptr) {
+    return core::fail(Status::unsupported, "{} lacks {}; install XPMEM 2", file_name, missing);
+  }
+  return library;
+}
+
+/// Makes libxpmem open the device, with a segment that nobody may attach.
+Result<Library> try_driver(const Library& library) {
+  const Id segment = library.make(nullptr, os::page_size(), permit_by_mode, nullptr);
+  if (segment == -1) {
+    const std::string cause = std::generic_category().message(errno);
+    return core::fail(Status::unsupported,
+                      "cannot use {} ({}); let this user read and write it, and allow it in any "
+                      "device cgroup or seccomp profile",
+                      device_path, cause);
+  }
+  library.remove(segment);
+  return library;
+}
+
+struct Trial {
+  Result<Library> outcome;
+  unsigned fork_depth;
+  const Trial* inherited;  ///< stays, since its message may be in use
+};
+
+}  // namespace
+
+const Result<Library>& Library::load() {
+  static std::atomic<const Trial*> last = nullptr;
+  const auto is_ours = [](const Trial* trial) {
+    return trial != nullptr && trial->fork_depth == process::fork_depth();
+  };
+  if (const Trial* const trial = last.load(); is_ours(trial)) return trial->outcome;
+  const auto library = open_library();
+  // libxpmem opens the device without a lock, at its first call and again in a child of fork.
+  const process::StateLock lock;
+  if (!is_ours(last.load())) {
+    last = new Trial{library ? try_driver(*library) : library, process::fork_depth(), last.load()};
+  }
+  return last.load()->outcome;
+}
+
+}  // namespace pinpool::xpmem

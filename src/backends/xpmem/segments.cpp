@@ -1,0 +1,121 @@
+// The XPMEM functions of peer/backends.hpp. A segment's export is its id.
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "backends/xpmem/library.hpp"
+#include "core/error.hpp"
+#include "peer/backends.hpp"
+
+namespace pinpool::peer {
+namespace {
+
+using xpmem::Id;
+using xpmem::Library;
+
+/// An id that goes back to the driver with its holder.
+class OwnedId {
+ public:
+  OwnedId(Id id, int (*give_back)(Id)) noexcept : id_(id), give_back_(give_back) {}
+  OwnedId(OwnedId&& other) noexcept
+      : id_(std::exchange(other.id_, -1)), give_back_(other.give_back_) {}
+  OwnedId& operator=(OwnedId&&) = delete;
+  OwnedId(const OwnedId&) = delete;
+  OwnedId& operator=(const OwnedId&) = delete;
+  ~OwnedId() {
+    if (*this) give_back_(id_);
+  }
+
+  explicit operator bool() const noexcept { return id_ != -1; }
+  [[nodiscard]] const Id& get() const noexcept { return id_; }
+
+ private:
+  Id id_;
+  int (*give_back_)(Id);
+};
+
+class XpmemSegment final : public Segment {
+ public:
+  XpmemSegment(OwnedId segment, core::Range pages) : segment_(std::move(segment)) {
+    const auto id = std::as_bytes(std::span(&segment_.get(), 1));
+    exported.range = pages;
+    exported.bytes.assign(id.begin(), id.end());
+  }
+
+ private:
+  OwnedId segment_;
+};
+
+class XpmemAttachment final : public Opened {
+ public:
+  XpmemAttachment(OwnedId permit, std::byte* local) noexcept
+      : Opened(local), permit_(std::move(permit)) {}
+
+ private:
+  OwnedId permit_;  // Releasing it detaches. An munmap would make the driver kill the process.
+};
+
+core::Failure refusal(int error, const char* action, core::Range pages) {
+  const std::string attempt = core::format("XPMEM cannot {} {} at {:#x}", action,
+                                           core::size_text(pages.size()), pages.begin);
+  const auto failure = [&](Status status, const char* cause) {
+    return core::Failure(Error(status, core::format("{}: {}", attempt, cause), error));
+  };
+  switch (error) {
+    case ENOENT:
+      return failure(Status::peer_gone, "their owner has ended");
+    case EACCES:
+      return failure(Status::permission_denied,
+                     "their owner was another user when it first used XPMEM; change users before");
+    case EBUSY:
+      return failure(Status::limit_reached,
+                     "this process has used up the driver's 2^30 ids; set the option xpmem=off");
+    case ENOMEM:
+      return failure(Status::out_of_memory,
+                     "memory or addresses have run out; map less, or raise vm.max_map_count");
+    default:
+      return core::fail_system(error, attempt);
+  }
+}
+
+}  // namespace
+
+std::string_view why_no_xpmem() {
+  const auto& library = Library::load();
+  return library ? std::string_view() : library.error().message();
+}
+
+Result<std::unique_ptr<Segment>> make_xpmem_segment(core::Range pages) {
+  const auto& library = Library::load();
+  if (!library) return core::Failure(library.error());
+  void* const same_user = reinterpret_cast<void*>(0600);  // NOLINT(performance-no-int-to-ptr)
+  OwnedId segment(
+      library->make(pages.bytes().data(), pages.size(), xpmem::permit_by_mode, same_user),
+      library->remove);
+  if (!segment) return refusal(errno, "share", pages);
+  return std::make_unique<XpmemSegment>(std::move(segment), pages);
+}
+
+OpenResult attach_xpmem(const Export& segment, bool is_writable) {
+  const auto& library = Library::load();
+  if (!library) return core::Failure(library.error());
+  Id id = 0;
+  if (segment.bytes.size() != sizeof id) {
+    return core::fail_literal(Status::corrupt, "the peer's answer names no XPMEM segment");
+  }
+  std::memcpy(&id, segment.bytes.data(), sizeof id);
+
+  // The driver attaches nothing for a read-only permit, so mprotect takes the right away.
+  OwnedId permit(library->get(id, xpmem::read_write, xpmem::permit_by_mode, nullptr),
+                 library->release);
+  if (!permit) return refusal(errno, "reach", segment.range);
+  void* const local = library->attach({permit.get(), 0}, segment.range.size(), nullptr);
+  if (local == MAP_FAILED) return refusal(errno, "attach", segment.range);
+  if (!is_writable && ::mprotect(local, segment.range.size(), PROT_READ) != 0) {
+    return refusal(errno, "write-protect", segment.range);
+  }
+  return std::make_unique<XpmemAttachment>(std::move(permit), static_cast<std::byte*>(local));
+}
+
+}  // namespace pinpool::peer
