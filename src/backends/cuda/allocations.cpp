@@ -1,0 +1,124 @@
+#include "backends/cuda/allocations.hpp"
+
+#include <array>
+
+#include "backends/cuda/context.hpp"
+
+namespace pinpool::cuda {
+namespace {
+
+/// The driver writes a boolean with an unstated width, so each starts as a zero of four bytes.
+struct Attributes {
+  MemoryType type{};
+  unsigned long long buffer_id = 0;
+  unsigned is_managed = 0;
+  unsigned is_ipc_capable = 0;
+  Device device = 0;
+  ContextHandle context = nullptr;
+  DevicePointer range_start = 0;
+  std::size_t range_size = 0;
+};
+
+/// Nothing unless it is GPU memory.
+std::optional<Attributes> attributes_at(const Driver& driver, std::uintptr_t address) noexcept {
+  using enum PointerAttribute;
+  Attributes found;
+  std::array names{memory_type,    buffer_id, is_managed,  is_legacy_ipc_capable,
+                   device_ordinal, context,   range_start, range_size};
+  std::array<void*, names.size()> values{&found.type,           &found.buffer_id, &found.is_managed,
+                                         &found.is_ipc_capable, &found.device,    &found.context,
+                                         &found.range_start,    &found.range_size};
+  const Code code =
+      driver.pointer_get_attributes(names.size(), names.data(), values.data(), address);
+  if (code != Code::success) return std::nullopt;
+  if (found.type != MemoryType::device && found.is_managed == 0) return std::nullopt;
+  return found;
+}
+
+/// RANGE_START_ADDR would give all of a reservation, and this gives one chunk. It needs a context.
+Result<core::Range> mapped_range(const Driver& driver, const Attributes& attributes,
+                                 std::uintptr_t address) {
+  const auto ask = [&](ContextHandle context) -> Result<core::Range> {
+    const ContextScope scope(driver, context);
+    PINPOOL_TRY(scope.entered());
+    DevicePointer base = 0;
+    std::size_t size = 0;
+    const Code code = driver.mem_get_address_range(&base, &size, address);
+    if (code == Code::success && base <= address && address - base < size) {
+      return core::Range{base, base + size};
+    }
+    return driver.fail(code == Code::success ? Code::not_found : code,
+                       core::format("cannot find the GPU allocation at {:#x}", address));
+  };
+  if (attributes.context != nullptr) return ask(attributes.context);
+  auto context = Context::on_device(attributes.device);
+  PINPOOL_TRY(context);
+  return ask(context->handle());
+}
+
+Result<Allocation> describe(const Driver& driver, const Attributes& attributes,
+                            std::uintptr_t address) {
+  Allocation allocation{.range = {},
+                        .buffer_id = attributes.buffer_id,
+                        .device = attributes.device,
+                        .context = attributes.context};
+  if (attributes.is_managed != 0) {
+    allocation.kind = AllocationKind::managed;
+    allocation.range = {attributes.range_start, attributes.range_start + attributes.range_size};
+    return allocation;
+  }
+  if (ChunkHandle chunk = 0; driver.chunk_retain(&chunk, byte_pointer(address)) == Code::success) {
+    ChunkProperties properties;
+    const Code code = driver.chunk_get_properties(&properties, chunk);
+    driver.chunk_release(chunk);
+    PINPOOL_TRY(driver.check(code, "cannot get the properties of a GPU chunk"));
+    allocation.kind = AllocationKind::chunk;
+    allocation.has_descriptor = (static_cast<unsigned>(properties.handle_types) &
+                                 static_cast<unsigned>(HandleType::posix_descriptor)) != 0;
+  } else if (attributes.is_ipc_capable == 0 && attributes.context == nullptr) {
+    // Both, since some drivers deny that cuMemAlloc's memory is capable.
+    allocation.kind = AllocationKind::stream_ordered;
+  }
+  auto range = mapped_range(driver, attributes, address);
+  PINPOOL_TRY(range);
+  allocation.range = *range;
+  return allocation;
+}
+
+core::Failure runs_past(core::Range range, std::uintptr_t end) {
+  return core::fail(Status::invalid_argument,
+                    "the {} at {:#x} run past the end of their GPU allocation, which is at {:#x}",
+                    core::size_text(range.size()), range.begin, end);
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> buffer_id_at(std::uintptr_t address) noexcept {
+  const Driver* const driver = Driver::if_initialized();
+  if (driver == nullptr) return std::nullopt;
+  const auto attributes = attributes_at(*driver, address);
+  if (!attributes) return std::nullopt;
+  return attributes->buffer_id;
+}
+
+Result<std::vector<Allocation>> allocations_under(core::Range range) {
+  std::vector<Allocation> found;
+  const Driver* const driver = Driver::if_initialized();
+  if (driver == nullptr) return found;
+  for (std::uintptr_t address = range.begin; address < range.end;) {
+    const auto attributes = attributes_at(*driver, address);
+    if (!attributes && found.empty()) break;
+    if (!attributes) return runs_past(range, address);
+    auto next = describe(*driver, *attributes, address);
+    PINPOOL_TRY(next);
+    if (next->kind != AllocationKind::chunk) {
+      if (!found.empty()) return runs_past(range, address);
+      if (next->range.end < range.end) return runs_past(range, next->range.end);
+    }
+    found.push_back(*next);
+    address = next->range.end;
+  }
+  return found;
+}
+
+}  // namespace pinpool::cuda

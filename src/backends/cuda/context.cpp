@@ -1,0 +1,101 @@
+#include "backends/cuda/context.hpp"
+
+#include "process/fork.hpp"
+
+namespace pinpool::cuda {
+
+Result<Device> choose_device(const Driver& driver, std::optional<std::size_t> ordinal) {
+  Device device = 0;
+  if (!ordinal && driver.context_get_device(&device) == Code::success) return device;
+  int count = 0;
+  PINPOOL_TRY(driver.check(driver.device_get_count(&count), "cannot count the GPUs"));
+  const std::size_t wanted = ordinal.value_or(0);
+  if (wanted >= static_cast<std::size_t>(count)) {
+    return core::fail(Status::invalid_argument,
+                      "there is no GPU {}: this process sees {}, numbered from 0; check the option "
+                      "`device` and CUDA_VISIBLE_DEVICES",
+                      wanted, count);
+  }
+  PINPOOL_TRY(
+      driver.check(driver.device_get(&device, static_cast<int>(wanted)), "cannot find the GPU"));
+  return device;
+}
+
+Result<Context> Context::primary(std::optional<std::size_t> ordinal) {
+  auto loaded = Driver::load();
+  PINPOOL_TRY(loaded);
+  const Driver& driver = **loaded;
+  auto device = choose_device(driver, ordinal);
+  PINPOOL_TRY(device);
+  ContextHandle handle = nullptr;
+  if (const Code code = driver.primary_retain(&handle, *device); code != Code::success) {
+    return driver.fail(code, core::format("cannot retain the primary context of GPU {}", *device));
+  }
+  Context context(driver, handle, *device);
+  context.retained_at_fork_depth_ = process::fork_depth();
+  return context;
+}
+
+Result<Context> Context::current_or_primary(std::optional<std::size_t> ordinal) {
+  auto loaded = Driver::load();
+  PINPOOL_TRY(loaded);
+  const Driver& driver = **loaded;
+  ContextHandle current = nullptr;
+  PINPOOL_TRY(driver.check(driver.context_get_current(&current), "cannot get the CUDA context"));
+  if (ordinal || current == nullptr) return primary(ordinal);
+
+  Device device = 0;
+  PINPOOL_TRY(driver.check(driver.context_get_device(&device), "cannot use the current context"));
+  // Only retaining tells whether it is the primary context, and would create that if it is not.
+  unsigned flags = 0;
+  int is_active = 0;
+  if (driver.primary_get_state(device, &flags, &is_active) == Code::success && is_active != 0) {
+    auto retained = primary(std::nullopt);
+    if (retained && retained->handle() == current) return retained;
+  }
+  return Context(driver, current, device);
+}
+
+Result<Context> Context::on_device(Device device) {
+  auto loaded = Driver::load();
+  PINPOOL_TRY(loaded);
+  const Driver& driver = **loaded;
+  ContextHandle current = nullptr;
+  Device its_device = 0;
+  if (driver.context_get_current(&current) == Code::success && current != nullptr &&
+      driver.context_get_device(&its_device) == Code::success && its_device == device) {
+    return Context(driver, current, device);
+  }
+  return primary(static_cast<std::size_t>(device));
+}
+
+Context::~Context() {
+  if (retained_at_fork_depth_ == process::fork_depth()) driver_->primary_release(device_);
+}
+
+ContextScope::ContextScope(const Driver& driver, ContextHandle context) noexcept
+    : driver_(driver), pushed_(driver.context_push(context)) {
+  CaptureMode mode = CaptureMode::relaxed;
+  if (*this && driver.exchange_capture_mode(&mode) == Code::success) callers_capture_mode_ = mode;
+}
+
+ContextScope::~ContextScope() {
+  if (callers_capture_mode_) driver_.exchange_capture_mode(&*callers_capture_mode_);
+  ContextHandle popped = nullptr;
+  if (*this) driver_.context_pop(&popped);
+}
+
+Result<> copy(const Context& context, void* to, const void* from, std::size_t size) {
+  if (size == 0) return {};
+  const Driver& driver = context.driver();
+  const ContextScope scope(context);
+  PINPOOL_TRY(scope.entered());
+  Code code = driver.mem_copy(device_pointer(to), device_pointer(from), size);
+  // A copy into GPU memory may return early.
+  if (code == Code::success) code = driver.stream_synchronize(nullptr);
+  if (code == Code::success) return {};
+  return driver.fail(code, core::format("CUDA cannot copy {} from {} to {}", core::size_text(size),
+                                        from, static_cast<const void*>(to)));
+}
+
+}  // namespace pinpool::cuda

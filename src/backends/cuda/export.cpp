@@ -1,0 +1,105 @@
+#include <fcntl.h>
+
+#include "backends/cuda/allocations.hpp"
+#include "backends/cuda/context.hpp"
+#include "peer/backends.hpp"
+
+namespace pinpool::cuda {
+namespace {
+
+Result<Way> way_to_share(const Allocation& allocation) {
+  const auto refuse = [&](const char* reason) {
+    return core::fail(Status::unsupported, "no other process can open the GPU memory at {:#x}: {}",
+                      allocation.range.begin, reason);
+  };
+  switch (allocation.kind) {
+    case AllocationKind::plain:
+      return Way::cuda_ipc;
+    case AllocationKind::chunk:
+      if (allocation.has_descriptor) return Way::cuda_vmm;
+      return refuse(
+          "cuMemCreate made it without CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR; add that to "
+          "requestedHandleTypes");
+    case AllocationKind::managed:
+      return refuse("it is managed memory; allocate it with cudaMalloc or from a cuda pool");
+    case AllocationKind::stream_ordered:
+      break;
+  }
+  return refuse(
+      "it is from a stream-ordered pool (cudaMallocAsync); allocate it with cudaMalloc or from a "
+      "cuda pool");
+}
+
+Result<peer::Export> export_handle(const Driver& driver, const Allocation& allocation) {
+  IpcHandle handle{};
+  const Code code = driver.ipc_get_handle(&handle, allocation.range.begin);
+  if (code != Code::success) {
+    return driver.fail(code, core::format("cannot export the GPU memory at {:#x}, which must be "
+                                          "this process's own and not a mapping of a peer's",
+                                          allocation.range.begin));
+  }
+  return peer::Export{allocation.range, {handle.bytes.begin(), handle.bytes.end()}, {}};
+}
+
+Result<peer::Export> export_descriptor(const Driver& driver, const Allocation& allocation) {
+  ChunkHandle chunk = 0;
+  int number = -1;
+  Code code = driver.chunk_retain(&chunk, byte_pointer(allocation.range.begin));
+  if (code == Code::success) {
+    code = driver.chunk_export(&number, chunk, HandleType::posix_descriptor, 0);
+    driver.chunk_release(chunk);
+  }
+  if (code != Code::success) {
+    return driver.fail(
+        code, core::format("cannot export the GPU chunk at {:#x}", allocation.range.begin));
+  }
+  os::Descriptor descriptor(number);
+  // A program that inherited it would keep the chunk allocated.
+  ::fcntl(number, F_SETFD, FD_CLOEXEC);
+  return peer::Export{allocation.range, {}, std::move(descriptor)};
+}
+
+Result<peer::Export> export_in(ContextHandle context, const Driver& driver,
+                               const Allocation& allocation) {
+  const ContextScope scope(driver, context);
+  PINPOOL_TRY(scope.entered());
+  return allocation.kind == AllocationKind::chunk ? export_descriptor(driver, allocation)
+                                                  : export_handle(driver, allocation);
+}
+
+}  // namespace
+}  // namespace pinpool::cuda
+
+namespace pinpool::peer {
+
+Result<std::vector<GpuAllocation>> find_gpu_allocations(core::Range range) {
+  auto allocations = cuda::allocations_under(range);
+  PINPOOL_TRY(allocations);
+  std::vector<GpuAllocation> found;
+  found.reserve(allocations->size());
+  for (const cuda::Allocation& allocation : *allocations) {
+    auto way = cuda::way_to_share(allocation);
+    PINPOOL_TRY(way);
+    found.push_back({allocation.range, allocation.buffer_id, *way});
+  }
+  return found;
+}
+
+Result<Export> export_gpu_allocation(const GpuAllocation& allocation) {
+  auto driver = cuda::Driver::load();
+  PINPOOL_TRY(driver);
+  auto now = cuda::allocations_under({allocation.range.begin, allocation.range.begin + 1});
+  PINPOOL_TRY(now);
+  if (now->empty() || now->front().buffer_id != allocation.buffer_id) {
+    return core::fail(Status::not_found,
+                      "the GPU memory at {:#x} has been freed; withdraw it before freeing it",
+                      allocation.range.begin);
+  }
+  const cuda::Allocation& live = now->front();
+  if (live.context != nullptr) return cuda::export_in(live.context, **driver, live);
+  auto context = cuda::Context::on_device(live.device);
+  PINPOOL_TRY(context);
+  return cuda::export_in(context->handle(), **driver, live);
+}
+
+}  // namespace pinpool::peer
