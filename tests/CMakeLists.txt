@@ -25,6 +25,7 @@ add_test(NAME guest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest
   ${CMAKE_CURRENT_SOURCE_DIR}/guest/run.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(guest PROPERTIES LABELS guest SKIP_RETURN_CODE 77 TIMEOUT 900)
 
+add_subdirectory(gpu)
 add_subdirectory(monitor)
 if(NOT PINPOOL_SANITIZE MATCHES "thread")
   add_subdirectory(asan)

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "backing.hpp"
+#include "control.hpp"
+
+// A libcuda.so.1 for tests. It has no kernels, and holds its callers to the rules of cuda.h. Where
+// that header leaves the choice to the driver, it takes the one that is harder on them.
+
+struct pinpool::cuda::OpaqueContext {
+  Device device = 0;
+  bool is_primary = false;
+  int references = 0;  ///< none means destroyed
+};
+
+namespace stand_in {
+
+using namespace pinpool::cuda;
+
+extern "C" {
+#pragma GCC visibility push(default)
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define STAND_IN_DECLARE(name, symbol, parameters) Code symbol parameters;
+PINPOOL_CUDA_ENTRY_POINTS(STAND_IN_DECLARE)
+TEST_CUDA_ENTRY_POINTS(STAND_IN_DECLARE)
+#undef STAND_IN_DECLARE
+extern Control cuda_stand_in_control;
+#pragma GCC visibility pop
+}
+
+inline Control& control() { return cuda_stand_in_control; }
+
+enum class Kind { plain, opened, chunk, managed, stream_ordered, host_pin };
+
+/// What an address can point into.
+struct Buffer {
+  Kind kind = Kind::plain;
+  std::size_t size = 0;
+  std::uint64_t id = 0;
+  Device device = 0;
+  ContextHandle context = nullptr;
+  std::shared_ptr<Backing> backing = nullptr;  ///< none where the CPU has the bytes
+  std::size_t offset = 0;                      ///< in the backing
+  bool is_synchronous = false;
+
+  // Of a chunk.
+  ChunkHandle handle = 0;
+  std::array<Protection, device_count> access{};
+
+  // Of what is opened.
+  std::uint64_t exporter = 0;
+  DevicePointer exporters_address = 0;
+  std::uint64_t exporters_id = 0;
+  int opens = 0;
+  pinpool::os::Descriptor lock{};  ///< on the file's byte at `offset`, for the exporter to see
+};
+
+using Buffers = std::map<DevicePointer, Buffer>;
+
+struct Chunk {
+  std::shared_ptr<Backing> backing;
+  int references = 0;
+  int mappings = 0;
+};
+
+/// Guarded by `mutex`.
+struct State {
+  std::mutex mutex;
+  std::uint64_t identity = random_number();
+  std::uint64_t last_id = 0;
+  std::array<OpaqueContext, device_count> primaries{{{0, true}, {1, true}}};
+  std::vector<std::unique_ptr<OpaqueContext>> created_contexts;
+  Buffers buffers;
+  std::map<DevicePointer, std::size_t> taken_addresses;
+  std::map<DevicePointer, std::size_t> reservations;
+  std::map<ChunkHandle, Chunk> chunks;
+  /// The last copy, if CUDA may return before that is done. It is put off for as long as possible.
+  std::function<void()> unfinished;
+};
+
+State& state();
+
+/// Success once cuInit has run in this very process.
+Code check_initialized();
+/// Success if the thread has a current context that is alive.
+Code check_context();
+ContextHandle current_context();
+
+/// The frame of an entry point.
+Code initialized(const std::function<Code()>& body);
+Code in_context(const std::function<Code()>& body);
+
+void note_misuse(const char* what);
+/// For a call that gives something back: its failure is a misuse.
+Code release_or_note(const char* call, Code code);
+
+inline bool is_device(Device device) { return device >= 0 && device < device_count; }
+
+// Addresses that the CPU cannot touch. The lowest that fit are taken, so they are soon reused.
+DevicePointer take_addresses(std::size_t size, std::size_t alignment = granularity);
+bool is_device_address(DevicePointer address);
+
+/// The buffer around an address, or the end.
+Buffers::iterator buffer_at(DevicePointer address);
+bool overlaps_buffer(DevicePointer address, std::size_t size);
+/// Null when the GPU is full.
+std::shared_ptr<Backing> allocate_backing(std::size_t size, const ChunkProperties& properties);
+/// Frees, closes or unpins it, with its addresses unless it is a chunk.
+void remove_buffer(Buffers::iterator buffer);
+bool has_room_for_import();
+void synchronize();
+
+inline void* host_pointer(DevicePointer address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace stand_in
