@@ -93,6 +93,12 @@ void RangeCache::make_persistent(Entry& entry) noexcept {
   entry.state |= state::kept | state::persistent;
 }
 
+bool RangeCache::is_held(Entry& entry) const noexcept {
+  entry.seen_in_slot = false;
+  mark_held();
+  return entry.seen_in_slot || !entry.is(state::kept) || entry.references.load() != 1;
+}
+
 std::vector<Entry*> RangeCache::overlapping(core::Range range) const {
   std::vector<Entry*> found;
   listed_.for_each_overlapping(range, [&](Entry& entry) { found.push_back(&entry); });

@@ -60,7 +60,15 @@ class RangeCache {
   }
   /// For an entry that is held, and was just used.
   void touch(Entry& entry) const noexcept { stamp(entry, clock_at(event_log.end()) - 1); }
-  /// The same if no event before that sequence, which has been read just now, concerns it.
+  /// The same, and makes it the one most recently used. Threads on one entry then share a line.
+  void touch_exactly(Entry& entry) noexcept {
+    // Not one atomic step: a race only blurs the order. Such a cache must not certify.
+    const std::uint64_t now = clock_at(event_log.end());
+    if (entry.used.load(std::memory_order_relaxed) + 1 == now) return;
+    entry.used.store(now, std::memory_order_relaxed);
+    epoch_.store(epoch_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+  /// As touch(), if no event before that sequence, which has been read just now, concerns it.
   void certify(Entry& entry, std::uint64_t sequence) const noexcept {
     stamp(entry, clock_at(sequence));
   }
@@ -89,6 +97,8 @@ class RangeCache {
   Hold add(core::Range range, std::uint32_t bits, std::span<Part* const> parts);
   /// Keeps a listed entry, and spares it from eviction. The caller holds it.
   static void make_persistent(Entry& entry) noexcept;
+  /// As of a moment ago.
+  [[nodiscard]] bool is_held(Entry& entry) const noexcept;
   /// The listed ones, in no useful order.
   [[nodiscard]] std::vector<Entry*> overlapping(core::Range range) const;
 

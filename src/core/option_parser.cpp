@@ -33,8 +33,8 @@ Result<std::string> take_word(std::string_view& text, std::string_view stops) {
   return word;
 }
 
-std::string variable_for(std::string_view key) {
-  std::string name = "PINPOOL_";
+std::string variable_for(std::string_view prefix, std::string_view key) {
+  std::string name(prefix);
   for (const char letter : key) {
     name += letter >= 'a' && letter <= 'z' ? static_cast<char>(letter - 'a' + 'A') : letter;
   }
@@ -104,7 +104,7 @@ Result<> OptionParser::parse(std::string_view text) const {
 Result<> OptionParser::read_environment() const {
   for (const Option& option : options_) {
     if (!option.wants_variable) continue;
-    const std::string name = variable_for(option.key);
+    const std::string name = variable_for(variable_prefix_, option.key);
     if (const auto value = read_variable(name)) PINPOOL_TRY(assign(option, name, *value));
   }
   return {};
@@ -118,7 +118,7 @@ std::vector<Parameter> OptionParser::parameters() const {
     parameter.key = option.key;
     parameter.default_text = option.default_text;
     if (!option.wants_variable) continue;
-    parameter.variable = variable_for(option.key);
+    parameter.variable = variable_for(variable_prefix_, option.key);
     parameter.given = read_variable(parameter.variable);
     if (!parameter.given) continue;
     if (const auto assigned = option.assign(*parameter.given); !assigned) {

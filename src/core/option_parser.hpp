@@ -31,6 +31,9 @@ class OptionParser {
  public:
   enum class Variable { read, none };
 
+  explicit OptionParser(std::string_view variable_prefix = "PINPOOL_") noexcept
+      : variable_prefix_(variable_prefix) {}
+
   /// `key` is in lower case, and outlives the parser, as does `field`. `default_text` tells people
   /// what an unset field stands for; in parentheses, it is no value that could be parsed.
   template <class T>
@@ -55,7 +58,7 @@ class OptionParser {
   Result<> set(std::string_view key, std::string_view value) const;
   /// "key=value" pairs separated by commas; a backslash escapes any character. The last wins.
   Result<> parse(std::string_view text) const;
-  /// Reads PINPOOL_<KEY> for each field that was unset when it was added.
+  /// Reads the variable, such as PINPOOL_<KEY>, of each field that was unset when it was added.
   Result<> read_environment() const;
   /// Every supported option. Like read_environment, but a bad variable does not stop it.
   [[nodiscard]] std::vector<Parameter> parameters() const;
@@ -70,6 +73,7 @@ class OptionParser {
 
   static Result<> assign(const Option& option, std::string_view source, std::string_view value);
 
+  std::string_view variable_prefix_;
   std::vector<Option> options_;
 };
 

@@ -32,6 +32,10 @@ struct Range {
   [[nodiscard]] Range hull(Range other) const noexcept {
     return {std::min(begin, other.begin), std::max(end, other.end)};
   }
+  /// To multiples of a power of two.
+  [[nodiscard]] Range rounded_out(std::size_t step) const noexcept {
+    return {begin & ~(step - 1), (end + step - 1) & ~(step - 1)};
+  }
 
   std::uintptr_t begin = 0;
   std::uintptr_t end = 0;

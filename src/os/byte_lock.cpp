@@ -18,10 +18,11 @@ struct flock write_lock_at(std::uint64_t position) noexcept {
 
 }  // namespace
 
-SysResult<Descriptor> reopen(int file) {
+SysResult<Descriptor> reopen(int file, Rights rights) {
   // Not /proc/self, whose descriptors vanish once the main thread has exited.
   const std::string path = "/proc/thread-self/fd/" + std::to_string(file);
-  return Descriptor::from(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  return Descriptor::from(
+      ::open(path.c_str(), (rights == Rights::read ? O_RDONLY : O_RDWR) | O_CLOEXEC));
 }
 
 SysResult<> lock_byte(int description, std::uint64_t position) noexcept {

@@ -69,7 +69,7 @@ SysResult<Credentials> peer_credentials(int socket) {
     groups.resize(size / sizeof(gid_t));
   }
   groups.push_back(peer.gid);
-  return Credentials{peer.uid, std::move(groups)};
+  return Credentials{peer.uid, std::move(groups), peer.pid};
 }
 
 SysResult<bool> identifies_one_user(uid_t user) {

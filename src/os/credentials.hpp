@@ -15,6 +15,7 @@ namespace pinpool::os {
 struct Credentials {
   uid_t user = 0;
   std::vector<gid_t> groups;  ///< the effective one, and the supplementary ones
+  pid_t process = 0;          ///< of a peer, unless the caller's PID namespace does not show it
 };
 
 SysResult<Credentials> own_credentials();

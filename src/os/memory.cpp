@@ -65,7 +65,8 @@ Mapping::~Mapping() {
   if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
 }
 
-SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignment, Rights rights) {
+SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignment, Rights rights,
+                                std::uint64_t offset) {
   std::size_t room = size + alignment;
   void* start =
       ::mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -79,13 +80,20 @@ SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignmen
 
   // Most of the file may be a hole. Neither mlockall(MCL_FUTURE), which spares an inaccessible
   // mapping, nor a core dump may fill it.
-  if (::mmap(aligned, size, PROT_NONE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file, 0) ==
-          MAP_FAILED ||
+  if (::mmap(aligned, size, PROT_NONE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file,
+             static_cast<off_t>(offset)) == MAP_FAILED ||
       ::munlock(aligned, size) != 0 || ::madvise(aligned, size, MADV_DONTDUMP) != 0 ||
       ::mprotect(aligned, size, rights == Rights::read ? PROT_READ : PROT_READ | PROT_WRITE) != 0) {
     return last_errno();
   }
   return mapping;
+}
+
+bool is_mapped(std::span<const std::byte> range) noexcept {
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(range.data()) % page_size();
+  // MS_ASYNC does nothing but look.
+  return ::syscall(SYS_msync, range.data() - lead, range.size() + lead, MS_ASYNC) == 0 ||
+         errno != ENOMEM;
 }
 
 SysResult<> populate(std::span<std::byte> range, Rights rights) {

@@ -33,7 +33,7 @@ SysResult<> punch_hole(int file, std::uint64_t offset, std::size_t length);
 
 enum class Rights { read, read_write };
 
-/// A shared mapping of a file from its start.
+/// A shared mapping of a file.
 class Mapping {
  public:
   Mapping() noexcept = default;
@@ -46,8 +46,9 @@ class Mapping {
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();
 
-  /// `alignment` is a power of two; it and `size` are multiples of the file's page size.
-  static SysResult<Mapping> map(int file, std::size_t size, std::size_t alignment, Rights rights);
+  /// `alignment` is a power of two; it, `size` and `offset` are multiples of the file's page size.
+  static SysResult<Mapping> map(int file, std::size_t size, std::size_t alignment, Rights rights,
+                                std::uint64_t offset = 0);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
 
@@ -55,6 +56,8 @@ class Mapping {
   std::span<std::byte> bytes_;
 };
 
+/// Whether every page under a range is mapped, with whatever access.
+bool is_mapped(std::span<const std::byte> range) noexcept;
 /// Faults in the pages under a range, with an error where touching them would raise SIGBUS.
 SysResult<> populate(std::span<std::byte> range, Rights rights = Rights::read_write);
 /// The same, on several threads if the range is large. It starts on a multiple of `page_size`.

@@ -60,6 +60,32 @@ struct Envelope {
   msghdr header{};
 };
 
+SysResult<Packet> read_packet(int socket, std::span<std::byte> bytes, int flags) {
+  Packet packet;
+  packet.descriptors.reserve(max_passed_descriptors);
+  Envelope envelope(bytes.data(), bytes.size());
+  const ssize_t size = ::recvmsg(socket, &envelope.header, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (size < 0) return last_errno();
+  packet.size = static_cast<std::size_t>(size);
+  for (cmsghdr* part = CMSG_FIRSTHDR(&envelope.header); part != nullptr;
+       part = CMSG_NXTHDR(&envelope.header, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+      int number = -1;
+      std::memcpy(&number, CMSG_DATA(part) + at, sizeof number);
+      packet.descriptors.emplace_back(number);
+    }
+  }
+  packet.has_lost_descriptors = (envelope.header.msg_flags & MSG_CTRUNC) != 0;
+  return packet;
+}
+
+bool wait_for(short events, int socket, std::chrono::nanoseconds timeout) {
+  pollfd request{.fd = socket, .events = events, .revents = 0};
+  const timespec limit = to_timespec(timeout);
+  return ::ppoll(&request, 1, &limit, nullptr) > 0;
+}
+
 }  // namespace
 
 SysResult<Descriptor> bind_socket(std::string_view address) {
@@ -108,9 +134,11 @@ SysResult<bool> is_socket_file_bound(std::string_view path) {
 }
 
 bool wait_readable(int socket, std::chrono::nanoseconds timeout) {
-  pollfd request{.fd = socket, .events = POLLIN, .revents = 0};
-  const timespec limit = to_timespec(timeout);
-  return ::ppoll(&request, 1, &limit, nullptr) > 0;
+  return wait_for(POLLIN, socket, timeout);
+}
+
+bool wait_writable(int socket, std::chrono::nanoseconds timeout) {
+  return wait_for(POLLOUT, socket, timeout);
 }
 
 SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
@@ -125,24 +153,13 @@ SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
   return checked(::sendmsg(socket, &envelope.header, MSG_NOSIGNAL));
 }
 
+SysResult<Packet> receive_packet(int socket, std::span<std::byte> bytes) {
+  return read_packet(socket, bytes, 0);
+}
+
 SysResult<Packet> peek_packet(int socket, std::span<std::byte> bytes) {
-  Packet packet;
-  packet.descriptors.reserve(max_passed_descriptors);
-  Envelope envelope(bytes.data(), bytes.size());
-  const ssize_t size =
-      ::recvmsg(socket, &envelope.header, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (size < 0) return last_errno();
-  packet.size = static_cast<std::size_t>(size);
-  for (cmsghdr* part = CMSG_FIRSTHDR(&envelope.header); part != nullptr;
-       part = CMSG_NXTHDR(&envelope.header, part)) {
-    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
-    for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
-      int number = -1;
-      std::memcpy(&number, CMSG_DATA(part) + at, sizeof number);
-      packet.descriptors.emplace_back(number);
-    }
-  }
-  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) return tl::unexpected<int>(EMFILE);
+  auto packet = read_packet(socket, bytes, MSG_PEEK);
+  if (packet && packet->has_lost_descriptors) return tl::unexpected<int>(EMFILE);
   return packet;
 }
 

@@ -39,6 +39,7 @@ SysResult<bool> is_socket_file_bound(std::string_view path);
 
 /// False if the time ran out or a signal came.
 bool wait_readable(int socket, std::chrono::nanoseconds timeout);
+bool wait_writable(int socket, std::chrono::nanoseconds timeout);
 
 SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
                         std::span<const int> descriptors);
@@ -46,8 +47,10 @@ SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
 struct Packet {
   std::size_t size = 0;  ///< 0 once the peer has closed
   std::vector<Descriptor> descriptors;
+  bool has_lost_descriptors = false;  ///< for lack of free numbers
 };
 
+SysResult<Packet> receive_packet(int socket, std::span<std::byte> bytes);
 /// Leaves the packet queued, so that it can be read again. Gives EMFILE if descriptors were lost.
 SysResult<Packet> peek_packet(int socket, std::span<std::byte> bytes);
 

@@ -32,6 +32,7 @@ Lists& ensure_lists() {
 void add_pool(core::Range range, detail::PoolState& pool) {
   const StateLock lock;
   ensure_lists().pools[range.end] = {range, &pool};
+  for (MemoryListener* listener : lists->listeners) listener->on_pool_opened(pool);
 }
 
 void remove_pool(core::Range range) noexcept {
@@ -46,6 +47,11 @@ detail::PoolState* find_pool(core::Range range) noexcept {
   const auto next = lists->pools.upper_bound(range.begin);
   const bool found = next != lists->pools.end() && next->second.range.contains(range);
   return found ? next->second.pool : nullptr;
+}
+
+void for_each_pool(const std::function<void(detail::PoolState&)>& visit) {
+  const StateLock lock;
+  for (const auto& [end, mapped] : ensure_lists().pools) visit(*mapped.pool);
 }
 
 void add_listener(MemoryListener& listener) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "core/range.hpp"
 
@@ -17,6 +18,7 @@ void add_pool(core::Range range, detail::PoolState& pool);
 void remove_pool(core::Range range) noexcept;
 /// The pool whose reserved range has all of this one, or null.
 detail::PoolState* find_pool(core::Range range) noexcept;
+void for_each_pool(const std::function<void(detail::PoolState&)>& visit);
 
 /// Is called under the StateLock, also in a child of fork.
 class MemoryListener {
@@ -24,11 +26,12 @@ class MemoryListener {
   MemoryListener(const MemoryListener&) = delete;
   MemoryListener& operator=(const MemoryListener&) = delete;
 
+  virtual void on_pool_opened(detail::PoolState& /*pool*/) noexcept {}
   virtual void on_pool_closed(core::Range range) noexcept = 0;
   /// The monitor has logged new events.
-  virtual void on_events() noexcept = 0;
+  virtual void on_events() noexcept {}
   /// The monitor is about to stop watching everything.
-  virtual void on_watching_ended() noexcept = 0;
+  virtual void on_watching_ended() noexcept {}
 
  protected:
   MemoryListener() = default;

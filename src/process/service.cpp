@@ -114,10 +114,12 @@ Result<> Ticker::start(std::chrono::nanoseconds period, std::function<void()> on
   auto timer = os::create_timer(period);
   if (!timer) return core::fail_system(timer.error(), "cannot create a timer");
   timer_.reset(std::move(*timer));
-  return watch_.start(timer_.get(), [this, on_tick = std::move(on_tick)] {
+  auto started = watch_.start(timer_.get(), [this, on_tick = std::move(on_tick)] {
     os::clear_event(timer_.get());
     on_tick();
   });
+  if (!started) timer_.reset();
+  return started;
 }
 
 void Ticker::stop() noexcept {

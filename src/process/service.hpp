@@ -39,6 +39,8 @@ class Watch {
 class Ticker {
  public:
   Result<> start(std::chrono::nanoseconds period, std::function<void()> on_tick);
+  /// Under the StateLock.
+  [[nodiscard]] bool is_started() const noexcept { return static_cast<bool>(timer_); }
   void stop() noexcept;
 
  private:

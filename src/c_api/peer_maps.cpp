@@ -1,0 +1,97 @@
+#include "c_api/peers.hpp"
+#include "core/counters.hpp"
+
+using namespace pinpool;
+using namespace pinpool::c_api;
+using peer::Held;
+using peer::ImportCache;
+
+namespace {
+
+constexpr unsigned rights_bits = 0xffff;
+
+pinpool_status deliver_held(const Result<Held>& held, void** local,
+                            pinpool_mapping** mapping) noexcept {
+  *local = held.value_or(Held()).local;
+  *mapping = held.value_or(Held()).handle();
+  return status_of(held);
+}
+
+// Out of line, so that the fast path stays short.
+[[gnu::noinline]] pinpool_status map_slowly(pinpool_peers* peers, const pinpool_token* token,
+                                            uint64_t address, size_t length, unsigned rights,
+                                            void** local, pinpool_mapping** mapping) noexcept {
+  PINPOOL_REQUIRE(peers);
+  PINPOOL_REQUIRE(token);
+  PINPOOL_REQUIRE(local);
+  PINPOOL_REQUIRE(mapping);
+  return deliver_held(
+      ImportCache::of(peers).map(from_c(*token), {address, length}, Rights{rights & rights_bits},
+                                 Flags{rights & ~rights_bits}),
+      local, mapping);
+}
+
+}  // namespace
+
+pinpool_status pinpool_peers_create(const char* options, pinpool_peers** peers) {
+  PINPOOL_REQUIRE(peers);
+  const auto state = with_options<PeersOptions>(options, ImportCache::create);
+  *peers = state.value_or(nullptr);
+  return status_of(state);
+}
+
+pinpool_status pinpool_peers_destroy(pinpool_peers* peers) {
+  if (peers == nullptr) return PINPOOL_OK;
+  if (ImportCache::of(peers).has_holds()) {
+    return report(Error::from_literal(Status::busy,
+                                      "cannot destroy the import cache: a mapping is still held"));
+  }
+  ImportCache::of(peers).close();
+  return PINPOOL_OK;
+}
+
+pinpool_status pinpool_peers_map(pinpool_peers* peers, const pinpool_token* token, uint64_t address,
+                                 size_t length, unsigned rights, void** local,
+                                 pinpool_mapping** mapping) {
+  if (peers != nullptr && token != nullptr && local != nullptr && mapping != nullptr) [[likely]] {
+    const Held hit = ImportCache::of(peers).try_hit(from_c(*token), address, length,
+                                                    ImportCache::rights_to_map(rights));
+    if (hit.hold) [[likely]] {
+      *local = hit.local;
+      *mapping = hit.handle();
+      return PINPOOL_OK;
+    }
+  }
+  return map_slowly(peers, token, address, length, rights, local, mapping);
+}
+
+pinpool_status pinpool_peers_find(pinpool_peers* peers, const pinpool_token* token,
+                                  uint64_t address, size_t length, unsigned rights, void** local,
+                                  pinpool_mapping** mapping) {
+  PINPOOL_REQUIRE(peers);
+  PINPOOL_REQUIRE(token);
+  PINPOOL_REQUIRE(local);
+  PINPOOL_REQUIRE(mapping);
+  return deliver_held(
+      ImportCache::of(peers).find(from_c(*token), {address, length}, Rights{rights}), local,
+      mapping);
+}
+
+pinpool_mapping* pinpool_mapping_retain(const pinpool_mapping* mapping) {
+  return mapping != nullptr ? Held{Held::hold_of(mapping).another()}.handle() : nullptr;
+}
+
+void pinpool_peers_release(pinpool_peers* peers, pinpool_mapping* mapping) {
+  if (peers != nullptr && mapping != nullptr)
+    ImportCache::of(peers).release(Held::hold_of(mapping));
+}
+
+pinpool_status pinpool_peers_counter(const pinpool_peers* peers, const char* name,
+                                     uint64_t* value) {
+  PINPOOL_REQUIRE(peers);
+  PINPOOL_REQUIRE(name);
+  PINPOOL_REQUIRE(value);
+  const PeersStats stats = static_cast<const ImportCache*>(peers)->stats();
+  return deliver(core::read_counter(peer::counters, stats, "an import cache", name),
+                 [&](uint64_t figure) { *value = figure; });
+}

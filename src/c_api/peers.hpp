@@ -1,0 +1,15 @@
+#pragma once
+
+#include <bit>
+
+#include "c_api/common.hpp"
+#include "peer/import_cache.hpp"
+
+namespace pinpool::c_api {
+
+inline Token from_c(const pinpool_token& token) noexcept { return std::bit_cast<Token>(token); }
+inline pinpool_token to_c(const Token& token) noexcept {
+  return std::bit_cast<pinpool_token>(token);
+}
+
+}  // namespace pinpool::c_api

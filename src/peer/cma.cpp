@@ -1,0 +1,95 @@
+#include "peer/cma.hpp"
+
+#include <sys/uio.h>
+
+#include "process/log.hpp"
+
+namespace pinpool::peer {
+namespace {
+
+/// The kernel takes 1,024; with fewer, the lists fit on a small stack.
+constexpr std::size_t parts_per_call = 256;
+
+/// Null if the errno is no refusal.
+const char* explain_refusal(int error) noexcept {
+  switch (error) {
+    case EPERM:
+    case EACCES:
+      return "this process may not trace the peer; under Yama the peer can call allow_ptrace(), "
+             "and "
+             "a container may need CAP_SYS_PTRACE";
+    case ENOSYS:
+      return "the kernel or a sandbox does not offer process_vm_readv";
+    case ESRCH:
+      return "the peer or its main thread has ended";
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+core::Failure copy_failed(int error, const Transfer& transfer) {
+  if (error != EFAULT) return core::fail_system(error, "cannot copy a peer's bytes");
+  return core::Failure(
+      Error(Status::invalid_argument,
+            core::format("cannot {} a peer's bytes: a page is not mapped, or does not allow that, "
+                         "in the peer or in the local buffer",
+                         transfer.direction == Rights::read ? "read" : "write"),
+            error));
+}
+
+const char* Cma::give_up(const Link& link, const char* cause) noexcept {
+  if (why_not_.exchange(cause) == nullptr && !link.is_gone()) {
+    process::log(LogLevel::warning, "CMA does not work with the peer of PID {}: {}", link.pid(),
+                 cause);
+  }
+  return cause;
+}
+
+const char* Cma::why_not(const Link& link) noexcept {
+  if (is_tried_) return why_not_;
+  if (link.pid() == 0) {
+    give_up(link, "this PID namespace does not show the peer");
+  } else {
+    OwnerId seen = 0;
+    const std::uintptr_t address = link.table().own_address + offsetof(Table, owner);
+    const iovec local{&seen, sizeof seen};
+    const iovec remote{core::Range{address, address}.bytes().data(), sizeof seen};
+    const char* cause = ::process_vm_readv(link.pid(), &local, 1, &remote, 1, 0) < 0
+                            ? explain_refusal(errno)
+                            : nullptr;
+    if (seen != link.table().owner) {
+      give_up(link, cause != nullptr ? cause : "a trial read did not give the peer's bytes");
+    }
+  }
+  is_tried_ = true;
+  return why_not_;
+}
+
+Result<> Cma::copy(const Link& link, const Transfer& transfer) {
+  const auto call = transfer.direction == Rights::read ? ::process_vm_readv : ::process_vm_writev;
+  std::array<iovec, parts_per_call> local;
+  std::array<iovec, parts_per_call> remote;
+  for (Progress done(transfer.stretches); !done.is_done();) {
+    std::size_t count = 0;
+    for (Progress ahead = done; !ahead.is_done() && count < parts_per_call; ++count) {
+      const Stretch part = ahead.take(SIZE_MAX);
+      local[count] = {part.local, part.remote.size()};
+      remote[count] = {part.remote.bytes().data(), part.remote.size()};
+    }
+    // Just before each call, since a PID can be reused only after this has become true.
+    if (link.is_gone()) return Link::gone();
+    // It stops short at 2 GiB, and before a bad page, which the next call then reports.
+    const ssize_t copied = call(link.pid(), local.data(), count, remote.data(), count, 0);
+    if (copied <= 0) {
+      const int error = copied == 0 ? EFAULT : errno;
+      if (const char* cause = explain_refusal(error)) give_up(link, cause);
+      return copy_failed(error, transfer);
+    }
+    done.skip(static_cast<std::size_t>(copied));
+  }
+  return {};
+}
+
+}  // namespace pinpool::peer

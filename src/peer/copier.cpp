@@ -1,0 +1,152 @@
+#include "peer/copier.hpp"
+
+#include "os/thread.hpp"
+
+namespace pinpool::peer {
+
+using core::Range;
+
+bool Copier::try_mapped(const Token& token, Rights direction, Stretch stretch) noexcept {
+  const Held held = cache_.try_hit(token, stretch.remote.begin, stretch.remote.size(),
+                                   static_cast<unsigned>(direction), ImportCache::Wanted::host);
+  if (!held.hold) return false;
+  copy_bytes(direction, stretch.local, held.local, stretch.remote.size());
+  // As in copy(), which then gives the error.
+  os::fence(std::memory_order_acquire);
+  Terms terms;
+  const bool is_live = Import::of(held.hold.entry()).table->read(token, terms);
+  cache_.release(held.hold);
+  return is_live;
+}
+
+Result<> Copier::copy(const Token& token, Rights direction, std::span<const Stretch> stretches,
+                      Copy how) noexcept {
+  return core::guarded([&]() -> Result<> {
+    if (how < Copy::automatic || how > Copy::bounce) {
+      return core::fail(Status::invalid_argument, "{} is no way to copy", static_cast<int>(how));
+    }
+    const auto target = cache_.resolve(token);
+    PINPOOL_TRY(target);
+    for (const Stretch& stretch : stretches) {
+      PINPOOL_TRY(check_use(token, target->terms, stretch.remote, direction));
+      if (stretch.local == nullptr)
+        return core::fail_literal(Status::invalid_argument, "a local buffer is null");
+    }
+    if (target->terms.way == Way::importer) {
+      return core::fail_literal(Status::unsupported,
+                                "pinpool cannot copy an importer's memory; map it, and copy with "
+                                "that device's own calls");
+    }
+    if (!target->terms.is_host() && how > Copy::map) {
+      return core::fail_literal(Status::unsupported,
+                                "CMA and the bounce buffer cannot reach a GPU's memory");
+    }
+    auto copied = copy_checked(*target, {token, direction, stretches},
+                               target->terms.is_host() ? choose(how) : Copy::map);
+    // An owner that has revoked the token may have reused the memory, and one that has ended may
+    // have left its PID to another. Either is also the cause of any failure.
+    os::fence(std::memory_order_acquire);
+    PINPOOL_TRY(target->recheck());
+    return copied;
+  });
+}
+
+std::optional<Way> Copier::way_to_map(const Target& target, Range range, Copy how) const {
+  if (how > Copy::map) return std::nullopt;
+  const std::optional<Way> way = cache_.way_to_map(target, range);
+  if (how == Copy::map) return way;
+  if (way == Way::xpmem && target.contact->has_xpmem_failed) return std::nullopt;
+  return range.size() <= cache_.settings().limits.bytes ? way : std::nullopt;
+}
+
+Result<> Copier::copy_checked(const Target& target, const Transfer& transfer, Copy how) {
+  std::vector<Stretch> unmapped;
+  bool gives_up = how > Copy::map;
+  for (const Stretch& stretch : transfer.stretches) {
+    if (!target.contact) {
+      PINPOOL_TRY(copy_through(target, transfer.direction, stretch, stretch.remote.bytes().data()));
+      continue;
+    }
+    const auto way = gives_up ? std::nullopt : way_to_map(target, stretch.remote, how);
+    if (way || how == Copy::map) {
+      auto copied = copy_mapped(target, transfer.direction, stretch);
+      if (copied) continue;
+      if (how == Copy::map) return copied;
+      gives_up = true;
+      const Status status = copied.status();
+      if (way == Way::xpmem && status != Status::limit_reached && status != Status::timed_out &&
+          target.recheck()) {
+        target.contact->has_xpmem_failed = true;
+      }
+    }
+    unmapped.push_back(stretch);
+  }
+  if (unmapped.empty()) return {};
+  PINPOOL_TRY(target.recheck());
+  return copy_unmapped(*target.contact, {transfer.token, transfer.direction, unmapped}, how);
+}
+
+Result<> Copier::copy_through(const Target& target, Rights direction, const Stretch& stretch,
+                              std::byte* mapped) {
+  const std::size_t size = stretch.remote.size();
+  if (target.terms.is_host()) {
+    copy_bytes(direction, stretch.local, mapped, size);
+    return {};
+  }
+  const auto gpu = cache_.openers().gpu();
+  PINPOOL_TRY(gpu);
+  return direction == Rights::read ? (*gpu)->copy(stretch.local, mapped, size)
+                                   : (*gpu)->copy(mapped, stretch.local, size);
+}
+
+Result<> Copier::copy_mapped(const Target& target, Rights direction, const Stretch& stretch) {
+  Result<Held> held = cache_.try_hit(target.token, stretch.remote.begin, stretch.remote.size(),
+                                     static_cast<unsigned>(direction));
+  if (!held->hold) held = cache_.acquire(target, stretch.remote, Flags::none);
+  PINPOOL_TRY(held);
+  auto copied =
+      core::guarded([&] { return copy_through(target, direction, stretch, held->local); });
+  cache_.release(held->hold);
+  return copied;
+}
+
+Result<> Copier::copy_unmapped(Contact& contact, const Transfer& transfer, Copy how) {
+  Link& link = *contact.link;
+  if (how != Copy::bounce) {
+    if (contact.cma.why_not(link) == nullptr) {
+      auto copied = contact.cma.copy(link, transfer);
+      if (copied) ++cache_.cma_copies;
+      if (copied || contact.cma.why_not(link) == nullptr) return copied;
+    }
+    const char* cause = contact.cma.why_not(link);
+    if (how == Copy::cma) return core::fail(Status::unsupported, "cannot use CMA: {}", cause);
+    cache_.fallback = cause;
+  }
+  PINPOOL_TRY(contact.bounce.copy(link, transfer));
+  ++cache_.bounce_copies;
+  return {};
+}
+
+Result<Way> Copier::way(const Token& token, RemoteRange range) noexcept {
+  return core::guarded([&]() -> Result<Way> {
+    const auto target = cache_.resolve(token);
+    PINPOOL_TRY(target);
+    PINPOOL_TRY(check_use(token, target->terms, range_of(range), Rights{}));
+    if (!target->contact) return Way::local;
+    if (!target->terms.is_host()) return target->terms.way;
+    const Copy how = choose(Copy::automatic);
+    if (const auto way = way_to_map(*target, range_of(range), how)) return *way;
+    if (how == Copy::map) {
+      return core::fail_literal(Status::unsupported,
+                                "the option copy is map, and nothing can map the range");
+    }
+    if (how == Copy::bounce) return Way::bounce;
+    const char* cause = target->contact->cma.why_not(*target->contact->link);
+    if (cause == nullptr) return Way::cma;
+    if (how == Copy::cma) return core::fail(Status::unsupported, "cannot use CMA: {}", cause);
+    cache_.fallback = cause;
+    return Way::bounce;
+  });
+}
+
+}  // namespace pinpool::peer

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+
+#include "cache/entry.hpp"
+#include "peer/backends.hpp"
+#include "peer/bounce.hpp"
+#include "peer/cma.hpp"
+#include "peer/link.hpp"
+
+namespace pinpool::peer {
+
+/// All that an import cache has of one owner.
+struct Contact {
+  explicit Contact(std::shared_ptr<Link> connected) noexcept : link(std::move(connected)) {}
+
+  std::shared_ptr<Link> link;
+  std::mutex importing;  ///< lets one thread open for all; before every other lock
+  std::atomic<bool> has_xpmem_failed = false;
+  Cma cma;
+  Bounce bounce;
+};
+
+/// A loan, and its mapping here. It does not change once it is in an entry.
+struct alignas(core::cache_line) Import final : cache::Part {
+  Import(std::shared_ptr<Link> lender, const LoanTerms& terms) noexcept
+      : owner(lender->table().owner),
+        table(&lender->table()),
+        remote(terms.range),
+        space(terms.space),
+        loan(terms.id),
+        way(terms.way),
+        link(std::move(lender)) {}
+  Import(const Import&) = delete;
+  Import& operator=(const Import&) = delete;
+  ~Import() {
+    opened.reset();
+    link->give_back(loan);
+  }
+
+  static const Import& of(const cache::Entry& entry) noexcept {
+    return *static_cast<const Import*>(entry.parts.all().front());
+  }
+  [[nodiscard]] bool is_recalled() const noexcept {
+    return table->is_recalled[loan].load(std::memory_order_acquire);
+  }
+  [[nodiscard]] bool is_host() const noexcept { return space <= space::pool; }
+  [[nodiscard]] std::byte* local_of(std::uintptr_t address) const noexcept {
+    return local + (address - remote.begin);
+  }
+
+  // A hit reads these, which fill one line.
+  OwnerId owner;
+  const Table* table;
+  core::Range remote;
+  std::uint64_t space;
+  std::byte* local = nullptr;
+  LoanId loan;
+  Way way;
+
+  std::shared_ptr<Link> link;
+  std::unique_ptr<Opened> opened;
+  Import* next = nullptr;  ///< among those that are to be closed
+};
+
+/// Where an owner's address is in the range cache, in which all owners' entries lie.
+inline std::uintptr_t key_of(OwnerId owner, std::uintptr_t address) noexcept {
+  return owner % window_count * address_window + address % address_window;
+}
+
+/// In whole steps of the index.
+inline core::Range keys_of(OwnerId owner, core::Range range) noexcept {
+  const std::uintptr_t begin = key_of(owner, range.begin);
+  return core::Range{begin, begin + range.size()}.rounded_out(4_KiB);
+}
+
+}  // namespace pinpool::peer

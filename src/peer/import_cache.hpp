@@ -1,0 +1,189 @@
+#pragma once
+
+#include <pinpool/peers.hpp>
+
+#include <unordered_map>
+
+#include "cache/range_cache.hpp"
+#include "peer/import.hpp"
+#include "peer/openers.hpp"
+#include "peer/options.hpp"
+#include "process/chore.hpp"
+
+struct pinpool_peers {};  // NOLINT(readability-identifier-naming): the C interface names it.
+
+namespace pinpool::peer {
+
+using Counter = std::pair<std::string_view, std::uint64_t PeersStats::*>;
+inline constexpr std::array<Counter, 12> counters{{{"hit", &PeersStats::hit},
+                                                   {"valid", &PeersStats::valid},
+                                                   {"invalid", &PeersStats::invalid},
+                                                   {"miss", &PeersStats::miss},
+                                                   {"evicted", &PeersStats::evicted},
+                                                   {"found", &PeersStats::found},
+                                                   {"notfound", &PeersStats::notfound},
+                                                   {"entries", &PeersStats::entries},
+                                                   {"bytes_mapped", &PeersStats::bytes_mapped},
+                                                   {"peers", &PeersStats::peers},
+                                                   {"cma_copies", &PeersStats::cma_copies},
+                                                   {"bounce_copies", &PeersStats::bounce_copies}}};
+
+/// A token that was live a moment ago, and its owner.
+struct Target {
+  /// Whether it still is.
+  Result<> recheck() const;
+
+  Token token;
+  Terms terms;
+  const Table* table = nullptr;
+  std::shared_ptr<Contact> contact;  ///< null if the token is this process's own
+};
+
+/// A hold, and where the range that was asked for begins here. An own token needs no hold.
+struct Held {
+  [[nodiscard]] pinpool_mapping* handle() const noexcept {
+    return reinterpret_cast<pinpool_mapping*>(hold.handle());
+  }
+  static cache::Hold hold_of(const pinpool_mapping* handle) noexcept {
+    return cache::Hold(reinterpret_cast<const pinpool_registration*>(handle));
+  }
+
+  cache::Hold hold;
+  std::byte* local = nullptr;
+};
+
+inline core::Range range_of(RemoteRange range) noexcept {
+  return {range.address, range.address + range.size};
+}
+
+/// The mappings that this process has of all its peers: lookups, releases and eviction. Borrowing
+/// does the opening, and Copier the copies.
+///
+/// The locks, in their order: a contact's `importing`, `closing_`, the StateLock and the entries'.
+class ImportCache final : public pinpool_peers {
+ public:
+  using Hold = cache::Hold;
+
+  static Result<ImportCache*> create(const PeersOptions& options) noexcept;
+  static ImportCache& of(pinpool_peers* peers) noexcept {
+    return *static_cast<ImportCache*>(peers);
+  }
+  [[nodiscard]] bool has_holds() const noexcept;
+  /// Whatever is held lives on, and so then does this object, which its releases use.
+  void close() noexcept;
+
+  enum class Wanted { any, host };
+  /// The commonest hit, which checks all that map() does. It gives no hold if it is not sure, and
+  /// counts nothing then.
+  [[gnu::always_inline]] Held try_hit(const Token& token, std::uintptr_t address, std::size_t size,
+                                      unsigned rights, Wanted wanted = Wanted::any) noexcept {
+    const Head head = Head::of(token);
+    cache::Entry* entry =
+        entries_.index().find(head.maps_writable, key_of(owner_of(token), address));
+    cache::Lane* lane = entries_.lanes().mine();
+    if (entry == nullptr || lane == nullptr || rights == 0 || (rights & ~head.rights) != 0)
+        [[unlikely]]
+      return {};
+    cache::Slot* slot = lane->find_empty_slot();
+    if (slot == nullptr) [[unlikely]]
+      return {};
+    cache::RangeCache::hold_in(*slot, *entry);
+    // The entry keeps the table mapped, so the token can be checked only now.
+    constexpr std::uint32_t usable = cache::state::listed | cache::state::kept;
+    if ((entry->state.load(std::memory_order_acquire) & (usable | cache::state::rights)) ==
+        (usable | head.maps_writable)) [[likely]] {
+      const Import& import = Import::of(*entry);
+      if (serves(import, token, {address, address + size}) &&
+          (wanted == Wanted::any || import.is_host())) [[likely]] {
+        touch(*entry);
+        lane->count(cache::Tally::valid);
+        return {Hold::in(*slot), import.local_of(address)};
+      }
+    }
+    retract(Hold::in(*slot));
+    return {};
+  }
+  /// The rights that a map needs, or 0 if those that were asked for are none.
+  static unsigned rights_to_map(unsigned asked) noexcept {
+    return asked != 0 ? asked | static_cast<unsigned>(Rights::read) : 0;
+  }
+  [[gnu::always_inline]] void release(Hold hold) noexcept {
+    if (cache::RangeCache::release(hold)) [[unlikely]]
+      finish_release(hold);
+  }
+
+  Result<Held> map(const Token& token, RemoteRange range, Rights rights, Flags flags) noexcept;
+  Result<Held> find(const Token& token, RemoteRange range, Rights rights) noexcept;
+  Result<Grant> describe(const Token& token) noexcept;
+  /// Connects to the owner if need be.
+  Result<Target> resolve(const Token& token);
+  /// For a peer's token, and a range that has been checked.
+  Result<Held> acquire(const Target& target, core::Range range, Flags flags);
+  /// The way by which that range would be mapped, unless it is known that none works.
+  [[nodiscard]] std::optional<Way> way_to_map(const Target& target, core::Range range) const;
+
+  void flush() noexcept;
+  Result<> release_range(const Token& token, RemoteRange range) noexcept;
+  Result<> drop(const Token& token) noexcept;
+
+  [[nodiscard]] PeersStats stats() const noexcept;
+  [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
+  [[nodiscard]] Openers& openers() noexcept { return openers_; }
+
+  // The copies keep these.
+  std::atomic<std::uint64_t> cma_copies = 0;
+  std::atomic<std::uint64_t> bounce_copies = 0;
+  std::atomic<const char*> fallback = "";
+
+ private:
+  friend class Borrowing;
+  using Lock = std::unique_lock<std::mutex>;
+
+  explicit ImportCache(const Settings& settings) noexcept
+      : settings_(settings), openers_(settings.device) {}
+  ~ImportCache() = default;
+
+  [[gnu::always_inline]] static bool serves(const Import& import, const Token& token,
+                                            core::Range range) noexcept {
+    Terms terms;
+    return import.owner == owner_of(token) && range.begin < range.end &&
+           import.remote.contains(range) && import.table->read(token, terms) &&
+           terms.range.contains(range) && space::serves(import.space, terms.space) &&
+           !import.is_recalled() && !import.table->lifeline.is_cut();
+  }
+  void touch(cache::Entry& entry) noexcept {
+    settings_.orders_exactly ? entries_.touch_exactly(entry) : entries_.touch(entry);
+  }
+  [[gnu::noinline]] void retract(Hold hold) noexcept { release(hold); }
+  void finish_release(Hold hold) noexcept;
+
+  Result<Target> resolve_to_map(const Token& token, RemoteRange range, Rights rights);
+  Result<std::shared_ptr<Contact>> contact_for(const Token& token);
+  Result<cache::Lane*> lane();
+  /// Takes the lock. Gives a counted hold.
+  Held look_up(const Target& target, core::Range range, bool must_persist);
+  /// Takes the entries for which `is_meant` out of the cache, and closes those that are idle.
+  template <class Predicate>
+  void let_go(core::Range keys, const Predicate& is_meant) noexcept;
+  /// Closes the entries that have ended, and waits for those that others are closing.
+  void close_ended() noexcept;
+  /// Drops the peers that have gone, and the loans that are recalled.
+  void tidy();
+  void forget_parent() noexcept;
+
+  const Settings settings_;
+  std::atomic<unsigned> has_lingering_ = 0;
+  cache::RangeCache entries_{has_lingering_};
+  Openers openers_;
+  std::mutex closing_;
+
+  // Guarded by the entries' lock, under which no contact or import may be destroyed.
+  std::unordered_map<OwnerId, std::shared_ptr<Contact>> contacts_;
+  cache::RangeCache::Amount used_;  // With what is being opened or closed.
+  PeersStats counted_;              // What the lanes do not count.
+
+  process::Chore tidying_;
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+}  // namespace pinpool::peer

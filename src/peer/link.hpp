@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "os/memory.hpp"
+#include "peer/protocol.hpp"
+#include "process/service.hpp"
+
+namespace pinpool::peer {
+
+/// An import cache's connection to one owner, and that owner's table. The service thread does all
+/// the reading, so it also sees the owner's news and its death.
+class Link {
+ public:
+  struct Reply {
+    Answer answer;
+    os::Descriptor descriptor;
+  };
+
+  /// `on_news` runs under the StateLock when loans are recalled, or the owner has gone.
+  static Result<std::shared_ptr<Link>> connect(const Token& token, Timeout stall_timeout,
+                                               std::function<void()> on_news);
+  Link(Timeout stall_timeout, std::function<void()> on_news) noexcept
+      : stall_timeout_(stall_timeout), on_news_(std::move(on_news)) {}
+
+  [[nodiscard]] const Table& table() const noexcept {
+    return *reinterpret_cast<const Table*>(table_.bytes().data());
+  }
+  /// 0 if this PID namespace does not show the owner. Once it has gone, the PID may be another's.
+  [[nodiscard]] pid_t pid() const noexcept { return pid_; }
+  [[nodiscard]] bool is_gone() const noexcept { return has_hung_up_ || table().lifeline.is_cut(); }
+  [[nodiscard]] Timeout stall_timeout() const noexcept { return stall_timeout_; }
+
+  /// An answer that is an error comes as one.
+  Result<Reply> ask(Question& question, int descriptor = -1);
+  Result<> tell(const Question& question, int descriptor = -1);
+  /// Never waits. What a stopped owner has no room for is sent later.
+  void give_back(LoanId loan) noexcept;
+
+  [[nodiscard]] core::Failure stalled() const;
+  static core::Failure gone() noexcept;
+
+ private:
+  Result<> greet(const Token& token);
+  void read_packets();
+  void deliver(const Answer& answer, os::Descriptor descriptor, bool has_lost_descriptor);
+  void send_returns() noexcept;
+  void wake_asker() noexcept;
+
+  const Timeout stall_timeout_;
+  std::function<void()> on_news_;
+  pid_t pid_ = 0;
+  os::Mapping table_;
+  std::atomic<bool> has_hung_up_ = false;
+  std::mutex asking_;  // One question at a time. It comes before the StateLock.
+  std::atomic<std::uint32_t> wakes_ = 0;
+
+  // Guarded by the StateLock.
+  std::uint32_t last_serial_ = Answer::news;
+  bool is_awaiting_ = false;
+  std::optional<Reply> reply_;
+  std::vector<LoanId> unreturned_;
+
+  process::UninheritedDescriptor socket_;
+  process::Ticker retry_;
+  process::Watch watch_;
+};
+
+}  // namespace pinpool::peer

@@ -1,0 +1,145 @@
+#include "peer/loans.hpp"
+
+#include <algorithm>
+
+#include "os/byte_lock.hpp"
+#include "os/thread.hpp"
+#include "pool/pool_state.hpp"
+#include "process/pool_map.hpp"
+
+namespace pinpool::peer {
+namespace {
+
+using core::Range;
+
+Result<> lend_pool(LoanTerms& loan, Loans::Parcel& parcel, detail::PoolState& pool, Range wanted,
+                   bool is_writable) {
+  const Range whole = pool.reserved_range();
+  loan.way = Way::pool;
+  loan.space = space::pool;
+  loan.pool_page_size = pool.source().settings().geometry.granule;
+  loan.range = wanted.common(whole).rounded_out(loan.pool_page_size);
+  loan.pool_offset = loan.range.begin - whole.begin;
+  parcel.descriptor = pool.source().files().payload.get();
+  if (is_writable) return {};
+  auto reopened = os::reopen(parcel.descriptor, os::Rights::read);
+  if (!reopened) {
+    return core::fail_system(reopened.error(), "cannot open the pool read-only through /proc");
+  }
+  parcel.reopened = std::move(*reopened);
+  parcel.descriptor = parcel.reopened.get();
+  return {};
+}
+
+}  // namespace
+
+void Loans::lend_allocations(Loan& loan, const Exposed& exposed, Range needed) {
+  std::ranges::copy_if(exposed.allocations, std::back_inserter(loan.allocations),
+                       [&](const auto& each) { return each->exported.range.overlaps(needed); });
+  const Allocation& first = *loan.allocations.front();
+  loan.terms.way = first.way;
+  loan.terms.space = first.space;
+  loan.terms.range = first.exported.range.hull(loan.allocations.back()->exported.range);
+  loan.terms.exports = loan.allocations.size();
+  loan.terms.importer.assign(first.importer);
+}
+
+Result<> Loans::lend_pages(Loan& loan, const Exposed& exposed, Range pages) {
+  // Beyond the token's pages, only what the borrower has mapped already and wants to merge.
+  Range allowed = exposed.terms.range.rounded_out(os::page_size());
+  if (!allowed.contains(pages)) {
+    const Range own = allowed;
+    loans_.for_each([&](std::size_t id, const Loan& other) {
+      const Range range = other.terms.range;
+      if (other.borrower == loan.borrower && other.segment && !table_.is_recalled[id] &&
+          range.begin <= own.end && own.begin <= range.end) {
+        allowed = allowed.hull(range);
+      }
+    });
+  }
+  loan.terms.way = Way::xpmem;
+  loan.terms.space = space::xpmem;
+  loan.terms.range = pages.common(allowed);
+  loan.terms.exports = 1;
+  auto segment = make_xpmem_segment(loan.terms.range);
+  PINPOOL_TRY(segment);
+  loan.segment = std::move(*segment);
+  return {};
+}
+
+Result<Loans::Parcel> Loans::lend(Borrower& borrower, const Exposed& exposed, Range needed,
+                                  Range wanted, bool may_use_xpmem) {
+  if (loans_.size() == max_loans) {
+    return core::fail(Status::limit_reached, "its peers have {} mappings, which is the limit",
+                      max_loans);
+  }
+  wanted = wanted.hull(needed).common(core::all_addresses);
+  Loan loan{&borrower};
+  Parcel parcel;
+  if (!exposed.terms.is_host()) {
+    lend_allocations(loan, exposed, needed);
+  } else if (detail::PoolState* pool = process::find_pool(needed);
+             pool != nullptr && pool->source().settings().kind == PoolKind::shared) {
+    PINPOOL_TRY(
+        lend_pool(loan.terms, parcel, *pool, wanted, Head::of(exposed.token).maps_writable != 0));
+  } else if (may_use_xpmem) {
+    PINPOOL_TRY(lend_pages(loan, exposed, wanted.rounded_out(os::page_size())));
+  } else {
+    return core::fail_literal(Status::unsupported, "the range is no longer in a shared pool");
+  }
+  loan.terms.id = static_cast<LoanId>(loans_.next_number());
+  parcel.loan = loan.terms;
+  loans_.add(std::move(loan));
+  table_.is_recalled[parcel.loan.id] = false;
+  if (parcel.loan.exports == 0) return parcel;
+  return fetch(borrower, parcel.loan.id, 0);
+}
+
+Result<Loans::Parcel> Loans::fetch(const Borrower& borrower, LoanId id, std::size_t index) {
+  const Loan* loan = loans_.find(id);
+  if (loan == nullptr || loan->borrower != &borrower || index >= loan->terms.exports) {
+    return core::fail_literal(Status::invalid_argument, "it has no such export");
+  }
+  const Export& exported =
+      loan->segment ? loan->segment->exported : loan->allocations[index]->exported;
+  return Parcel{loan->terms, &exported, {}, exported.descriptor.get()};
+}
+
+void Loans::take_back(const Borrower& borrower, std::size_t id) noexcept {
+  const Loan* loan = loans_.find(id);
+  if (loan == nullptr || loan->borrower != &borrower) return;
+  // For a borrower that was cut off, and has yet to notice.
+  table_.is_recalled[id] = true;
+  loans_.remove(id);
+  ++returns_;
+}
+
+void Loans::take_back_all(const Borrower& borrower) noexcept {
+  loans_.for_each([&](std::size_t id, const Loan&) { take_back(borrower, id); });
+}
+
+void Loans::announce_returns() noexcept { os::futex_wake_all(returns_); }
+
+std::size_t Loans::recall(Range range) noexcept {
+  std::size_t count = 0;
+  loans_.for_each([&](std::size_t id, const Loan& loan) {
+    if (!loan.terms.range.overlaps(range)) return;
+    table_.is_recalled[id] = true;
+    ++count;
+  });
+  // Only now, so that one piece of news serves for all of a borrower's loans.
+  const Borrower* last_told = nullptr;
+  loans_.for_each([&](std::size_t, Loan& loan) {
+    if (!loan.terms.range.overlaps(range) || std::exchange(loan.has_been_told, true)) return;
+    if (std::exchange(last_told, loan.borrower) != loan.borrower) loan.borrower->send_news();
+  });
+  return count;
+}
+
+void Loans::mark_freed() noexcept {
+  loans_.for_each([&](std::size_t id, const Loan& loan) {
+    if (std::ranges::any_of(loan.allocations, &Allocation::is_freed)) table_.is_recalled[id] = true;
+  });
+}
+
+}  // namespace pinpool::peer

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "peer/backends.hpp"
+#include "peer/protocol.hpp"
+
+namespace pinpool::peer {
+
+/// Opens a loan in whichever way it needs. It is thread-safe, and outlives what it has opened.
+class Openers {
+ public:
+  explicit Openers(std::optional<std::size_t> device) noexcept : device_(device) {}
+
+  Result<> add_importer(std::string_view name, Importer importer);
+  /// A pool's one export has its file.
+  OpenResult open(const LoanTerms& loan, std::span<const Export> exports, bool is_writable);
+  Result<GpuImporter*> gpu();
+  void forget_parent() noexcept;
+
+ private:
+  class Custom;
+  OpenResult open_custom(std::string_view name, const Export& exported);
+
+  std::optional<std::size_t> device_;
+  std::map<std::string, Importer, std::less<>> importers_;  // Under the StateLock; only grows.
+  std::mutex calling_;                                      // Held while an importer runs.
+  std::mutex loading_;                                      // Guards the next.
+  std::unique_ptr<GpuImporter> gpu_;
+};
+
+}  // namespace pinpool::peer

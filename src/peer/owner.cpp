@@ -1,0 +1,133 @@
+#include "peer/owner.hpp"
+
+#include <sys/stat.h>
+
+#include "os/byte_lock.hpp"
+#include "os/unix_socket.hpp"
+#include "pool/pool_state.hpp"
+#include "process/log.hpp"
+
+namespace pinpool::peer {
+namespace {
+
+using core::fail_system;
+using core::Range;
+
+std::atomic<Owner*> current_owner = nullptr;  // Changed under the StateLock.
+
+/// Random, but for the bits that name its window. Processes that start together have PIDs that
+/// follow each other, and so get a window each.
+Result<OwnerId> choose_id() {
+  OwnerId id = 0;
+  PINPOOL_TRY(fill_randomly({&id, 1}));
+  struct stat pid_namespace{};
+  (void)::stat("/proc/thread-self/ns/pid", &pid_namespace);
+  const std::uint64_t window = static_cast<std::uint64_t>(::getpid()) + pid_namespace.st_ino * 257;
+  return id - id % window_count + window % window_count;
+}
+
+}  // namespace
+
+Owner::Owner(os::Descriptor table_file, os::Mapping mapping, os::Descriptor listener)
+    : mapping_(std::move(mapping)), table_(*reinterpret_cast<Table*>(mapping_.bytes().data())) {
+  table_file_.reset(std::move(table_file));
+  listener_.reset(std::move(listener));
+}
+
+Owner* Owner::current() noexcept { return current_owner.load(std::memory_order_acquire); }
+
+Result<Owner*> Owner::start() {
+  if (Owner* owner = current()) return owner;
+  // Before the lock, since it loads a library.
+  const bool has_xpmem = why_no_xpmem().empty();
+  const process::StateLock lock;
+  return current() != nullptr ? current() : create(has_xpmem);
+}
+
+Result<Owner*> Owner::create(bool has_xpmem) {
+  const auto id = choose_id();
+  PINPOOL_TRY(id);
+  auto file = os::create_memory_file("pinpool-tokens", table_size, 0);
+  if (!file) return fail_system(file.error(), "cannot create the table of tokens");
+  auto mapping = os::Mapping::map(file->get(), table_size, os::page_size(), os::Rights::read_write);
+  if (!mapping) return fail_system(mapping.error(), "cannot map the table of tokens");
+  auto read_only = os::reopen(file->get(), os::Rights::read);
+  if (!read_only) return fail_system(read_only.error(), "cannot open a memfd through /proc");
+  auto listener = os::bind_socket(address_of(*id));
+  if (!listener) return fail_system(listener.error(), "cannot make a socket for peers");
+
+  std::unique_ptr<Owner> owner(
+      new Owner(std::move(*read_only), std::move(*mapping), std::move(*listener)));
+  owner->table_.owner = *id;
+  owner->table_.own_address = reinterpret_cast<std::uintptr_t>(&owner->table_);
+  owner->table_.has_xpmem = has_xpmem;
+  PINPOOL_TRY(owner->open());
+  current_owner.store(owner.get(), std::memory_order_release);
+  return owner.release();
+}
+
+Result<> Owner::open() {
+  if (const auto listening = os::start_listening(listener_.get()); !listening) {
+    return fail_system(listening.error(), "cannot listen for peers");
+  }
+  PINPOOL_TRY(watch_.start(listener_.get(), [this] { admit_guests(); }));
+  process::for_each_pool([this](detail::PoolState& pool) { on_pool_opened(pool); });
+  process::add_listener(*this);
+  return {};
+}
+
+void Owner::admit_guests() {
+  // Here, since this is the service thread, and before any peer has the table.
+  if (!std::exchange(holds_lifeline_, true)) table_.lifeline.hold();
+  auto socket = os::accept_connection(listener_.get());
+  if (!socket && socket.error() == EAGAIN) return;
+  const auto admitted = core::guarded([&]() -> Result<> {
+    if (!socket) return fail_system(socket.error(), "cannot accept its connection");
+    watch_.repeat();
+    PINPOOL_TRY(check_same_user(socket->get()));
+    std::list<Guest> added;
+    const auto guest = added.emplace(added.end(), exposures_, loans_, table_file_.get());
+    PINPOOL_TRY(guest->start(std::move(*socket), [this, guest] { guests_.erase(guest); }));
+    guests_.splice(guests_.end(), added);
+    return {};
+  });
+  if (!admitted)
+    process::log(LogLevel::warning, "a peer is refused: {}", admitted.error().message());
+}
+
+void Owner::on_freed() noexcept {
+  loans_.mark_freed();
+  exposures_.revoke_if([](const Exposed& exposed) {
+    return std::ranges::any_of(exposed.allocations, &Allocation::is_freed);
+  });
+}
+
+void Owner::on_pool_opened(detail::PoolState& pool) noexcept {
+  if (pool.source().settings().kind != PoolKind::shared) return;
+  // There is a place for as many pools as a process can have.
+  auto* place = std::ranges::find_if(table_.pools, [](const auto& each) { return each.end == 0; });
+  place->begin = pool.reserved_range().begin;
+  place->end = pool.reserved_range().end;
+  const auto used = static_cast<std::size_t>(place - table_.pools.data()) + 1;
+  table_.pools_used = std::max(table_.pools_used.load(), used);
+}
+
+void Owner::on_pool_closed(Range range) noexcept {
+  for (Table::PoolRange& place : std::span(table_.pools).first(table_.pools_used)) {
+    if (place.end == range.end) place.end = 0;
+  }
+  exposures_.revoke_if([&](const Exposed& exposed) { return range.contains(exposed.terms.range); });
+  loans_.recall(range);
+  allocations_.forget_pool(range);
+}
+
+// The rest stays as it is: destroying it would tell the parent's peers and drivers.
+void Owner::forget_parent() noexcept {
+  if (current() != this) return;
+  current_owner = nullptr;
+  process::remove_listener(*this);
+  allocations_.close_descriptors();
+  mapping_ = {};
+}
+
+}  // namespace pinpool::peer

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <list>
+
+#include "peer/guest.hpp"
+#include "process/pool_map.hpp"
+
+namespace pinpool::peer {
+
+/// This process as the owner of exposed memory. It starts with the first token, and is never
+/// destroyed; a child of fork starts its own. Guarded by the StateLock.
+class Owner final : private process::MemoryListener {
+ public:
+  /// Takes the lock itself, and is not for a holder of it.
+  static Result<Owner*> start();
+  /// Null until then.
+  static Owner* current() noexcept;
+
+  [[nodiscard]] const Table& table() const noexcept { return table_; }
+  [[nodiscard]] Allocations& allocations() noexcept { return allocations_; }
+  [[nodiscard]] Exposures& exposures() noexcept { return exposures_; }
+  [[nodiscard]] Loans& loans() noexcept { return loans_; }
+
+ private:
+  Owner(os::Descriptor table_file, os::Mapping mapping, os::Descriptor listener);
+  static Result<Owner*> create(bool has_xpmem);
+  Result<> open();
+  void admit_guests();
+  void on_freed() noexcept;
+  void on_pool_opened(detail::PoolState& pool) noexcept override;
+  void on_pool_closed(core::Range range) noexcept override;
+  void forget_parent() noexcept;
+
+  process::UninheritedDescriptor table_file_;
+  os::Mapping mapping_;
+  Table& table_;
+  Allocations allocations_{[this] { on_freed(); }};
+  Exposures exposures_{table_};
+  Loans loans_{table_};
+  std::list<Guest> guests_;
+  bool holds_lifeline_ = false;
+  process::UninheritedDescriptor listener_;
+  process::Watch watch_;
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+}  // namespace pinpool::peer

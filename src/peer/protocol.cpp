@@ -1,0 +1,57 @@
+#include "peer/protocol.hpp"
+
+#include "os/credentials.hpp"
+
+namespace pinpool::peer {
+
+Result<> check_rights(Rights rights) {
+  if (rights >= Rights::read && rights <= Rights::read_write) return {};
+  return core::fail(Status::invalid_argument, "the rights are {:#x}, and not read, write or both",
+                    static_cast<unsigned>(rights));
+}
+
+Result<> check_importer_name(std::string_view name) {
+  if (!name.empty() && name.size() <= Handle::max_importer_name) return {};
+  return core::fail(Status::invalid_argument, "an importer's name has 1 to {} bytes, and not {}",
+                    Handle::max_importer_name, name.size());
+}
+
+Result<pid_t> check_same_user(int socket) {
+  const auto other = os::peer_credentials(socket);
+  if (!other) return core::fail_system(other.error(), "cannot ask who the peer is");
+  if (other->user != ::geteuid()) {
+    return core::fail(
+        Status::permission_denied,
+        "the peer is user {}, and this is user {}; a token serves only its owner's user",
+        other->user, ::geteuid());
+  }
+  const auto is_mapped = os::identifies_one_user(other->user);
+  if (!is_mapped) return core::fail_system(is_mapped.error(), "cannot check users through /proc");
+  if (*is_mapped) return other->process;
+  return core::fail(
+      Status::permission_denied,
+      "the peer is user {}, which stands for every user that this user namespace does "
+      "not map; map the user here",
+      other->user);
+}
+
+core::Failure revoked() noexcept {
+  return core::fail_literal(Status::not_found,
+                            "the token has been revoked, or its owner never issued it");
+}
+
+Result<> check_use(const Token& token, const Terms& terms, core::Range range, Rights rights) {
+  if (range.end < range.begin || !terms.range.contains(range)) {
+    return core::fail(Status::permission_denied,
+                      "{} bytes at {:#x} are outside the token's range, {:#x} to {:#x}",
+                      range.size(), range.begin, terms.range.begin, terms.range.end);
+  }
+  const unsigned lacking = static_cast<unsigned>(rights) & ~Head::of(token).rights;
+  if (lacking == 0) return {};
+  return core::fail_literal(Status::permission_denied,
+                            Rights{lacking} == Rights::write
+                                ? "the token does not allow writing"
+                                : "the token does not allow reading, and so no mapping either");
+}
+
+}  // namespace pinpool::peer

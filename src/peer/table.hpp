@@ -1,0 +1,121 @@
+#pragma once
+
+#include <pinpool/peers.hpp>
+
+#include <array>
+#include <atomic>
+#include <optional>
+
+#include "core/bits.hpp"
+#include "core/range.hpp"
+#include "os/lifeline.hpp"
+#include "peer/token.hpp"
+#include "process/thread_slot.hpp"
+
+// What an owner shows its peers, who map it read-only. So neither a new token, nor a revoked one,
+// nor a death costs a peer a system call.
+
+namespace pinpool::peer {
+
+/// A loan is one mapping that a peer has of the owner's memory.
+using LoanId = std::uint32_t;
+inline constexpr std::size_t max_loans = std::size_t{1} << 20U;
+
+/// Which mappings may serve which tokens, should their addresses agree.
+namespace space {
+inline constexpr std::uint64_t any_host = 0;  ///< of a token only: either of the next two serves it
+inline constexpr std::uint64_t xpmem = 1;
+inline constexpr std::uint64_t pool = 2;
+inline constexpr std::uint64_t chunks = 3;
+inline constexpr std::uint64_t first_allocation = 4;  ///< each that opens as a whole has its own
+
+constexpr bool serves(std::uint64_t mapping, std::uint64_t token) noexcept {
+  return mapping == token || (token == any_host && mapping <= pool);
+}
+}  // namespace space
+
+/// What a live token stands for.
+struct Terms {
+  [[nodiscard]] bool is_host() const noexcept { return way == Way::pool || way == Way::xpmem; }
+
+  core::Range range;
+  std::uint64_t space = space::any_host;
+  Way way = Way::xpmem;  ///< by which it maps; xpmem stands for all host memory outside one pool
+};
+
+class alignas(core::cache_line) Record {
+ public:
+  void fill(const Token& token, const Terms& terms) noexcept {
+    // Release, so that whoever reads one of these also finds the last token's fold gone.
+    begin_.store(terms.range.begin, std::memory_order_release);
+    end_.store(terms.range.end, std::memory_order_release);
+    space_.store(terms.space, std::memory_order_release);
+    way_.store(terms.way, std::memory_order_release);
+    fold_.store(fold_of(token), std::memory_order_release);
+    head_.store(token.words[0], std::memory_order_release);
+  }
+  /// Sequentially consistent, so that it comes before what the owner then does to the memory.
+  void clear() noexcept {
+    fold_.store(0, std::memory_order_relaxed);
+    head_.store(0);
+  }
+  /// Whether the token is the record's. If so, `terms` are its own.
+  [[nodiscard]] bool read(const Token& token, Terms& terms) const noexcept {
+    if (head_.load(std::memory_order_acquire) != token.words[0]) return false;
+    terms = {{begin_.load(std::memory_order_acquire), end_.load(std::memory_order_acquire)},
+             space_.load(std::memory_order_acquire),
+             way_.load(std::memory_order_acquire)};
+    const std::uint64_t fold = fold_.load(std::memory_order_relaxed);
+    return fold == fold_of(token) && fold != 0;
+  }
+
+ private:
+  std::atomic<std::uint64_t> head_;
+  std::atomic<std::uint64_t> fold_;
+  std::atomic<std::uintptr_t> begin_;
+  std::atomic<std::uintptr_t> end_;
+  std::atomic<std::uint64_t> space_;
+  std::atomic<Way> way_;
+};
+
+/// It starts as zeros, and only the pages that are used take memory.
+struct Table {
+  struct PoolRange {
+    std::atomic<std::uintptr_t> begin;
+    std::atomic<std::uintptr_t> end;  ///< 0 if the place is free; stored last
+  };
+
+  [[nodiscard]] bool read(const Token& token, Terms& terms) const noexcept {
+    return records[Head::of(token).slot].read(token, terms);
+  }
+  /// The shared pool that has all of the range. It is a hint, and the owner decides.
+  [[nodiscard]] std::optional<core::Range> pool_around(core::Range range) const noexcept {
+    for (std::size_t at = 0; at < std::min(pools_used.load(), pools.size()); ++at) {
+      const std::uintptr_t end = pools[at].end;
+      if (const core::Range pool{pools[at].begin, end}; pool.contains(range)) return pool;
+    }
+    return std::nullopt;
+  }
+
+  os::Lifeline lifeline;
+  OwnerId owner;
+  std::uintptr_t own_address;  ///< of this table in the owner, for a peer to try CMA on
+  bool has_xpmem;
+  std::atomic<std::size_t> pools_used;
+  std::array<Record, max_exposures> records;
+  /// Set once the owner wants a loan back, or has found its memory freed. It stays so until the
+  /// peer has returned the loan.
+  std::array<std::atomic<bool>, max_loans> is_recalled;
+  std::array<PoolRange, process::max_thread_slots> pools;
+};
+
+/// Whole pages, of any size that a kernel may have.
+inline constexpr std::size_t table_size = core::round_up(sizeof(Table), 64_KiB);
+
+/// The import cache keeps the addresses of a peer apart from those of others by the bits above
+/// this. So no range may cross a multiple of it.
+inline constexpr std::uintptr_t address_window = std::uintptr_t{1} << 48U;
+/// That many windows there are. An owner's id names its own.
+inline constexpr std::uint64_t window_count = core::address_limit / address_window;
+
+}  // namespace pinpool::peer

@@ -1,0 +1,88 @@
+#include "peer/token.hpp"
+
+#include <atomic>
+#include <cstring>
+#include <fstream>
+
+namespace pinpool {
+namespace peer {
+namespace {
+
+constexpr std::uint64_t mark = 0xb7;  // Changes with the layout of the table or of the messages.
+constexpr std::uint64_t mark_mask = 0xff;
+constexpr std::uint64_t host_mask = std::uint64_t{0x1fffff} << 27U;
+constexpr std::uint64_t checksum_mask = std::uint64_t{0xffff} << 48U;
+
+/// Not std::hash, which may differ between two programs.
+std::uint64_t mix(std::uint64_t hash, std::uint64_t word) noexcept {
+  hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+  return hash ^ hash >> 29U;
+}
+
+/// 0 without /proc.
+std::uint64_t host_bits() {
+  // No guarded static: a fork could leave its guard taken.
+  static constinit std::atomic<std::uint64_t> known = ~host_mask;
+  if (const std::uint64_t bits = known.load(std::memory_order_relaxed); bits != ~host_mask)
+    return bits;
+  std::string boot_id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
+  std::uint64_t hash = 0;
+  for (const char letter : boot_id) hash = mix(hash, static_cast<unsigned char>(letter));
+  if (!boot_id.empty()) known = hash & host_mask;
+  return hash & host_mask;
+}
+
+std::uint64_t checksum_of(Token token) noexcept {
+  token.words[0] &= ~checksum_mask;
+  std::uint64_t hash = 0;
+  for (const std::uint64_t word : token.words) hash = mix(hash, word);
+  return mix(hash, 0) & checksum_mask;
+}
+
+}  // namespace
+
+Token make_token(Head head, OwnerId owner, std::uint64_t secret, std::uint64_t other_secret) {
+  Token token{{mark | head.slot << Head::slot_shift | head.rights << Head::rights_shift |
+                   head.maps_writable << Head::writable_shift | host_bits(),
+               owner, secret, other_secret}};
+  token.words[0] |= checksum_of(token);
+  return token;
+}
+
+Result<> check_form(const Token& token) {
+  const std::uint64_t head = token.words[0];
+  if (token == Token() || (head & checksum_mask) != checksum_of(token)) {
+    return core::fail_literal(Status::invalid_argument,
+                              "the bytes are no token, or a damaged or forged one");
+  }
+  if ((head & mark_mask) != mark) {
+    return core::fail_literal(
+        Status::unsupported, "the token is of another version of pinpool; peers need the same one");
+  }
+  const std::uint64_t here = host_bits();
+  if (const std::uint64_t host = head & host_mask; host != here && host != 0 && here != 0) {
+    return core::fail_literal(Status::invalid_argument,
+                              "the token is of another host, or from before this one's last boot");
+  }
+  return {};
+}
+
+std::string address_of(OwnerId owner) { return core::format("pinpool-peer/{:016x}", owner); }
+
+}  // namespace peer
+
+Result<Token> Token::parse(std::span<const std::byte> bytes) noexcept {
+  return core::guarded([&]() -> Result<Token> {
+    if (bytes.size() != size) {
+      return core::fail(Status::invalid_argument, "the token is {}: it has {} bytes instead of {}",
+                        bytes.size() < size ? "truncated" : "too long", bytes.size(), size);
+    }
+    Token token;
+    std::memcpy(token.words.data(), bytes.data(), size);
+    PINPOOL_TRY(peer::check_form(token));
+    return token;
+  });
+}
+
+}  // namespace pinpool
