@@ -1,4 +1,5 @@
 #include "c_api/registration.hpp"
+#include "core/counters.hpp"
 
 using namespace pinpool;
 using namespace pinpool::c_api;
@@ -186,15 +187,9 @@ pinpool_status pinpool_cache_counter(const pinpool_cache* cache, const char* nam
   PINPOOL_REQUIRE(cache);
   PINPOOL_REQUIRE(name);
   PINPOOL_REQUIRE(value);
-  return status_of(core::guarded([&]() -> Result<> {
-    const auto* counter =
-        std::ranges::find(registration::counters, name, &registration::Counter::first);
-    if (counter == registration::counters.end()) {
-      return core::fail(Status::not_found, "a cache has no counter {}", core::quoted(name));
-    }
-    *value = static_cast<const CacheState*>(cache)->stats().*counter->second;
-    return {};
-  }));
+  const CacheStats stats = static_cast<const CacheState*>(cache)->stats();
+  return deliver(core::read_counter(registration::counters, stats, "a cache", name),
+                 [&](uint64_t figure) { *value = figure; });
 }
 
 const char* pinpool_cache_fallback(const pinpool_cache* cache) {

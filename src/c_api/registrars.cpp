@@ -17,7 +17,9 @@ pinpool_status pinpool_registrar_create(pinpool_pin_fn pin, pinpool_unpin_fn unp
         .struct_size = sizeof pages,
         .base = core::Range::of(request.range).bytes().data(),
         .length = request.range.size(),
-        .access = static_cast<unsigned>(request.access) | static_cast<unsigned>(request.flags)};
+        .access = static_cast<unsigned>(request.access) | static_cast<unsigned>(request.flags),
+        .memory = static_cast<int>(request.memory),
+        .device = request.device};
     return pin(context, &pages, &keys.handle);
   };
   const auto unpin_piece = [unpin, context](const Piece& piece) {

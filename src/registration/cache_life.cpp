@@ -1,7 +1,6 @@
 // A cache's beginning and end, and what it tells of itself.
 
-#include <cstdio>
-
+#include "core/counters.hpp"
 #include "core/error.hpp"
 #include "core/guards.hpp"
 #include "os/memory.hpp"
@@ -133,7 +132,7 @@ void CacheState::close() noexcept {
   lock.unlock();
 
   if (settings_.monitor == Monitor::automatic) cache::unwatch_unclaimed();
-  if (settings_.print_stats) print_stats();
+  if (settings_.print_stats) core::print_counters("cache", registration::counters, stats());
   if (!is_needed) return delete this;
   entries_.lanes().close();
   if (bytes == 0) {
@@ -157,19 +156,6 @@ CacheStats CacheState::stats() const noexcept {
   stats.entries = entries_.size();
   stats.bytes_pinned = ledger_.bytes();
   return stats;
-}
-
-void CacheState::print_stats() const noexcept {
-  (void)core::guarded([&]() -> Result<> {
-    const CacheStats figures = stats();
-    std::string line = "pinpool: cache:";
-    for (const auto& [name, field] : registration::counters) {
-      line += core::format(" {}={}", name, figures.*field);
-    }
-    line += '\n';
-    (void)std::fputs(line.c_str(), stderr);
-    return {};
-  });
 }
 
 }  // namespace detail

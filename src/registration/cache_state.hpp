@@ -211,7 +211,6 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   void on_watching_ended() noexcept override;
   void give_up(core::Range range, std::uint32_t only_with) noexcept;
   void forget_parent() noexcept;
-  void print_stats() const noexcept;
 
   const registration::Settings settings_;
   const std::size_t page_size_;
