@@ -55,9 +55,11 @@ SAME_TYPE(AccessDescription, CUmemAccessDesc);
 
 TEST(CudaDeclarations, EntryPointsMatchTheHeader){
 // The header's macros turn the name of a function that has been replaced into its successor's.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define CHECK_ENTRY(name, symbol, parameters)                                             \
   EXPECT_TRUE((std::is_same_v<TheirType<Code parameters>, decltype(symbol)>)) << #symbol; \
   EXPECT_STREQ(#symbol, TEXT_OF(symbol));
+    // NOLINTEND(bugprone-macro-parentheses)
     PINPOOL_CUDA_ENTRY_POINTS(CHECK_ENTRY)}
 
 #define EXPECT_FIELD(type, ours, theirs)                              \
@@ -89,6 +91,7 @@ TEST(CudaDeclarations, ConstantsMatchTheHeader) {
   EXPECT_VALUE(Code::not_initialized, CUDA_ERROR_NOT_INITIALIZED);
   EXPECT_VALUE(Code::deinitialized, CUDA_ERROR_DEINITIALIZED);
   EXPECT_VALUE(Code::stub_library, CUDA_ERROR_STUB_LIBRARY);
+  EXPECT_VALUE(Code::device_unavailable, CUDA_ERROR_DEVICE_UNAVAILABLE);
   EXPECT_VALUE(Code::no_device, CUDA_ERROR_NO_DEVICE);
   EXPECT_VALUE(Code::invalid_device, CUDA_ERROR_INVALID_DEVICE);
   EXPECT_VALUE(Code::invalid_context, CUDA_ERROR_INVALID_CONTEXT);

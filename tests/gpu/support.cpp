@@ -128,10 +128,12 @@ std::size_t chunk_granularity() {
 }
 
 Chunks::Chunks(std::size_t count, cuda::HandleType type, cuda::Device device)
-    : properties_{.handle_types = type, .location = {.id = device}}, is_mapped_(count) {
+    : driver_(driver()),
+      properties_{.handle_types = type, .location = {.id = device}},
+      is_mapped_(count) {
   const std::size_t size = count * chunk_granularity();
   cuda::DevicePointer base = 0;
-  must(driver().address_reserve(&base, size, 0, 0, 0));
+  must(driver_.address_reserve(&base, size, 0, 0, 0));
   bytes_ = {cuda::byte_pointer(base), size};
   for (std::size_t index = 0; index < count; ++index) map(index);
 }
@@ -140,7 +142,7 @@ Chunks::~Chunks() {
   for (std::size_t index = 0; index < is_mapped_.size(); ++index) {
     if (is_mapped_[index]) unmap(index);
   }
-  EXPECT_CUDA(driver().address_free(device_pointer(bytes_.data()), bytes_.size()), success);
+  EXPECT_CUDA(driver_.address_free(device_pointer(bytes_.data()), bytes_.size()), success);
 }
 
 std::span<std::byte> Chunks::chunk(std::size_t index) const {
@@ -149,8 +151,7 @@ std::span<std::byte> Chunks::chunk(std::size_t index) const {
 }
 
 void Chunks::unmap(std::size_t index) {
-  EXPECT_CUDA(driver().mem_unmap(device_pointer(chunk(index).data()), chunk(index).size()),
-              success);
+  EXPECT_CUDA(driver_.mem_unmap(device_pointer(chunk(index).data()), chunk(index).size()), success);
   is_mapped_[index] = false;
 }
 
@@ -159,11 +160,11 @@ void Chunks::map(std::size_t index) {
   const std::size_t size = chunk(index).size();
   const cuda::AccessDescription access{properties_.location, cuda::Protection::read_write};
   cuda::ChunkHandle handle = 0;
-  must(driver().chunk_create(&handle, size, &properties_, 0));
-  must(driver().mem_map(address, size, 0, handle, 0));
+  must(driver_.chunk_create(&handle, size, &properties_, 0));
+  must(driver_.mem_map(address, size, 0, handle, 0));
   is_mapped_[index] = true;
-  must(driver().chunk_release(handle));
-  must(driver().mem_set_access(address, size, &access, 1));
+  must(driver_.chunk_release(handle));
+  must(driver_.mem_set_access(address, size, &access, 1));
 }
 
 std::vector<std::byte> read_gpu(std::span<const std::byte> memory) {

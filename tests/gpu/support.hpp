@@ -95,6 +95,7 @@ class Chunks {
   void map(std::size_t index);
 
  private:
+  const cuda::Driver& driver_;
   cuda::ChunkProperties properties_;
   std::span<std::byte> bytes_;
   std::vector<bool> is_mapped_;

@@ -25,9 +25,10 @@ std::optional<Attributes> attributes_at(const Driver& driver, std::uintptr_t add
   Attributes found;
   std::array names{memory_type,    buffer_id, is_managed,  is_legacy_ipc_capable,
                    device_ordinal, context,   range_start, range_size};
-  std::array<void*, names.size()> values{&found.type,           &found.buffer_id, &found.is_managed,
-                                         &found.is_ipc_capable, &found.device,    &found.context,
-                                         &found.range_start,    &found.range_size};
+  std::array<void*, names.size()> values{&found.type,        &found.buffer_id,
+                                         &found.is_managed,  &found.is_ipc_capable,
+                                         &found.device,      static_cast<void*>(&found.context),
+                                         &found.range_start, &found.range_size};
   const Code code =
       driver.pointer_get_attributes(names.size(), names.data(), values.data(), address);
   if (code != Code::success) return std::nullopt;

@@ -15,6 +15,7 @@ enum class Code : unsigned {
   not_initialized = 3,
   deinitialized = 4,
   stub_library = 34,
+  device_unavailable = 46,
   no_device = 100,
   invalid_device = 101,
   invalid_context = 201,

@@ -10,7 +10,7 @@ Result<Device> choose_device(const Driver& driver, std::optional<std::size_t> or
   int count = 0;
   PINPOOL_TRY(driver.check(driver.device_get_count(&count), "cannot count the GPUs"));
   const std::size_t wanted = ordinal.value_or(0);
-  if (wanted >= static_cast<std::size_t>(count)) {
+  if (std::cmp_greater_equal(wanted, count)) {
     return core::fail(Status::invalid_argument,
                       "there is no GPU {}: this process sees {}, numbered from 0; check the option "
                       "`device` and CUDA_VISIBLE_DEVICES",

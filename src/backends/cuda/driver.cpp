@@ -82,6 +82,8 @@ Meaning meaning_of(Code code) noexcept {
               "; a child of fork cannot use CUDA once its parent has, so start it with exec"};
     case Code::stub_library:
       return {Status::unsupported, "; take CUDA's stubs folder out of LD_LIBRARY_PATH"};
+    case Code::device_unavailable:
+      return {Status::busy, "; a GPU in an exclusive compute mode serves only one process"};
     case Code::no_device:
       return {Status::unsupported,
               "; check CUDA_VISIBLE_DEVICES, and a container's access to GPUs"};

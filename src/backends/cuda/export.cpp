@@ -19,7 +19,7 @@ Result<Way> way_to_share(const Allocation& allocation) {
       if (allocation.has_descriptor) return Way::cuda_vmm;
       return refuse(
           "cuMemCreate made it without CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR; add that to "
-          "requestedHandleTypes");
+          "requestedHandleTypes, or for PyTorch set TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1");
     case AllocationKind::managed:
       return refuse("it is managed memory; allocate it with cudaMalloc or from a cuda pool");
     case AllocationKind::stream_ordered:

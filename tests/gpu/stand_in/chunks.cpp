@@ -179,12 +179,13 @@ Code cuMemMap(DevicePointer address, std::size_t size, std::size_t offset, Chunk
       return Code::invalid_value;
     }
     if (offset != 0 || size != chunk.backing->size()) return Code::not_supported;
-    state().buffers.emplace(address, Buffer{.kind = Kind::chunk,
-                                            .size = size,
-                                            .id = ++state().last_id,
-                                            .device = chunk.backing->device(),
-                                            .backing = chunk.backing,
-                                            .handle = handle});
+    state().buffers.emplace(address,
+                            Buffer{.kind = Kind::chunk,
+                                   .size = size,
+                                   .id = has_fault("reuse-ids") ? address : ++state().last_id,
+                                   .device = chunk.backing->device(),
+                                   .backing = chunk.backing,
+                                   .handle = handle});
     ++chunk.mappings;
     ++control().mapped_chunks;
     return Code::success;

@@ -72,6 +72,10 @@ Code cuMemcpy(DevicePointer to, DevicePointer from, std::size_t size) {
     const auto target = resolve(to, size, Protection::read_write);
     const auto source = resolve(from, size, Protection::read);
     if (!target || !source || to == 0 || from == 0) return Code::invalid_value;
+    if (has_fault("lose-writes") && target->is_on_device &&
+        !buffer_at(to)->second.backing->is_own()) {
+      return Code::success;
+    }
     std::vector<std::byte> bytes;
     bytes.reserve(size);
     for (const auto piece : source->pieces) bytes.insert(bytes.end(), piece.begin(), piece.end());

@@ -57,6 +57,11 @@ Code in_context(const std::function<Code()>& body) {
   });
 }
 
+bool has_fault(std::string_view name) {
+  static const char* const fault = std::getenv("CUDA_STAND_IN_FAULT");
+  return fault != nullptr && name == fault;
+}
+
 void note_misuse(const char* what) {
   ++control().misuses;
   (void)std::fprintf(stderr, "CUDA stand-in: misuse: %s\n", what);
@@ -126,7 +131,7 @@ bool has_room_for_import() {
   const auto imports = std::ranges::count_if(state().buffers, [](const auto& entry) {
     return entry.second.backing && !entry.second.backing->is_own();
   });
-  return static_cast<std::size_t>(imports) < control().max_imports;
+  return std::cmp_less(imports, control().max_imports.load());
 }
 
 void synchronize() {

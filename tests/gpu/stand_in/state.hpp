@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <string_view>
 #include <vector>
 
 #include "backing.hpp"
@@ -23,11 +24,12 @@ using namespace pinpool::cuda;
 
 extern "C" {
 #pragma GCC visibility push(default)
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses, readability-identifier-naming)
 #define STAND_IN_DECLARE(name, symbol, parameters) Code symbol parameters;
 PINPOOL_CUDA_ENTRY_POINTS(STAND_IN_DECLARE)
 TEST_CUDA_ENTRY_POINTS(STAND_IN_DECLARE)
 #undef STAND_IN_DECLARE
+// NOLINTEND(bugprone-macro-parentheses, readability-identifier-naming)
 extern Control cuda_stand_in_control;
 #pragma GCC visibility pop
 }
@@ -56,7 +58,7 @@ struct Buffer {
   DevicePointer exporters_address = 0;
   std::uint64_t exporters_id = 0;
   int opens = 0;
-  pinpool::os::Descriptor lock{};  ///< on the file's byte at `offset`, for the exporter to see
+  pinpool::os::Descriptor lock = {};  ///< on the file's byte at `offset`, for the exporter to see
 };
 
 using Buffers = std::map<DevicePointer, Buffer>;
@@ -93,6 +95,9 @@ ContextHandle current_context();
 /// The frame of an entry point.
 Code initialized(const std::function<Code()>& body);
 Code in_context(const std::function<Code()>& body);
+
+/// Whether CUDA_STAND_IN_FAULT names this way to be a bad driver, which a selftest must notice.
+bool has_fault(std::string_view name);
 
 void note_misuse(const char* what);
 /// For a call that gives something back: its failure is a misuse.
