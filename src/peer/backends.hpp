@@ -80,7 +80,7 @@ struct GpuAllocation {
 Result<std::vector<GpuAllocation>> find_gpu_allocations(core::Range range);
 Result<Export> export_gpu_allocation(const GpuAllocation& allocation);
 
-/// One cache's way to the GPU. It is thread-safe, and outlives what it has opened.
+/// One cache's way to the GPU. It is thread-safe. What it has opened keeps its context.
 class GpuImporter {
  public:
   GpuImporter() = default;

@@ -33,6 +33,7 @@ void ImportCache::close() noexcept {
   if (settings_.print_stats) core::print_counters("peers", counters, stats());
   flush();
   contacts_.clear();
+  openers_.let_go_of_gpu();
   if (used_.entries == 0 && !entries_.has_inherited_entries()) return delete this;
   entries_.lanes().close();
 }

@@ -18,6 +18,8 @@ class Openers {
   /// A pool's one export has its file.
   OpenResult open(const LoanTerms& loan, std::span<const Export> exports, bool is_writable);
   Result<GpuImporter*> gpu();
+  /// Once nothing more will be opened or copied.
+  void let_go_of_gpu() noexcept { gpu_.reset(); }
   void forget_parent() noexcept;
 
  private:

@@ -8,30 +8,31 @@ namespace {
 
 using peer::Export;
 using peer::OpenResult;
+using SharedContext = std::shared_ptr<const Context>;
 
 class OpenedHandle final : public peer::Opened {
  public:
-  OpenedHandle(const Context& context, DevicePointer base) noexcept
-      : Opened(byte_pointer(base)), context_(context) {}
+  OpenedHandle(SharedContext context, DevicePointer base) noexcept
+      : Opened(byte_pointer(base)), context_(std::move(context)) {}
   ~OpenedHandle() override {
-    if (const ContextScope scope(context_); scope) {
-      context_.driver().ipc_close(device_pointer(local()));
+    if (const ContextScope scope(*context_); scope) {
+      context_->driver().ipc_close(device_pointer(local()));
     }
   }
 
  private:
-  const Context& context_;
+  SharedContext context_;
 };
 
 /// A reservation, filled with chunks from its start.
 class OpenedChunks final : public peer::Opened {
  public:
-  OpenedChunks(const Context& context, DevicePointer base, std::size_t size) noexcept
-      : Opened(byte_pointer(base)), context_(context), size_(size), mapped_end_(base) {}
+  OpenedChunks(SharedContext context, DevicePointer base, std::size_t size) noexcept
+      : Opened(byte_pointer(base)), context_(std::move(context)), size_(size), mapped_end_(base) {}
   ~OpenedChunks() override {
-    const ContextScope scope(context_);
+    const ContextScope scope(*context_);
     if (!scope) return;
-    const Driver& driver = context_.driver();
+    const Driver& driver = context_->driver();
     DevicePointer address = device_pointer(local());
     for (const std::size_t size : chunk_sizes_) {
       driver.mem_unmap(address, size);
@@ -41,7 +42,7 @@ class OpenedChunks final : public peer::Opened {
   }
 
   Result<> append(const Export& exported) {
-    const Driver& driver = context_.driver();
+    const Driver& driver = context_->driver();
     const std::size_t size = exported.range.size();
     chunk_sizes_.push_back(size);  // First, since it can throw.
     ChunkHandle chunk = 0;
@@ -63,7 +64,7 @@ class OpenedChunks final : public peer::Opened {
   }
 
  private:
-  const Context& context_;
+  SharedContext context_;
   std::size_t size_;
   DevicePointer mapped_end_;
   std::vector<std::size_t> chunk_sizes_;
@@ -71,10 +72,10 @@ class OpenedChunks final : public peer::Opened {
 
 class Importer final : public peer::GpuImporter {
  public:
-  explicit Importer(Context context) noexcept : context_(std::move(context)) {}
+  explicit Importer(Context context) : context_(std::make_shared<Context>(std::move(context))) {}
 
   OpenResult open(Way way, std::span<const Export> exports, bool is_writable) override {
-    const ContextScope scope(context_);
+    const ContextScope scope(*context_);
     PINPOOL_TRY(scope.entered());
     if (way == Way::cuda_ipc && is_one_handle(exports)) return open_handle(exports.front());
     if (way == Way::cuda_vmm && are_adjacent_chunks(exports)) {
@@ -84,7 +85,7 @@ class Importer final : public peer::GpuImporter {
   }
 
   Result<> copy(std::byte* to, const std::byte* from, std::size_t size) override {
-    return cuda::copy(context_, to, from, size);
+    return cuda::copy(*context_, to, from, size);
   }
 
  private:
@@ -104,7 +105,7 @@ class Importer final : public peer::GpuImporter {
   }
 
   OpenResult open_handle(const Export& exported) {
-    const Driver& driver = context_.driver();
+    const Driver& driver = context_->driver();
     IpcHandle handle{};
     std::ranges::copy(exported.bytes, handle.bytes.begin());
     DevicePointer base = 0;
@@ -112,7 +113,7 @@ class Importer final : public peer::GpuImporter {
     if (code != Code::success) {
       return driver.fail(
           code, core::format("cannot open the peer's GPU memory at {:#x} on GPU {}{}",
-                             exported.range.begin, context_.device(), condition_behind(code)));
+                             exported.range.begin, context_->device(), condition_behind(code)));
     }
     return own<OpenedHandle>([&] { driver.ipc_close(base); }, base);
   }
@@ -122,8 +123,6 @@ class Importer final : public peer::GpuImporter {
       case Code::invalid_context:
         return ", where only one context of a process may open a peer's memory, and the peer's "
                "GPU must be visible";
-      case Code::already_mapped:
-        return ", since memory that the peer has freed there is still mapped";
       case Code::invalid_handle:
       case Code::invalid_value:
       case Code::map_failed:
@@ -136,19 +135,19 @@ class Importer final : public peer::GpuImporter {
   }
 
   OpenResult open_chunks(std::span<const Export> exports, bool is_writable) {
-    const Driver& driver = context_.driver();
+    const Driver& driver = context_->driver();
     const std::size_t size = exports.back().range.end - exports.front().range.begin;
     DevicePointer base = 0;
     PINPOOL_TRY(driver.check(driver.address_reserve(&base, size, 0, 0, 0),
                              "cannot reserve GPU addresses for a peer's memory"));
     auto opened = own<OpenedChunks>([&] { driver.address_free(base, size); }, base, size);
     for (const Export& exported : exports) PINPOOL_TRY(opened->append(exported));
-    const AccessDescription access{{.id = context_.device()},
+    const AccessDescription access{{.id = context_->device()},
                                    is_writable ? Protection::read_write : Protection::read};
     if (const Code code = driver.mem_set_access(base, size, &access, 1); code != Code::success) {
       return driver.fail(code, core::format("GPU {} cannot reach the peer's memory, so set the "
                                             "option `device` to the peer's GPU or one that can",
-                                            context_.device()));
+                                            context_->device()));
     }
     return opened;
   }
@@ -164,7 +163,7 @@ class Importer final : public peer::GpuImporter {
     }
   }
 
-  Context context_;
+  SharedContext context_;
 };
 
 }  // namespace
