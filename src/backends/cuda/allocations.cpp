@@ -9,6 +9,14 @@ namespace {
 
 /// The driver writes a boolean with an unstated width, so each starts as a zero of four bytes.
 struct Attributes {
+  [[nodiscard]] bool is_gpu_memory() const noexcept {
+    return type == MemoryType::device || is_managed != 0;
+  }
+  /// By cuMemAddressReserve, and nothing is mapped there.
+  [[nodiscard]] bool is_only_reserved() const noexcept {
+    return type == MemoryType{} && !is_gpu_memory() && range_size != 0;
+  }
+
   MemoryType type{};
   unsigned long long buffer_id = 0;
   unsigned is_managed = 0;
@@ -19,8 +27,8 @@ struct Attributes {
   std::size_t range_size = 0;
 };
 
-/// Nothing unless it is GPU memory.
-std::optional<Attributes> attributes_at(const Driver& driver, std::uintptr_t address) noexcept {
+/// All zeros for an address that CUDA does not know.
+Attributes attributes_at(const Driver& driver, std::uintptr_t address) noexcept {
   using enum PointerAttribute;
   Attributes found;
   std::array names{memory_type,    buffer_id, is_managed,  is_legacy_ipc_capable,
@@ -31,9 +39,7 @@ std::optional<Attributes> attributes_at(const Driver& driver, std::uintptr_t add
                                          &found.range_start, &found.range_size};
   const Code code =
       driver.pointer_get_attributes(names.size(), names.data(), values.data(), address);
-  if (code != Code::success) return std::nullopt;
-  if (found.type != MemoryType::device && found.is_managed == 0) return std::nullopt;
-  return found;
+  return code == Code::success ? found : Attributes{};
 }
 
 /// RANGE_START_ADDR would give all of a reservation, and this gives one chunk. It needs a context.
@@ -97,9 +103,9 @@ core::Failure runs_past(core::Range range, std::uintptr_t end) {
 std::optional<std::uint64_t> buffer_id_at(std::uintptr_t address) noexcept {
   const Driver* const driver = Driver::if_initialized();
   if (driver == nullptr) return std::nullopt;
-  const auto attributes = attributes_at(*driver, address);
-  if (!attributes) return std::nullopt;
-  return attributes->buffer_id;
+  const Attributes attributes = attributes_at(*driver, address);
+  if (!attributes.is_gpu_memory()) return std::nullopt;
+  return attributes.buffer_id;
 }
 
 Result<std::vector<Allocation>> allocations_under(core::Range range) {
@@ -107,10 +113,14 @@ Result<std::vector<Allocation>> allocations_under(core::Range range) {
   const Driver* const driver = Driver::if_initialized();
   if (driver == nullptr) return found;
   for (std::uintptr_t address = range.begin; address < range.end;) {
-    const auto attributes = attributes_at(*driver, address);
-    if (!attributes && found.empty()) break;
-    if (!attributes) return runs_past(range, address);
-    auto next = describe(*driver, *attributes, address);
+    const Attributes attributes = attributes_at(*driver, address);
+    if (!attributes.is_gpu_memory()) {
+      if (!found.empty()) return runs_past(range, address);
+      if (!attributes.is_only_reserved()) break;
+      return core::fail(Status::invalid_argument,
+                        "{:#x} is reserved for a GPU, but no memory is mapped there", address);
+    }
+    auto next = describe(*driver, attributes, address);
     PINPOOL_TRY(next);
     if (next->kind != AllocationKind::chunk) {
       if (!found.empty()) return runs_past(range, address);

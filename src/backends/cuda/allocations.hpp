@@ -30,7 +30,8 @@ struct Allocation {
 std::optional<std::uint64_t> buffer_id_at(std::uintptr_t address) noexcept;
 
 /// The allocations under a range, in order: chunks without gaps, or one of any other kind. None if
-/// it begins in host memory, page-locked or not. Refuses a range that runs past them.
+/// it begins in host memory, page-locked or not. Refuses a range that runs past them, or
+/// begins where addresses are only reserved.
 Result<std::vector<Allocation>> allocations_under(core::Range range);
 
 }  // namespace pinpool::cuda

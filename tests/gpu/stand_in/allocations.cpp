@@ -58,18 +58,23 @@ Code allocate(Kind kind, DevicePointer* address, std::size_t size) {
   });
 }
 
-std::pair<DevicePointer, std::size_t> mappable_range(Buffers::iterator buffer) {
-  if (buffer->second.kind != Kind::chunk) return {buffer->first, buffer->second.size};
-  return *std::prev(state().reservations.upper_bound(buffer->first));
+/// All of a reservation, mapped or not, or else the buffer.
+std::pair<DevicePointer, std::size_t> mappable_range(DevicePointer address) {
+  for (const auto& [start, size] : state().reservations) {
+    if (address - start < size) return {start, size};
+  }
+  const auto buffer = buffer_at(address);
+  if (buffer == state().buffers.end()) return {};
+  return {buffer->first, buffer->second.size};
 }
 
 /// Zeros for an address that is not CUDA's.
-Code write_attribute(PointerAttribute attribute, void* result, Buffers::iterator found) {
+Code write_attribute(PointerAttribute attribute, void* result, DevicePointer address) {
   static const Buffer none;
+  const auto found = buffer_at(address);
   const bool is_known = found != state().buffers.end();
   const Buffer& buffer = is_known ? found->second : none;
   const auto give = [&]<class T>(T value) {
-    if (!is_known) value = T{};
     std::memcpy(result, static_cast<const void*>(&value),
                 sizeof(T));  // NOLINT(*-sizeof-expression)
     return Code::success;
@@ -78,6 +83,7 @@ Code write_attribute(PointerAttribute attribute, void* result, Buffers::iterator
     case PointerAttribute::context:
       return give(buffer.context);
     case PointerAttribute::memory_type:
+      if (!is_known) return give(MemoryType{});
       return give(buffer.kind == Kind::host_pin ? MemoryType::host : MemoryType::device);
     case PointerAttribute::sync_memops:
       return give(buffer.is_synchronous);
@@ -88,11 +94,11 @@ Code write_attribute(PointerAttribute attribute, void* result, Buffers::iterator
     case PointerAttribute::device_ordinal:
       return give(buffer.device);
     case PointerAttribute::is_legacy_ipc_capable:
-      return give(buffer.kind == Kind::plain);
+      return give(is_known && buffer.kind == Kind::plain);
     case PointerAttribute::range_start:
-      return give(is_known ? mappable_range(found).first : 0);
+      return give(mappable_range(address).first);
     case PointerAttribute::range_size:
-      return give(is_known ? mappable_range(found).second : 0);
+      return give(mappable_range(address).second);
   }
   return Code::invalid_value;
 }
@@ -173,7 +179,7 @@ Code cuPointerGetAttributes(unsigned count, PointerAttribute* attributes, void**
   return initialized([&] {
     ++control().pointer_queries;
     for (unsigned index = 0; index < count; ++index) {
-      const Code code = write_attribute(attributes[index], results[index], buffer_at(address));
+      const Code code = write_attribute(attributes[index], results[index], address);
       if (code != Code::success) return code;
     }
     return Code::success;

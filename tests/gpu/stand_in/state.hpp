@@ -58,7 +58,8 @@ struct Buffer {
   DevicePointer exporters_address = 0;
   std::uint64_t exporters_id = 0;
   int opens = 0;
-  pinpool::os::Descriptor lock = {};  ///< on the file's byte at `offset`, for the exporter to see
+  // NOLINTNEXTLINE(readability-redundant-member-init): lets an initializer leave it out
+  pinpool::os::Descriptor lock{};  ///< on the file's byte at `offset`, for the exporter to see
 };
 
 using Buffers = std::map<DevicePointer, Buffer>;
