@@ -53,18 +53,18 @@ SAME_TYPE(AccessDescription, CUmemAccessDesc);
 
 #define TEXT_OF(expanded) #expanded
 
-TEST(CudaDeclarations, EntryPointsMatchTheHeader){
 // The header's macros turn the name of a function that has been replaced into its successor's.
-// NOLINTBEGIN(bugprone-macro-parentheses)
 #define CHECK_ENTRY(name, symbol, parameters)                                             \
   EXPECT_TRUE((std::is_same_v<TheirType<Code parameters>, decltype(symbol)>)) << #symbol; \
   EXPECT_STREQ(#symbol, TEXT_OF(symbol));
-    // NOLINTEND(bugprone-macro-parentheses)
-    PINPOOL_CUDA_ENTRY_POINTS(CHECK_ENTRY)}
 
+TEST(CudaDeclarations, EntryPointsMatchTheHeader) { PINPOOL_CUDA_ENTRY_POINTS(CHECK_ENTRY); }
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define EXPECT_FIELD(type, ours, theirs)                              \
   EXPECT_EQ(offsetof(type, ours), offsetof(TheirType<type>, theirs)); \
   EXPECT_EQ(sizeof(type::ours), sizeof(std::declval<TheirType<type>>().theirs))
+// NOLINTEND(bugprone-macro-parentheses)
 
 TEST(CudaDeclarations, LayoutsMatchTheHeader) {
   EXPECT_FIELD(IpcHandle, bytes, reserved);
