@@ -1,6 +1,7 @@
 #include "info.hpp"
 
 #include "abilities.hpp"
+#include "backends/cuda/ability.hpp"
 #include "backends/io_uring/ability.hpp"
 #include "backends/verbs/ability.hpp"
 #include "backends/xpmem/ability.hpp"
@@ -17,7 +18,8 @@ InfoReport gather_info() {
       {"shared", describe_shared_pools()},    {"numa", describe_numa()},
       {"hugepages", describe_huge_pages()},   {"memlock", describe_memlock()},
       {"monitor", cache::describe_monitor()}, {"io_uring", uring::describe_ability()},
-      {"verbs", verbs::describe_ability()},   {"xpmem", xpmem::describe_ability()}};
+      {"verbs", verbs::describe_ability()},   {"xpmem", xpmem::describe_ability()},
+      {"cuda", cuda::describe_ability()}};
   return report;
 }
 

@@ -10,6 +10,7 @@
 #include "info.hpp"
 #include "inspection.hpp"
 #include "progress.hpp"
+#include "selftest/gpu_owner.hpp"
 #include "selftest/selftest.hpp"
 #include "transfer.hpp"
 #include "watch.hpp"
@@ -253,6 +254,10 @@ void add_selftest(CLI::App& app, Arguments& arguments) {
     }
     if (arguments.json) print(as_json(results));
   });
+
+  CLI::App* const owner = app.add_subcommand(gpu_owner_command)->group("");  // Not in the help.
+  const CLI::Option* const chunks = owner->add_flag("--chunks");
+  owner->callback([chunks] { serve_as_gpu_owner(*chunks ? Way::cuda_vmm : Way::cuda_ipc); });
 }
 
 int run(int count, char** words) {

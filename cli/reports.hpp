@@ -79,6 +79,7 @@ struct SelftestResult {
   std::string_view name;
   Outcome outcome = Outcome::ok;
   std::string reason;  ///< empty if it is ok
+  std::string note{};  // NOLINT(readability-redundant-member-init): most results leave it out
 };
 
 constexpr const char* outcome_name(SelftestResult::Outcome outcome) noexcept {

@@ -74,7 +74,8 @@ Json json_of(std::string_view group, const core::Parameter& parameter) {
 Json json_of(const SelftestResult& result) {
   return {{"name", result.name},
           {"result", outcome_name(result.outcome)},
-          {"reason", text_or_null(result.reason)}};
+          {"reason", text_or_null(result.reason)},
+          {"note", text_or_null(result.note)}};
 }
 
 template <class Item>

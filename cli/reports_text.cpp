@@ -195,8 +195,9 @@ std::string as_text(const InfoReport& report) {
 }
 
 std::string as_text(const SelftestResult& result) {
+  const std::string& remark = result.reason.empty() ? result.note : result.reason;
   return core::format("{}: {}{}\n", result.name, outcome_name(result.outcome),
-                      result.reason.empty() ? "" : " (" + plain_or_quoted(result.reason) + ")");
+                      remark.empty() ? "" : " (" + plain_or_quoted(remark) + ")");
 }
 
 std::string plain_or_quoted(std::string_view text) {

@@ -18,6 +18,7 @@ from command_support import (
 )
 
 SELFTESTS = ["shared", "numa", "hugepages", "monitor", "io_uring", "verbs"]
+GPU_SELFTESTS = ["cuda-ipc", "cuda-vmm"]
 IO_URING_ENTER = 426
 UFFDIO_REGISTER = 0xC020AA00
 CALLS = {
@@ -31,6 +32,9 @@ REFUSALS = {
     "monitor": CALLS["userfaultfd"],
     "io_uring": IO_URING_SETUP,
 }
+
+# On a GPU they print times, which differ from run to run. The tests in gpu/ cover that.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def userfaultfd_works():
@@ -58,7 +62,7 @@ class HostTest(PoolTest):
 class Abilities(HostTest):
     def test_they_agree_with_the_kernel(self):
         found = self.abilities()
-        self.assertEqual(set(found), {*SELFTESTS, "memlock", "xpmem"})
+        self.assertEqual(set(found), {*SELFTESTS, "memlock", "xpmem", "cuda"})
         self.assertTrue(found["shared"]["available"])
         self.assertEqual(found["io_uring"]["available"], io_uring_works())
         self.assertEqual(found["monitor"]["available"], userfaultfd_works())
@@ -159,7 +163,8 @@ class Selftest(HostTest):
         user = as_ordinary_user(8 * MIB)
         found = self.abilities(preexec_fn=user)
         lines = self.text("selftest", preexec_fn=user).splitlines()
-        for name, line in zip(SELFTESTS, lines, strict=True):
+        found.update(dict.fromkeys(GPU_SELFTESTS, found["cuda"]))
+        for name, line in zip(SELFTESTS + GPU_SELFTESTS, lines, strict=True):
             verdict = "ok" if found[name]["available"] else f"skipped ({found[name]['detail']})"
             self.assertEqual(line, f"{name}: {verdict}")
 
@@ -168,7 +173,7 @@ class Selftest(HostTest):
         skipped, passed = found["tests"]
         self.assert_has(skipped, name="io_uring", result="skipped")
         self.assertIn("seccomp", skipped["reason"])
-        self.assertEqual(passed, {"name": "shared", "result": "ok", "reason": None})
+        self.assertEqual(passed, {"name": "shared", "result": "ok", "reason": None, "note": None})
 
     def test_an_unknown_name_runs_nothing(self):
         output, errors = self.finish(self.start("selftest", "shared", "\x1b[2J"), status=2)
@@ -209,7 +214,8 @@ class Selftest(HostTest):
         names = ["monitor", "io_uring"] if io_uring_works() else ["monitor"]
         found = self.json("selftest", *names, status=1, preexec_fn=blind)["tests"]
         reason = "a registration is stale after munmap"
-        self.assertEqual(found, [{"name": n, "result": "failed", "reason": reason} for n in names])
+        failure = {"result": "failed", "reason": reason, "note": None}
+        self.assertEqual(found, [{"name": name, **failure} for name in names])
 
 
 if __name__ == "__main__":

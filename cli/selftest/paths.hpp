@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 // Each returns if the bytes arrived, and otherwise throws: Skipped if the host lacks something.
 
 namespace pinpool::cli {
@@ -10,5 +12,9 @@ void test_huge_pages();
 void test_monitor();
 void test_io_uring();
 void test_verbs();
+
+// These tell on what they ran, and what they measured.
+std::string test_cuda_ipc();
+std::string test_cuda_vmm();
 
 }  // namespace pinpool::cli

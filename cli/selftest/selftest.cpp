@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <variant>
 
 #include "abilities.hpp"
+#include "backends/cuda/ability.hpp"
 #include "backends/io_uring/ability.hpp"
 #include "backends/verbs/ability.hpp"
 #include "cache/monitor.hpp"
@@ -17,7 +19,7 @@ namespace {
 struct Selftest {
   std::string_view name;
   Result<std::string> (*ability)();
-  void (*run)();
+  std::variant<void (*)(), std::string (*)()> run;  ///< the second gives a note
 };
 
 constexpr std::array selftests{
@@ -27,6 +29,8 @@ constexpr std::array selftests{
     Selftest{"monitor", cache::describe_monitor, test_monitor},
     Selftest{"io_uring", uring::describe_ability, test_io_uring},
     Selftest{"verbs", verbs::describe_ability, test_verbs},
+    Selftest{"cuda-ipc", cuda::describe_ability, test_cuda_ipc},
+    Selftest{"cuda-vmm", cuda::describe_ability, test_cuda_vmm},
 };
 
 }  // namespace
@@ -44,7 +48,8 @@ SelftestResult run_selftest(std::string_view name) {
   take_parameters();
   try {
     or_skip(test.ability());
-    test.run();
+    if (test.run.index() == 1) return {test.name, ok, "", std::get<1>(test.run)()};
+    std::get<0>(test.run)();
     return {test.name, ok, ""};
   } catch (const Skipped& reason) {
     return {test.name, skipped, reason.what()};

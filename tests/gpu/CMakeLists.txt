@@ -11,6 +11,11 @@ add_executable(pinpool_gpu_tests ${sources})
 target_link_libraries(pinpool_gpu_tests PRIVATE test_support)
 target_compile_definitions(pinpool_gpu_tests PRIVATE STAND_IN_FOLDER="${stand_in_folder}")
 add_dependencies(pinpool_gpu_tests cuda_stand_in)
+if(PINPOOL_CLI)
+  set_source_files_properties(selftest_test.cpp PROPERTIES
+    COMPILE_DEFINITIONS TESTED_COMMAND="$<TARGET_FILE:pinpool_cli>")
+  add_dependencies(pinpool_gpu_tests pinpool_cli)
+endif()
 
 find_path(PINPOOL_CUDA_FOLDER cuda.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(PINPOOL_CUDA_FOLDER)

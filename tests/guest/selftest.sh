@@ -1,6 +1,7 @@
 #!/bin/bash
 # usage: selftest.sh COMMAND
-# The guest has every ability, so nothing may be skipped, for root or for an ordinary user.
+# The guest has every ability but a GPU, so nothing else may be skipped, for root or for an ordinary
+# user.
 set -euo pipefail
 
 # A copy, which another user can run wherever the build is.
@@ -11,6 +12,10 @@ passes_all() {
   local report
   report=$("$@" "$command" selftest) || true
   echo "$report"
+  for name in cuda-ipc cuda-vmm; do
+    grep -q "^$name: skipped (cannot .*CUDA" <<<"$report"
+  done
+  report=$(grep -v '^cuda-' <<<"$report")
   [[ $report == "$(printf '%s: ok\n' shared numa hugepages monitor io_uring verbs)" ]]
 }
 

@@ -1,0 +1,86 @@
+#include <chrono>
+
+#include "backends/cuda/ability.hpp"
+#include "backends/cuda/context.hpp"
+#include "selftest/checks.hpp"
+#include "selftest/gpu_owner.hpp"
+#include "selftest/paths.hpp"
+
+namespace pinpool::cli {
+namespace {
+
+using Nanoseconds = std::chrono::duration<double, std::nano>;
+
+void require_values(Peers& peers, const cuda::Context& context, const GpuViews& views,
+                    const char* otherwise) {
+  for (std::size_t index = 0; index < GpuViews::count; ++index) {
+    const Mapping mapping = peers.map(views.tokens.at(index), Rights::read_write).value();
+    std::vector<std::byte> bytes(mapping.bytes().size());
+    cuda::copy(context, bytes.data(), mapping.data(), bytes.size()).value();
+    require(common_value(bytes) == views.values.at(index), otherwise);
+  }
+}
+
+void require_writes_arrive(Peers& peers, GpuOwner& owner, GpuViews views) {
+  constexpr std::uint8_t written = 200;
+  const Token& token = views.tokens[1];
+  const RemoteRange range = peers.describe(token).value().range;
+  peers.write(token, range.address, std::vector(range.size, std::byte{written})).value();
+  views.values[1] = written;
+  require(owner.look().values == views.values, "the owner has other bytes than were written");
+}
+
+/// The median, for one import. A sample's last release, which may close, is not timed.
+Nanoseconds time_imports(Peers& peers, const Token& token, Flags flags, int per_sample) {
+  std::array<Nanoseconds, 21> samples{};
+  for (Nanoseconds& sample : samples) {
+    Mapping mapping;
+    const auto start = std::chrono::steady_clock::now();
+    for (int done = 0; done < per_sample; ++done) {
+      mapping = peers.map(token, Rights::read_write, flags).value();
+    }
+    sample = Nanoseconds(std::chrono::steady_clock::now() - start) / per_sample;
+  }
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
+std::string compare_imports(Peers& peers, const Token& token) {
+  const Nanoseconds cached = time_imports(peers, token, Flags::none, 1000);
+  // While the cache has it open, the driver would only count another reference.
+  peers.flush().value();
+  const Nanoseconds uncached = time_imports(peers, token, Flags::bypass, 1);
+  return core::format("an import takes {:.0f} ns cached and {:.0f} ns uncached: {:.0f}x",
+                      cached.count(), uncached.count(), uncached / cached);
+}
+
+std::string test_gpu(Way way) {
+  const cuda::Context context = or_skip(cuda::Context::primary(0), Status::busy);
+  if (way == Way::cuda_vmm && !cuda::can_share_chunks(context.driver(), context.device())) {
+    throw Skipped("GPU 0 cannot export cuMemCreate's memory as descriptors");
+  }
+  GpuOwner owner(way);
+  // After the owner, so that its mappings are closed before the memory goes.
+  Peers peers = Peers::create({.device = 0}).value();
+
+  GpuViews views = owner.renew();
+  require_values(peers, context, views, "a view has other bytes than its owner wrote");
+  const Token& first = views.tokens.front();
+  require(peers.way(first, peers.describe(first).value().range).value() == way,
+          "the memory came by another way");
+  require(way != Way::cuda_ipc || peers.stats().miss == 1,
+          "views of one allocation were opened more than once");
+  require_writes_arrive(peers, owner, views);
+
+  views = owner.renew();
+  require_values(peers, context, views, "a mapping is stale after its memory was replaced");
+  return core::format("on {}; {}", cuda::device_name(context.driver(), context.device()),
+                      compare_imports(peers, views.tokens.front()));
+}
+
+}  // namespace
+
+std::string test_cuda_ipc() { return test_gpu(Way::cuda_ipc); }
+std::string test_cuda_vmm() { return test_gpu(Way::cuda_vmm); }
+
+}  // namespace pinpool::cli
