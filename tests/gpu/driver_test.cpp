@@ -104,6 +104,7 @@ GPU_TEST(CudaDriver, FindsEveryChunkUnderARangeWithoutAContext) {
   const core::Range third = core::Range::of(chunks.chunk(2));
   const auto found = allocations_under({first.end - 1, third.begin + 1}).value();
   ASSERT_EQ(found.size(), 3);
+  EXPECT_COUNT(primary_creations, 1);
   EXPECT_EQ(found[0].range, first);
   EXPECT_EQ(found[2].range, third);
   EXPECT_EQ(found[1].kind, AllocationKind::chunk);

@@ -43,8 +43,9 @@ Attributes attributes_at(const Driver& driver, std::uintptr_t address) noexcept 
 }
 
 /// RANGE_START_ADDR would give all of a reservation, and this gives one chunk. It needs a context.
+/// `borrowed` serves a whole walk, since retaining a primary one that is not in use creates it.
 Result<core::Range> mapped_range(const Driver& driver, const Attributes& attributes,
-                                 std::uintptr_t address) {
+                                 std::uintptr_t address, std::optional<Context>& borrowed) {
   const auto ask = [&](ContextHandle context) -> Result<core::Range> {
     const ContextScope scope(driver, context);
     PINPOOL_TRY(scope.entered());
@@ -58,13 +59,16 @@ Result<core::Range> mapped_range(const Driver& driver, const Attributes& attribu
                        core::format("cannot find the GPU allocation at {:#x}", address));
   };
   if (attributes.context != nullptr) return ask(attributes.context);
-  auto context = Context::on_device(attributes.device);
-  PINPOOL_TRY(context);
-  return ask(context->handle());
+  if (!borrowed || borrowed->device() != attributes.device) {
+    auto context = Context::on_device(attributes.device);
+    PINPOOL_TRY(context);
+    return ask(borrowed.emplace(std::move(*context)).handle());
+  }
+  return ask(borrowed->handle());
 }
 
 Result<Allocation> describe(const Driver& driver, const Attributes& attributes,
-                            std::uintptr_t address) {
+                            std::uintptr_t address, std::optional<Context>& borrowed) {
   Allocation allocation{.range = {},
                         .buffer_id = attributes.buffer_id,
                         .device = attributes.device,
@@ -86,7 +90,7 @@ Result<Allocation> describe(const Driver& driver, const Attributes& attributes,
     // Both, since some drivers deny that cuMemAlloc's memory is capable.
     allocation.kind = AllocationKind::stream_ordered;
   }
-  auto range = mapped_range(driver, attributes, address);
+  auto range = mapped_range(driver, attributes, address, borrowed);
   PINPOOL_TRY(range);
   allocation.range = *range;
   return allocation;
@@ -112,6 +116,7 @@ Result<std::vector<Allocation>> allocations_under(core::Range range) {
   std::vector<Allocation> found;
   const Driver* const driver = Driver::if_initialized();
   if (driver == nullptr) return found;
+  std::optional<Context> borrowed;
   for (std::uintptr_t address = range.begin; address < range.end;) {
     const Attributes attributes = attributes_at(*driver, address);
     if (!attributes.is_gpu_memory()) {
@@ -120,7 +125,7 @@ Result<std::vector<Allocation>> allocations_under(core::Range range) {
       return core::fail(Status::invalid_argument,
                         "{:#x} is reserved for a GPU, but no memory is mapped there", address);
     }
-    auto next = describe(*driver, attributes, address);
+    auto next = describe(*driver, attributes, address, borrowed);
     PINPOOL_TRY(next);
     if (next->kind != AllocationKind::chunk) {
       if (!found.empty()) return runs_past(range, address);

@@ -30,41 +30,44 @@ Result<Way> way_to_share(const Allocation& allocation) {
       "cuda pool");
 }
 
-Result<peer::Export> export_handle(const Driver& driver, const Allocation& allocation) {
+core::Failure freed(core::Range range) {
+  return core::fail(Status::not_found,
+                    "the GPU memory at {:#x} has been freed; withdraw it before freeing it",
+                    range.begin);
+}
+
+Result<peer::Export> export_handle(const Driver& driver, core::Range range) {
+  auto found = allocations_under(range);
+  PINPOOL_TRY(found);
+  if (found->empty()) return freed(range);
+  const ContextScope scope(driver, found->front().context);
+  PINPOOL_TRY(scope.entered());
   IpcHandle handle{};
-  const Code code = driver.ipc_get_handle(&handle, allocation.range.begin);
+  const Code code = driver.ipc_get_handle(&handle, range.begin);
   if (code != Code::success) {
     return driver.fail(code, core::format("cannot export the GPU memory at {:#x}, which must be "
                                           "this process's own and not a mapping of a peer's",
-                                          allocation.range.begin));
+                                          range.begin));
   }
-  return peer::Export{allocation.range, {handle.bytes.begin(), handle.bytes.end()}, {}};
+  return peer::Export{range, {handle.bytes.begin(), handle.bytes.end()}, {}};
 }
 
-Result<peer::Export> export_descriptor(const Driver& driver, const Allocation& allocation) {
+/// These calls need no context.
+Result<peer::Export> export_descriptor(const Driver& driver, core::Range range) {
   ChunkHandle chunk = 0;
   int number = -1;
-  Code code = driver.chunk_retain(&chunk, byte_pointer(allocation.range.begin));
+  Code code = driver.chunk_retain(&chunk, byte_pointer(range.begin));
   if (code == Code::success) {
     code = driver.chunk_export(&number, chunk, HandleType::posix_descriptor, 0);
     driver.chunk_release(chunk);
   }
   if (code != Code::success) {
-    return driver.fail(
-        code, core::format("cannot export the GPU chunk at {:#x}", allocation.range.begin));
+    return driver.fail(code, core::format("cannot export the GPU chunk at {:#x}", range.begin));
   }
   os::Descriptor descriptor(number);
   // A program that inherited it would keep the chunk allocated.
   ::fcntl(number, F_SETFD, FD_CLOEXEC);
-  return peer::Export{allocation.range, {}, std::move(descriptor)};
-}
-
-Result<peer::Export> export_in(ContextHandle context, const Driver& driver,
-                               const Allocation& allocation) {
-  const ContextScope scope(driver, context);
-  PINPOOL_TRY(scope.entered());
-  return allocation.kind == AllocationKind::chunk ? export_descriptor(driver, allocation)
-                                                  : export_handle(driver, allocation);
+  return peer::Export{range, {}, std::move(descriptor)};
 }
 
 }  // namespace
@@ -88,18 +91,11 @@ Result<std::vector<GpuAllocation>> find_gpu_allocations(core::Range range) {
 Result<Export> export_gpu_allocation(const GpuAllocation& allocation) {
   auto driver = cuda::Driver::load();
   PINPOOL_TRY(driver);
-  auto now = cuda::allocations_under({allocation.range.begin, allocation.range.begin + 1});
-  PINPOOL_TRY(now);
-  if (now->empty() || now->front().buffer_id != allocation.buffer_id) {
-    return core::fail(Status::not_found,
-                      "the GPU memory at {:#x} has been freed; withdraw it before freeing it",
-                      allocation.range.begin);
+  if (cuda::buffer_id_at(allocation.range.begin) != allocation.buffer_id) {
+    return cuda::freed(allocation.range);
   }
-  const cuda::Allocation& live = now->front();
-  if (live.context != nullptr) return cuda::export_in(live.context, **driver, live);
-  auto context = cuda::Context::on_device(live.device);
-  PINPOOL_TRY(context);
-  return cuda::export_in(context->handle(), **driver, live);
+  return allocation.way == Way::cuda_vmm ? cuda::export_descriptor(**driver, allocation.range)
+                                         : cuda::export_handle(**driver, allocation.range);
 }
 
 }  // namespace pinpool::peer

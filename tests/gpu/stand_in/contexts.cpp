@@ -50,7 +50,7 @@ Code check_context() {
 
 Code cuDevicePrimaryCtxRetain(ContextHandle* context, Device device) {
   return with_primary(device, [&](OpaqueContext& primary) {
-    ++primary.references;
+    if (primary.references++ == 0) ++control().primary_creations;
     ++control().primary_retains;
     *context = &primary;
     return Code::success;

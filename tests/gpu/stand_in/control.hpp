@@ -16,6 +16,7 @@ struct Control {
   std::atomic<int> misuses = 0;
 
   // Calls that succeeded.
+  std::atomic<int> primary_creations = 0;
   std::atomic<int> ipc_exports = 0;
   std::atomic<int> ipc_opens = 0;
   std::atomic<int> ipc_closes = 0;
