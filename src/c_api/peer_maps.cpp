@@ -95,3 +95,51 @@ pinpool_status pinpool_peers_counter(const pinpool_peers* peers, const char* nam
   return deliver(core::read_counter(peer::counters, stats, "an import cache", name),
                  [&](uint64_t figure) { *value = figure; });
 }
+
+pinpool_status pinpool_peers_add_importer(pinpool_peers* peers, const char* name,
+                                          pinpool_open_fn open, pinpool_close_fn close,
+                                          void* context) {
+  PINPOOL_REQUIRE(peers);
+  PINPOOL_REQUIRE(name);
+  PINPOOL_REQUIRE(open);
+  PINPOOL_REQUIRE(close);
+  const auto open_handle = [open, context](const Handle& handle, void*& local) {
+    const pinpool_handle whole{handle.allocation.address, handle.allocation.size,
+                               handle.bytes.data(), handle.bytes.size()};
+    return open(context, &whole, &local);
+  };
+  const auto close_local = [close, context](void* local) { return close(context, local); };
+  return status_of(core::guarded([&] {
+    return ImportCache::of(peers).openers().add_importer(name, {open_handle, close_local});
+  }));
+}
+
+pinpool_status pinpool_peers_describe(pinpool_peers* peers, const pinpool_token* token,
+                                      pinpool_grant* grant) {
+  PINPOOL_REQUIRE(peers);
+  PINPOOL_REQUIRE(token);
+  PINPOOL_REQUIRE(grant);
+  return deliver(ImportCache::of(peers).describe(from_c(*token)), [&](const Grant& found) {
+    *grant = {found.range.address, found.range.size, static_cast<unsigned>(found.rights),
+              static_cast<int>(found.memory), found.peer};
+  });
+}
+
+pinpool_status pinpool_peers_release_range(pinpool_peers* peers, const pinpool_token* token,
+                                           uint64_t address, size_t length) {
+  PINPOOL_REQUIRE(peers);
+  PINPOOL_REQUIRE(token);
+  return status_of(ImportCache::of(peers).release_range(from_c(*token), {address, length}));
+}
+
+pinpool_status pinpool_peers_drop(pinpool_peers* peers, const pinpool_token* token) {
+  PINPOOL_REQUIRE(peers);
+  PINPOOL_REQUIRE(token);
+  return status_of(ImportCache::of(peers).drop(from_c(*token)));
+}
+
+pinpool_status pinpool_peers_flush(pinpool_peers* peers) {
+  PINPOOL_REQUIRE(peers);
+  ImportCache::of(peers).flush();
+  return PINPOOL_OK;
+}

@@ -7,6 +7,10 @@
 
 namespace pinpool::c_api {
 
+inline std::span<const std::byte> bytes_at(const void* address, size_t length) noexcept {
+  return {static_cast<const std::byte*>(address), length};
+}
+
 inline Token from_c(const pinpool_token& token) noexcept { return std::bit_cast<Token>(token); }
 inline pinpool_token to_c(const Token& token) noexcept {
   return std::bit_cast<pinpool_token>(token);

@@ -51,6 +51,38 @@ Result<> Copier::copy(const Token& token, Rights direction, std::span<const Stre
   });
 }
 
+Result<> Copier::copy_lists(const Token& token, Rights direction, std::size_t remote_count,
+                            const std::function<RemoteRange(std::size_t)>& remote,
+                            std::size_t local_count,
+                            const std::function<std::span<const std::byte>(std::size_t)>& local,
+                            Copy how) noexcept {
+  return core::guarded([&]() -> Result<> {
+    std::vector<Stretch> stretches;
+    std::span<const std::byte> buffer;
+    std::size_t next = 0;
+    const auto has_local_bytes = [&] {
+      while (buffer.empty() && next < local_count) buffer = local(next++);
+      return !buffer.empty();
+    };
+    for (std::size_t at = 0; at < remote_count; ++at) {
+      for (RemoteRange left = remote(at); left.size != 0;) {
+        if (!has_local_bytes()) {
+          return core::fail_literal(Status::invalid_argument,
+                                    "the remote ranges have more bytes than the local buffers");
+        }
+        const std::size_t size = std::min(left.size, buffer.size());
+        stretches.push_back(
+            {range_of({left.address, size}), const_cast<std::byte*>(buffer.data())});
+        left = {left.address + size, left.size - size};
+        buffer = buffer.subspan(size);
+      }
+    }
+    if (!has_local_bytes()) return copy(token, direction, stretches, how);
+    return core::fail_literal(Status::invalid_argument,
+                              "the local buffers have more bytes than the remote ranges");
+  });
+}
+
 std::optional<Way> Copier::way_to_map(const Target& target, Range range, Copy how) const {
   if (how > Copy::map) return std::nullopt;
   const std::optional<Way> way = cache_.way_to_map(target, range);

@@ -20,6 +20,12 @@ class Copier {
   }
   Result<> copy(const Token& token, Rights direction, std::span<const Stretch> stretches,
                 Copy how) noexcept;
+  /// Two lists that have as many bytes, each given by its length and a function of the index.
+  Result<> copy_lists(const Token& token, Rights direction, std::size_t remote_count,
+                      const std::function<RemoteRange(std::size_t)>& remote,
+                      std::size_t local_count,
+                      const std::function<std::span<const std::byte>(std::size_t)>& local,
+                      Copy how) noexcept;
   Result<Way> way(const Token& token, RemoteRange range) noexcept;
 
  private:
@@ -37,34 +43,5 @@ class Copier {
 
   ImportCache& cache_;
 };
-
-/// Pairs two lists that have as many bytes. `Local` is a span of bytes.
-template <class Local>
-Result<std::vector<Stretch>> zip(std::span<const RemoteRange> remote,
-                                 std::span<const Local> local) {
-  std::vector<Stretch> stretches;
-  auto buffer = local.begin();
-  std::size_t taken = 0;
-  const auto has_local_bytes = [&] {
-    for (; buffer != local.end() && taken == buffer->size(); ++buffer) taken = 0;
-    return buffer != local.end();
-  };
-  for (RemoteRange left : remote) {
-    while (left.size != 0) {
-      if (!has_local_bytes()) {
-        return core::fail_literal(Status::invalid_argument,
-                                  "the remote ranges have more bytes than the local buffers");
-      }
-      const std::size_t size = std::min(left.size, buffer->size() - taken);
-      stretches.push_back(
-          {range_of({left.address, size}), const_cast<std::byte*>(buffer->data()) + taken});
-      left = {left.address + size, left.size - size};
-      taken += size;
-    }
-  }
-  if (!has_local_bytes()) return stretches;
-  return core::fail_literal(Status::invalid_argument,
-                            "the local buffers have more bytes than the remote ranges");
-}
 
 }  // namespace pinpool::peer

@@ -45,6 +45,7 @@ Result<Owner*> Owner::start() {
 }
 
 Result<Owner*> Owner::create(bool has_xpmem) {
+  identify_host();
   const auto id = choose_id();
   PINPOOL_TRY(id);
   auto file = os::create_memory_file("pinpool-tokens", table_size, 0);

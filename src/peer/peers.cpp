@@ -14,11 +14,10 @@ template <class Local>
 Result<> copy_lists(pinpool_peers* peers, const Token& token, Rights direction,
                     std::span<const RemoteRange> remote, std::span<const Local> local,
                     Copy copy) noexcept {
-  return core::guarded([&]() -> Result<> {
-    const auto stretches = peer::zip(remote, local);
-    PINPOOL_TRY(stretches);
-    return Copier(ImportCache::of(peers)).copy(token, direction, *stretches, copy);
-  });
+  return Copier(ImportCache::of(peers))
+      .copy_lists(
+          token, direction, remote.size(), [remote](std::size_t at) { return remote[at]; },
+          local.size(), [local](std::size_t at) { return local[at]; }, copy);
 }
 
 }  // namespace

@@ -19,18 +19,11 @@ std::uint64_t mix(std::uint64_t hash, std::uint64_t word) noexcept {
   return hash ^ hash >> 29U;
 }
 
-/// 0 without /proc.
+std::atomic<std::uint64_t> known_host = 0;
+
 std::uint64_t host_bits() {
-  // No guarded static: a fork could leave its guard taken.
-  static constinit std::atomic<std::uint64_t> known = ~host_mask;
-  if (const std::uint64_t bits = known.load(std::memory_order_relaxed); bits != ~host_mask)
-    return bits;
-  std::string boot_id;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
-  std::uint64_t hash = 0;
-  for (const char letter : boot_id) hash = mix(hash, static_cast<unsigned char>(letter));
-  if (!boot_id.empty()) known = hash & host_mask;
-  return hash & host_mask;
+  if (known_host == 0) identify_host();
+  return known_host;
 }
 
 std::uint64_t checksum_of(Token token) noexcept {
@@ -41,6 +34,15 @@ std::uint64_t checksum_of(Token token) noexcept {
 }
 
 }  // namespace
+
+void identify_host() {
+  std::string boot_id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
+  std::uint64_t hash = 0;
+  for (const char letter : boot_id) hash = mix(hash, static_cast<unsigned char>(letter));
+  // It stays 0 without /proc, which matches every host.
+  known_host = hash & host_mask;
+}
 
 Token make_token(Head head, OwnerId owner, std::uint64_t secret, std::uint64_t other_secret) {
   Token token{{mark | head.slot << Head::slot_shift | head.rights << Head::rights_shift |

@@ -39,6 +39,8 @@ inline std::uint64_t fold_of(const Token& token) noexcept {
   return token.words[2] ^ token.words[3];
 }
 
+/// Reads anew which host this is. The other calls do so only if it is unknown.
+void identify_host();
 Token make_token(Head head, OwnerId owner, std::uint64_t secret, std::uint64_t other_secret);
 /// Refuses what is damaged or of another host. It says nothing of whether the token is live.
 Result<> check_form(const Token& token);
