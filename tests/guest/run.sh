@@ -15,3 +15,10 @@ tests/monitor/pinpool_monitor_host src/libpinpool.so
 host_suites 'Device.*:IoUring.*:Verbs.*:Staleness.*'
 RDMAV_FORK_SAFE=1 host_suites 'Verbs.AChildOfFork*'
 examples/example_rdma_write
+
+echo 1 >/proc/sys/kernel/yama/ptrace_scope
+# The guest has all that these need, so none may be skipped.
+report=$(host_suites 'Tokens.*:Import*:Ways/Copies.*:Copying.*:CPeers.*:-*StopsShort:*HasALimit') ||
+  { echo "$report" && exit 1; }
+echo "$report"
+[[ $report != *SKIPPED* ]]

@@ -1,0 +1,438 @@
+// Copies from and to a peer, by each way.
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <fstream>
+#include <random>
+#include <thread>
+
+#include "support/containers.hpp"
+#include "support/registrar.hpp"
+#include "support/remote.hpp"
+
+namespace test {
+namespace {
+
+class Copies : public testing::TestWithParam<Copy> {
+ protected:
+  Offer make(std::size_t size) {
+    return owner.make(GetParam() == Copy::map ? Where::pool : Where::ordinary, size);
+  }
+
+  // Yama lets a process trace its children.
+  Remote owner;
+  Peers peers = Peers::create({.copy = GetParam()}).value();
+};
+
+std::string name_copy(const testing::TestParamInfo<Copy>& each) {
+  return std::array{"", "map", "cma", "bounce"}.at(static_cast<std::size_t>(each.param));
+}
+
+INSTANTIATE_TEST_SUITE_P(Ways, Copies, testing::Values(Copy::map, Copy::cma, Copy::bounce),
+                         name_copy);
+
+TEST_P(Copies, MoveJustTheirBytesAtEverySize) {
+  const Offer memory = make(3_MiB);
+  const std::array ways{Way::local, Way::pool, Way::cma, Way::bounce};
+  EXPECT_EQ(peers.way(memory.token, memory.range).value(),
+            ways.at(static_cast<std::size_t>(GetParam())));
+  for (const std::size_t size : {1UL, 4097UL, 64_KiB, 256_KiB + 1, 3_MiB - 14}) {
+    const RemoteRange range = memory.part(7, size);
+    std::vector<std::byte> bytes(size);
+    paint(bytes, range.address, 2);
+    ASSERT_OK(peers.write(memory.token, range.address, bytes));
+    EXPECT_TRUE(owner.has_paint(range, 2));
+    EXPECT_TRUE(owner.has_paint(memory.part(0, 7), 1));
+    EXPECT_TRUE(owner.has_paint(memory.part(7 + size, 7), 1));
+    EXPECT_TRUE(reads_paint(peers, memory, range, 2));
+  }
+  EXPECT_OK(peers.read(memory.token, memory.range.address, std::span<std::byte>()));
+  EXPECT_EQ(peers.stats().cma_copies, GetParam() == Copy::cma ? 10 : 0);
+  EXPECT_EQ(peers.stats().bounce_copies, GetParam() == Copy::bounce ? 10 : 0);
+}
+
+TEST_P(Copies, ScatterAndGatherListsThatDivideDifferently) {
+  const Offer memory = make(2_MiB);
+  std::minstd_rand random(5);
+  std::vector<RemoteRange> remote;
+  std::vector<std::byte> expected;
+  // More than any one system call or step takes.
+  for (std::size_t place = 1500; place-- != 0;) {
+    const RemoteRange range = remote.emplace_back(memory.part(place * 1_KiB, random() % 1000));
+    expected.resize(expected.size() + range.size);
+    paint(std::span(expected).last(range.size), range.address, 2);
+  }
+  std::vector<std::byte> seen(expected.size());
+  std::vector<std::span<const std::byte>> from;
+  std::vector<std::span<std::byte>> into;
+  for (std::size_t at = 0; at < expected.size(); at += from.back().size()) {
+    from.push_back(
+        std::span(expected).subspan(at, std::min(random() % 3000, expected.size() - at)));
+    into.push_back(std::span(seen).subspan(at, from.back().size()));
+  }
+  ASSERT_OK(peers.write(memory.token, remote, from));
+  for (const RemoteRange range : {remote.front(), remote[700], remote.back()}) {
+    EXPECT_TRUE(owner.has_paint(range, 2));
+    EXPECT_TRUE(owner.has_paint({range.address + range.size, 24}, 1));
+  }
+  ASSERT_OK(peers.read(memory.token, remote, into));
+  EXPECT_TRUE(seen == expected);
+
+  EXPECT_FAILS(peers.read(memory.token, remote, std::span(into).first(9)), invalid_argument,
+               "remote ranges have more bytes");
+  EXPECT_FAILS(peers.read(memory.token, std::span(remote).first(9), into), invalid_argument,
+               "local buffers have more bytes");
+}
+
+TEST_P(Copies, AListWithOneBadRangeWritesNothing) {
+  const Offer memory = make(page);
+  const std::vector<std::byte> zeros(20);
+  const std::array remote{memory.part(0, 10), memory.part(page - 9, 10)};
+  const std::array<std::span<const std::byte>, 1> local{zeros};
+  EXPECT_FAILS(peers.write(memory.token, remote, local), permission_denied, "outside");
+  EXPECT_TRUE(owner.has_paint(memory.range, 1));
+}
+
+TEST_P(Copies, GiveTheRightBytesOrAnErrorWhileTheOwnerIsKilled) {
+  const Offer memory = make(2_MiB);
+  std::vector<std::byte> bytes(2_MiB);
+  ASSERT_OK(peers.read(memory.token, memory.range.address, bytes));
+  const std::vector<std::byte> expected = bytes;
+  const std::jthread killer([this] {
+    std::this_thread::sleep_for(5ms);
+    owner.process().kill();
+  });
+  Result<> read;
+  while (read) {
+    ASSERT_EQ(std::memcmp(bytes.data(), expected.data(), bytes.size()), 0);
+    std::memset(bytes.data(), 0, bytes.size());
+    read = peers.read(memory.token, memory.range.address, bytes);
+  }
+  EXPECT_FAILS(read, peer_gone, "has ended");
+}
+
+TEST_P(Copies, NeverGiveWhatTheOwnerWroteAfterRevoking) {
+  const Offer memory = make(256_KiB);
+  std::vector<std::byte> bytes(memory.range.size);
+  for (int round = 0; round < 30; ++round) {
+    const Offer lent = owner.run([memory] {
+      std::memset(memory.bytes().data(), 1, memory.range.size);
+      return offer(memory.bytes());
+    });
+    const std::jthread reuser([&] {
+      owner.run([lent] {
+        std::this_thread::sleep_for(500us);
+        Exposure(lent.token).revoke();
+        for (std::size_t end = lent.range.size; end != 0; end -= page)
+          std::memset(&lent.bytes()[end - page], 2, page);
+      });
+    });
+    Result<> read;
+    while ((read = peers.read(lent.token, lent.range.address, bytes)))
+      ASSERT_EQ(std::memchr(bytes.data(), 2, bytes.size()), nullptr);
+    EXPECT_FAILS(read, not_found, "revoked");
+  }
+}
+
+TEST(Copying, PagesThatAreMissingOrReadOnlyGiveAnErrorAndHarmNobody) {
+  Remote owner;
+  const Offer memory = owner.make(Where::ordinary, 2_MiB);
+  const Token all =
+      owner.run([] { return expose_address_space(Rights::read_write).value().release(); });
+  owner.run([memory] {
+    ::mprotect(&memory.bytes()[1_MiB], page, PROT_NONE);
+    ::mprotect(memory.bytes().data(), page, PROT_READ);
+  });
+  Peers peers = make_peers();
+  std::vector<std::byte> bytes(2_MiB);
+  for (const Copy copy : {Copy::cma, Copy::bounce}) {
+    EXPECT_FAILS(peers.read(all, memory.range.address, bytes, copy), invalid_argument,
+                 "not mapped");
+    EXPECT_FAILS(peers.read(all, page, std::span(bytes).first(1), copy), invalid_argument,
+                 "not mapped");
+    EXPECT_FAILS(peers.write(all, memory.range.address, std::span(bytes).first(1), copy),
+                 invalid_argument, "cannot write");
+    EXPECT_TRUE(reads_paint(peers, {all, {}}, memory.part(0, 1_MiB), 1, copy));
+  }
+}
+
+TEST(Copying, CmaGoesOnWhereTheKernelStopsShort) {
+  // A call moves less than 2 GiB. Both sides repeat the same bytes, so that this takes no memory.
+  constexpr std::size_t size = 16_MiB;
+  Remote owner;
+  const Offer zeros = owner.run([] {
+    void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return offer({static_cast<std::byte*>(start), size});
+  });
+  std::vector<std::byte> scratch(size);
+  std::vector<std::byte> last(size, std::byte{1});
+  const std::vector remote(129, zeros.range);
+  std::vector<std::span<std::byte>> local(128, scratch);
+  local.emplace_back(last);
+  ASSERT_OK(make_peers().read(zeros.token, remote, local, Copy::cma));
+  EXPECT_EQ(std::memchr(last.data(), 1, size), nullptr);
+}
+
+TEST(Copying, TakesTheFastestWayForEachRange) {
+  Remote owner;
+  const Offer block = owner.make(Where::pool, page);
+  const Offer ordinary = owner.make(Where::ordinary, page);
+  const Token all = owner.run([] { return expose_address_space(Rights::read).value().release(); });
+  Peers peers = make_peers("xpmem=off");
+  EXPECT_EQ(peers.way(all, block.range).value(), Way::pool);
+  EXPECT_EQ(peers.way(all, ordinary.range).value(), Way::cma);
+
+  std::vector<std::byte> first(page);
+  std::vector<std::byte> second(page);
+  const std::array<std::span<std::byte>, 2> local{first, second};
+  ASSERT_OK(peers.read(all, std::array{ordinary.range, block.range}, local));
+  EXPECT_TRUE(is_painted(first, ordinary.range.address, 1));
+  EXPECT_TRUE(is_painted(second, block.range.address, 1));
+  EXPECT_EQ(peers.stats().entries, 1);
+  EXPECT_EQ(peers.stats().cma_copies, 1);
+  EXPECT_EQ(peers.fallback(), "");
+
+  EXPECT_FAILS(peers.read(all, ordinary.range.address, first, Copy::map), unsupported, "XPMEM");
+  EXPECT_TRUE(reads_paint(peers, block, block.range, 1, Copy::bounce));
+  EXPECT_EQ(peers.stats().bounce_copies, 1);
+  EXPECT_FAILS(peers.read(all, block.range.address, first, Copy{9}), invalid_argument, "no way");
+}
+
+void expect_fallback(Peers& peers, const Offer& memory, const std::string& cause) {
+  for (int turn = 0; turn < 3; ++turn) EXPECT_TRUE(reads_paint(peers, memory, memory.range, 1));
+  EXPECT_EQ(peers.stats().bounce_copies, 3);
+  EXPECT_EQ(peers.way(memory.token, memory.range).value(), Way::bounce);
+  EXPECT_NE(peers.fallback().find(cause), std::string::npos) << peers.fallback();
+  std::array<std::byte, 1> byte{};
+  EXPECT_FAILS(peers.read(memory.token, memory.range.address, byte, Copy::cma), unsupported, cause);
+}
+
+void refuse_tracing() {
+  for (const long call : {SYS_process_vm_readv, SYS_process_vm_writev, SYS_ptrace, SYS_pidfd_getfd})
+    refuse_system_call(call);
+}
+
+TEST(Copying, InADefaultContainerFallsBackAndSaysWhyOnce) {
+  as_ordinary_user([] {
+    refuse_tracing();
+    Remote owner;
+    const Offer memory = owner.make(Where::ordinary, 1_MiB);
+    int warnings = 0;
+    set_log_callback(
+        LogLevel::warning, [](void* count, LogLevel, const char*) { ++*static_cast<int*>(count); },
+        &warnings);
+    Peers peers = make_peers("xpmem=off");
+    expect_fallback(peers, memory, "may not trace");
+    EXPECT_EQ(warnings, 1);
+    EXPECT_OK(peers.map(owner.make(Where::pool, page).token));
+  });
+}
+
+TEST(Copying, FallsBackIfTheOwnerForbidsTracingLater) {
+  as_ordinary_user([] {
+    ::prctl(PR_SET_DUMPABLE, 1);
+    Remote owner;
+    const Offer memory = owner.make(Where::ordinary, page);
+    Peers peers = make_peers("xpmem=off");
+    EXPECT_TRUE(reads_paint(peers, memory, memory.range, 1, Copy::cma));
+    owner.run([] { ::prctl(PR_SET_DUMPABLE, 0); });
+    expect_fallback(peers, memory, "may not trace");
+  });
+}
+
+TEST(Copying, UnderYamaSiblingsUseCmaOnlyIfTheOwnerAsks) {
+  int scope = 0;
+  std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;
+  if (scope != 1) GTEST_SKIP() << "needs Yama's ptrace_scope 1";
+  as_ordinary_user([] {
+    ::prctl(PR_SET_DUMPABLE, 1);
+    Remote owner;
+    Remote sibling;
+    const Offer memory = owner.make(Where::ordinary, 1_MiB);
+    const Offer block = owner.make(Where::pool, page);
+    const auto is_refused = [memory, block] {
+      Peers peers = make_peers("xpmem=off");
+      expect_fallback(peers, memory, "allow_ptrace");
+      EXPECT_TRUE(is_painted(peers.map(block.token).value().bytes(), block.range.address, 1));
+    };
+    sibling.run(is_refused);
+    owner.run([] { EXPECT_OK(allow_ptrace()); });
+    sibling.run([memory] {
+      Peers peers = make_peers("xpmem=off");
+      EXPECT_TRUE(reads_paint(peers, memory, memory.range, 1));
+      EXPECT_EQ(peers.stats().cma_copies, 1);
+    });
+    owner.run([] { EXPECT_OK(allow_ptrace(false)); });
+    sibling.run(is_refused);
+  });
+}
+
+TEST(Copying, WorksBetweenPidNamespaces) {
+  SKIP_UNLESS_ROOT();
+  // Both are PID 1.
+  Remote owner([] {}, CLONE_NEWPID);
+  Remote neighbour([] {}, CLONE_NEWPID);
+  const Offer memory = owner.make(Where::ordinary, 1_MiB);
+  const Offer block = owner.make(Where::pool, page);
+  neighbour.make(Where::ordinary, 1_MiB);
+  Peers* const theirs = neighbour.run([memory, block] {
+    auto* peers = new Peers(make_peers("xpmem=off"));
+    expect_fallback(*peers, memory, "PID namespace");
+    EXPECT_TRUE(is_painted(peers->map(block.token).value().bytes(), block.range.address, 1));
+    return peers;
+  });
+  // From above, the owner has another PID than it thinks.
+  Peers peers = make_peers();
+  EXPECT_TRUE(reads_paint(peers, memory, memory.range, 1, Copy::cma));
+
+  owner.process().kill();
+  neighbour.run([theirs, block] {
+    EXPECT_TRUE(eventually([=] { return theirs->stats().entries == 0; }));
+    EXPECT_FAILS(theirs->map(block.token), peer_gone, "has ended");
+  });
+}
+
+TEST(Copying, ABounceThatTimesOutWritesNothingLater) {
+  Remote owner;
+  const Offer memory = owner.make(Where::ordinary, 2_MiB);
+  Peers peers = make_peers("copy=bounce,stall_timeout=1s");
+  ASSERT_TRUE(eventually([&]() -> bool { return reads_paint(peers, memory, memory.range, 1); }));
+  owner.process().stop();
+  const std::vector<std::byte> zeros(2_MiB);
+  EXPECT_FAILS(peers.write(memory.token, memory.range.address, zeros), timed_out, "may be stopped");
+  owner.process().resume();
+  EXPECT_TRUE(eventually([&]() -> bool { return reads_paint(peers, memory, memory.range, 1); }));
+}
+
+TEST(Copying, TwoProcessesBounceFromEachOtherAtOnce) {
+  std::vector<std::byte> own(1_MiB);
+  const Offer mine = offer(own);
+  const Exposure revokes(mine.token);
+  paint(own, mine.range.address, 1);
+  const auto read_often = [](const Offer& offered) {
+    Peers peers = make_peers("copy=bounce");
+    for (int turn = 0; turn < 20; ++turn)
+      EXPECT_TRUE(reads_paint(peers, offered, offered.range, 1));
+  };
+  Remote other;
+  const Offer theirs = other.make(Where::ordinary, 1_MiB);
+  const std::jthread there([&] { other.run([=] { read_often(mine); }); });
+  read_often(theirs);
+}
+
+TEST(CPeers, ExposeMapCopyAndCount) {
+  Remote owner;
+  const Offer block = owner.make(Where::pool, page);
+  const pinpool_token sent = owner.run([block] {
+    pinpool_token token;
+    EXPECT_EQ(pinpool_expose(block.bytes().data(), page, PINPOOL_READ | PINPOOL_WRITE, &token), 0);
+    return token;
+  });
+  pinpool_token token;
+  EXPECT_EQ(pinpool_token_parse(&sent, sizeof sent - 1, &token), PINPOOL_INVALID_ARGUMENT);
+  ASSERT_EQ(pinpool_token_parse(&sent, sizeof sent, &token), PINPOOL_OK);
+  pinpool_peers* peers = nullptr;
+  EXPECT_EQ(pinpool_peers_create("copy=fast", &peers), PINPOOL_INVALID_ARGUMENT);
+  ASSERT_EQ(pinpool_peers_create("max_bytes=1M", &peers), PINPOOL_OK);
+  pinpool_grant grant{};
+  ASSERT_EQ(pinpool_peers_describe(peers, &token, &grant), PINPOOL_OK);
+  EXPECT_EQ((RemoteRange{grant.address, grant.length}), block.range);
+  const auto counter = [&](const char* name) {
+    std::uint64_t value = UINT64_MAX;
+    EXPECT_EQ(pinpool_peers_counter(peers, name, &value), PINPOOL_OK);
+    return value;
+  };
+
+  const std::uint64_t at = grant.address;
+  void* local = nullptr;
+  pinpool_mapping* mapping = nullptr;
+  EXPECT_EQ(pinpool_peers_find(peers, &token, at, 8, PINPOOL_READ, &local, &mapping),
+            PINPOOL_NOT_FOUND);
+  for (const unsigned flags : {unsigned{PINPOOL_BYPASS}, unsigned{PINPOOL_PERSIST}, 0U}) {
+    pinpool_peers_release(peers, mapping);
+    ASSERT_EQ(pinpool_peers_map(peers, &token, at + 8, 8, PINPOOL_READ | flags, &local, &mapping),
+              0);
+    EXPECT_TRUE(is_painted({static_cast<std::byte*>(local), 8}, at + 8, 1));
+  }
+  EXPECT_EQ(counter("valid") + counter("miss") + counter("notfound"), 3);
+  pinpool_mapping* const again = pinpool_mapping_retain(mapping);
+  pinpool_peers_release(peers, mapping);
+  EXPECT_EQ(pinpool_peers_destroy(peers), PINPOOL_BUSY);
+  pinpool_peers_release(peers, again);
+
+  std::string text = "abcdef";
+  const std::array<pinpool_remote_range, 2> remote{{{at + 4, 2}, {at, 4}}};
+  const iovec whole{text.data(), 6};
+  ASSERT_EQ(pinpool_peers_writev(peers, &token, remote.data(), 2, &whole, 1, PINPOOL_COPY_BOUNCE),
+            0);
+  ASSERT_EQ(pinpool_peers_write(peers, &token, at, "C", 1, PINPOOL_COPY_CMA), PINPOOL_OK);
+  ASSERT_EQ(pinpool_peers_read(peers, &token, at, text.data(), 6, PINPOOL_COPY_AUTO), PINPOOL_OK);
+  EXPECT_EQ(text, "Cdefab");
+  ASSERT_EQ(pinpool_peers_readv(peers, &token, remote.data(), 2, &whole, 1, PINPOOL_COPY_MAP), 0);
+  EXPECT_EQ(text, "abCdef");
+  EXPECT_EQ(pinpool_peers_read(peers, &token, at, nullptr, 6, 0), PINPOOL_INVALID_ARGUMENT);
+  int way = -1;
+  ASSERT_EQ(pinpool_peers_way(peers, &token, at, 6, &way), PINPOOL_OK);
+  EXPECT_STREQ(pinpool_way_name(way), "pool");
+  EXPECT_EQ(pinpool_way_name(-1), nullptr);
+  EXPECT_STREQ(pinpool_peers_fallback(peers), "");
+
+  EXPECT_EQ(pinpool_peers_release_range(peers, &token, at, 1), PINPOOL_OK);
+  EXPECT_EQ(counter("entries"), 0);
+  EXPECT_EQ(pinpool_peers_drop(peers, &token), PINPOOL_OK);
+  EXPECT_EQ(counter("peers"), 0);
+  EXPECT_EQ(pinpool_revoke(&token), PINPOOL_NOT_FOUND);
+  owner.run([token, block] {
+    EXPECT_EQ(pinpool_revoke(&token), PINPOOL_OK);
+    EXPECT_EQ(pinpool_withdraw(block.bytes().data(), page, PINPOOL_FOREVER), PINPOOL_OK);
+  });
+  EXPECT_EQ(pinpool_peers_read(peers, &token, at, text.data(), 6, 0), PINPOOL_NOT_FOUND);
+  EXPECT_EQ(pinpool_peers_destroy(peers), PINPOOL_OK);
+}
+
+TEST(CPeers, AnImporterGetsItsHandleAndTheAddressSpaceCanBeExposed) {
+  Remote owner;
+  const auto [custom, all] = owner.run([] {
+    std::array<pinpool_token, 2> tokens{};
+    const pinpool_handle handle{0x10000, 16, "0123456789abcdef", 16};
+    const void* view = Offer{{}, {0x10004, 1}}.bytes().data();
+    EXPECT_EQ(pinpool_expose_handle(view, 4, PINPOOL_READ, "text", &handle, tokens.data()), 0);
+    EXPECT_EQ(pinpool_expose_address_space(PINPOOL_READ, &tokens[1]), PINPOOL_OK);
+    EXPECT_EQ(pinpool_allow_ptrace(0), PINPOOL_OK);
+    return tokens;
+  });
+  const auto open = [](void* context, const pinpool_handle* handle, void** local) {
+    auto& text = *static_cast<std::string*>(context);
+    *local = text.assign(static_cast<const char*>(handle->bytes), handle->size).data();
+    return 0;
+  };
+  const auto close = [](void* context, void*) {
+    static_cast<std::string*>(context)->assign("closed");
+    return 0;
+  };
+  std::string text;
+  pinpool_peers* peers = nullptr;
+  ASSERT_EQ(pinpool_peers_create(nullptr, &peers), PINPOOL_OK);
+  ASSERT_EQ(pinpool_peers_add_importer(peers, "text", open, close, &text), PINPOOL_OK);
+  void* local = nullptr;
+  pinpool_mapping* mapping = nullptr;
+  ASSERT_EQ(pinpool_peers_map(peers, &custom, 0x10005, 2, PINPOOL_READ, &local, &mapping), 0);
+  EXPECT_EQ(std::string_view(static_cast<char*>(local), 2), "56");
+  pinpool_peers_release(peers, mapping);
+  EXPECT_EQ(pinpool_peers_flush(peers), PINPOOL_OK);
+  EXPECT_EQ(text, "closed");
+
+  // The child has this literal where its parent has.
+  const char* const literal = "shared";
+  text = "......";
+  ASSERT_EQ(pinpool_peers_read(peers, &all, reinterpret_cast<std::uint64_t>(literal), text.data(),
+                               6, PINPOOL_COPY_BOUNCE),
+            PINPOOL_OK);
+  EXPECT_EQ(text, literal);
+  EXPECT_EQ(pinpool_peers_destroy(peers), PINPOOL_OK);
+}
+
+}  // namespace
+}  // namespace test
