@@ -1,8 +1,10 @@
 #include "abilities.hpp"
 
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <set>
 
@@ -119,6 +121,25 @@ Result<std::string> describe_memlock() {
                 size_text(*limit));
   }
   return core::format("RLIMIT_MEMLOCK is {}; to pin more, raise `ulimit -l`", size_text(*limit));
+}
+
+Result<std::string> describe_cma() {
+  constexpr std::string_view meanwhile = "copies go through the bounce buffer";
+  int scope = 0;
+  const iovec own{&scope, sizeof scope};
+  if (::process_vm_readv(::getpid(), &own, 1, &own, 1, 0) < 0) {
+    return as_missing(core::fail_system(errno, "cannot call process_vm_readv").value(),
+                      core::format("allow it in any seccomp profile, or {}", meanwhile));
+  }
+  std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;
+  if (scope == 0) return "a process may copy from those of its user";
+  if (scope == 1) {
+    return core::format(
+        "Yama's ptrace_scope is 1, so {} unless the owner is a descendant or calls allow_ptrace",
+        meanwhile);
+  }
+  if (scope == 2 && ::geteuid() == 0) return "Yama's ptrace_scope is 2, so only root may use it";
+  return fail(Status::unsupported, "Yama's ptrace_scope is {}, so {}", scope, meanwhile);
 }
 
 }  // namespace pinpool::cli

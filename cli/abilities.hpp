@@ -13,6 +13,7 @@ Result<std::string> describe_shared_pools();
 Result<std::string> describe_numa();
 Result<std::string> describe_huge_pages();
 Result<std::string> describe_memlock();
+Result<std::string> describe_cma();
 
 /// For a pool of one huge page, of the smallest size that can be had.
 Result<PoolOptions> find_huge_page();

@@ -18,8 +18,8 @@ InfoReport gather_info() {
       {"shared", describe_shared_pools()},    {"numa", describe_numa()},
       {"hugepages", describe_huge_pages()},   {"memlock", describe_memlock()},
       {"monitor", cache::describe_monitor()}, {"io_uring", uring::describe_ability()},
-      {"verbs", verbs::describe_ability()},   {"xpmem", xpmem::describe_ability()},
-      {"cuda", cuda::describe_ability()}};
+      {"verbs", verbs::describe_ability()},   {"cma", describe_cma()},
+      {"xpmem", xpmem::describe_ability()},   {"cuda", cuda::describe_ability()}};
   return report;
 }
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "core/option_values.hpp"
+#include "peer/options.hpp"
 #include "pool/options.hpp"
 #include "pool/settings.hpp"
 #include "registration/options.hpp"
@@ -56,6 +57,7 @@ void mark_what_no_pool_accepts(std::vector<Parameter>& parameters) {
 std::vector<ParameterGroup> take_parameters() {
   std::vector<ParameterGroup> groups = pool::parameters();
   std::ranges::move(registration::parameters(), std::back_inserter(groups));
+  std::ranges::move(peer::parameters(), std::back_inserter(groups));
   for (const ParameterGroup& group : groups) {
     for (const Parameter& parameter : group.parameters) {
       if (parameter.given) ::unsetenv(parameter.variable.c_str());

@@ -1,4 +1,4 @@
-foreach(source pipeline.cpp crash.c)
+foreach(source pipeline.cpp peer.cpp crash.c)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE pinpool::pinpool)

@@ -18,8 +18,10 @@ from command_support import (
 )
 
 SELFTESTS = ["shared", "numa", "hugepages", "monitor", "io_uring", "verbs"]
+PEER_SELFTESTS = {"pool-map": "shared", "cma": "cma", "bounce": "shared", "xpmem": "xpmem"}
 GPU_SELFTESTS = ["cuda-ipc", "cuda-vmm"]
 IO_URING_ENTER = 426
+PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}[platform.machine()]
 UFFDIO_REGISTER = 0xC020AA00
 CALLS = {
     "x86_64": {"ioctl": 16, "mbind": 237, "vmsplice": 278, "memfd_create": 319, "userfaultfd": 323},
@@ -31,6 +33,7 @@ REFUSALS = {
     "hugepages": CALLS["memfd_create"],
     "monitor": CALLS["userfaultfd"],
     "io_uring": IO_URING_SETUP,
+    "cma": PROCESS_VM_READV,
 }
 
 # On a GPU they print times, which differ from run to run. The tests in gpu/ cover that.
@@ -62,7 +65,7 @@ class HostTest(PoolTest):
 class Abilities(HostTest):
     def test_they_agree_with_the_kernel(self):
         found = self.abilities()
-        self.assertEqual(set(found), {*SELFTESTS, "memlock", "xpmem", "cuda"})
+        self.assertEqual(set(found), {*SELFTESTS, "memlock", "cma", "xpmem", "cuda"})
         self.assertTrue(found["shared"]["available"])
         self.assertEqual(found["io_uring"]["available"], io_uring_works())
         self.assertEqual(found["monitor"]["available"], userfaultfd_works())
@@ -97,6 +100,7 @@ class Parameters(HostTest):
             self.assert_has(each, source="default", value=each["default"], error=None)
         self.assert_has(found["pool.size"], variable="PINPOOL_SIZE", default="64MiB")
         self.assert_has(found["cache.validation"], variable="PINPOOL_VALIDATION", default="strict")
+        self.assert_has(found["peers.copy"], variable="PINPOOL_PEERS_COPY", default="auto")
         self.assert_has(found["process.log"], variable="PINPOOL_LOG", default="off")
         self.assert_has(found["process.asan"], variable="PINPOOL_ASAN", default="on")
         self.assert_has(found["channel.capacity"], variable=None, default="256")
@@ -164,7 +168,8 @@ class Selftest(HostTest):
         found = self.abilities(preexec_fn=user)
         lines = self.text("selftest", preexec_fn=user).splitlines()
         found.update(dict.fromkeys(GPU_SELFTESTS, found["cuda"]))
-        for name, line in zip(SELFTESTS + GPU_SELFTESTS, lines, strict=True):
+        found.update({name: found[needed] for name, needed in PEER_SELFTESTS.items()})
+        for name, line in zip([*SELFTESTS, *PEER_SELFTESTS, *GPU_SELFTESTS], lines, strict=True):
             verdict = "ok" if found[name]["available"] else f"skipped ({found[name]['detail']})"
             self.assertEqual(line, f"{name}: {verdict}")
 
@@ -186,6 +191,10 @@ class Selftest(HostTest):
             with self.subTest(name):
                 text = self.text("selftest", name, preexec_fn=refusing(call))
                 self.assertRegex(text, rf"\A{name}: skipped \(.+\)\n\Z")
+
+    def test_pools_and_the_bounce_buffer_need_no_cma(self):
+        text = self.text("selftest", "pool-map", "bounce", preexec_fn=refusing(PROCESS_VM_READV))
+        self.assertEqual(text, "pool-map: ok\nbounce: ok\n")
 
     def test_variables_are_ignored(self):
         environment = variables(NAME="/no/such/path", MAX_SIZE="junk", MONITOR="manual")

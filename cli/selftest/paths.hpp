@@ -12,6 +12,10 @@ void test_huge_pages();
 void test_monitor();
 void test_io_uring();
 void test_verbs();
+void test_pool_map();
+void test_cma();
+void test_bounce();
+void test_xpmem();
 
 // These tell on what they ran, and what they measured.
 std::string test_cuda_ipc();

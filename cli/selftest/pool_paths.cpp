@@ -1,47 +1,16 @@
-#include <fcntl.h>
-#include <sys/wait.h>
-
-#include <array>
 #include <fstream>
-#include <functional>
 
 #include "abilities.hpp"
 #include "core/text.hpp"
-#include "failure.hpp"
 #include "os/numa.hpp"
 #include "selftest/checks.hpp"
 #include "selftest/paths.hpp"
+#include "selftest/second_process.hpp"
 
 namespace pinpool::cli {
 namespace {
 
 constexpr std::size_t block_size = 256_KiB;
-constexpr auto patience = std::chrono::seconds(20);
-
-/// Throws what `body` throws in a child of fork.
-void in_second_process(const std::function<void()>& body) {
-  std::array<int, 2> ends{};
-  or_throw(::pipe2(ends.data(), O_CLOEXEC), "cannot create a pipe");
-  const os::Descriptor from_child(ends[0]);
-  os::Descriptor to_parent(ends[1]);
-  if (or_throw(::fork(), "cannot start a second process") == 0) {
-    std::string verdict = "ok";
-    try {
-      body();
-    } catch (const std::exception& error) {
-      verdict = error.what();
-    }
-    ::_exit(::write(to_parent.get(), verdict.data(), verdict.size()) < 0 ? 1 : 0);
-  }
-  to_parent = {};
-  // The verdict comes by the pipe, since with SIGCHLD ignored there is no exit status.
-  std::array<char, PIPE_BUF + 1> verdict{};
-  TEMP_FAILURE_RETRY(::read(from_child.get(), verdict.data(), PIPE_BUF));
-  TEMP_FAILURE_RETRY(::wait(nullptr));
-  const std::string text = verdict.data();
-  require(text == "ok",
-          text.empty() ? "the second process died" : "in the second process, " + text);
-}
 
 /// Creates a pool. A second process opens it by name, and sends a block back with other bytes.
 Pool exchange_through(PoolOptions options) {

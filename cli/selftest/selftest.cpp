@@ -8,6 +8,7 @@
 #include "backends/cuda/ability.hpp"
 #include "backends/io_uring/ability.hpp"
 #include "backends/verbs/ability.hpp"
+#include "backends/xpmem/ability.hpp"
 #include "cache/monitor.hpp"
 #include "parameters.hpp"
 #include "selftest/checks.hpp"
@@ -29,6 +30,10 @@ constexpr std::array selftests{
     Selftest{"monitor", cache::describe_monitor, test_monitor},
     Selftest{"io_uring", uring::describe_ability, test_io_uring},
     Selftest{"verbs", verbs::describe_ability, test_verbs},
+    Selftest{"pool-map", describe_shared_pools, test_pool_map},
+    Selftest{"cma", describe_cma, test_cma},
+    Selftest{"bounce", describe_shared_pools, test_bounce},
+    Selftest{"xpmem", xpmem::describe_ability, test_xpmem},
     Selftest{"cuda-ipc", cuda::describe_ability, test_cuda_ipc},
     Selftest{"cuda-vmm", cuda::describe_ability, test_cuda_vmm},
 };

@@ -1,7 +1,7 @@
 #!/bin/bash
 # usage: selftest.sh COMMAND
-# The guest has every ability but a GPU, so nothing else may be skipped, for root or for an ordinary
-# user.
+# The guest has every ability but XPMEM and a GPU, so nothing else may be skipped, for root or for an
+# ordinary user.
 set -euo pipefail
 
 # A copy, which another user can run wherever the build is.
@@ -15,10 +15,12 @@ passes_all() {
   for name in cuda-ipc cuda-vmm; do
     grep -q "^$name: skipped (cannot .*CUDA" <<<"$report"
   done
-  report=$(grep -v '^cuda-' <<<"$report")
-  [[ $report == "$(printf '%s: ok\n' shared numa hugepages monitor io_uring verbs)" ]]
+  grep -q '^xpmem: skipped' <<<"$report"
+  report=$(grep -vE '^(cuda-|xpmem)' <<<"$report")
+  [[ $report == "$(printf '%s: ok\n' shared numa hugepages monitor io_uring verbs pool-map cma bounce)" ]]
 }
 
 passes_all env
 ulimit -l 8192
+echo 1 >/proc/sys/kernel/yama/ptrace_scope
 passes_all setpriv --reuid=54323 --regid=54323 --clear-groups
