@@ -1,6 +1,7 @@
 #include "peer/cma.hpp"
 
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "process/log.hpp"
 
@@ -28,6 +29,20 @@ const char* explain_refusal(int error) noexcept {
 }
 
 }  // namespace
+
+os::SysResult<> copy_attached_bytes(Rights direction, std::byte* local, std::byte* peers,
+                                    std::size_t size) noexcept {
+  // The kernel cannot pin an attachment's pages, so the local bytes play the other process's.
+  const auto call = direction == Rights::read ? ::process_vm_writev : ::process_vm_readv;
+  for (std::size_t done = 0; done < size;) {
+    const iovec attached{peers + done, size - done};
+    const iovec pinned{local + done, size - done};
+    const ssize_t copied = call(::gettid(), &attached, 1, &pinned, 1, 0);
+    if (copied <= 0) return tl::unexpected(copied == 0 ? EFAULT : errno);
+    done += static_cast<std::size_t>(copied);
+  }
+  return {};
+}
 
 core::Failure copy_failed(int error, const Transfer& transfer) {
   if (error != EFAULT) return core::fail_system(error, "cannot copy a peer's bytes");

@@ -19,6 +19,11 @@ class Cma {
   std::atomic<const char*> why_not_ = nullptr;
 };
 
+/// As copy_bytes, for an XPMEM attachment. The kernel copies, and so gives EFAULT for a hole or a
+/// dead owner, where memcpy would get SIGBUS. This needs no right to trace anybody.
+os::SysResult<> copy_attached_bytes(Rights direction, std::byte* local, std::byte* peers,
+                                    std::size_t size) noexcept;
+
 /// For an errno from either way of copying.
 core::Failure copy_failed(int error, const Transfer& transfer);
 

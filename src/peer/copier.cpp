@@ -6,17 +6,32 @@ namespace pinpool::peer {
 
 using core::Range;
 
-bool Copier::try_mapped(const Token& token, Rights direction, Stretch stretch) noexcept {
+namespace {
+
+/// Only a caller who forces the mapping takes the risk of SIGBUS, for the speed of memcpy.
+bool leaves_it_to_the_kernel(const Held& held, Copy how) noexcept {
+  return Import::of(held.hold.entry()).way == Way::xpmem && how != Copy::map;
+}
+
+}  // namespace
+
+bool Copier::try_mapped(const Token& token, Rights direction, Stretch stretch, Copy how) noexcept {
   const Held held = cache_.try_hit(token, stretch.remote.begin, stretch.remote.size(),
                                    static_cast<unsigned>(direction), ImportCache::Wanted::host);
   if (!held.hold) return false;
-  copy_bytes(direction, stretch.local, held.local, stretch.remote.size());
+  bool is_copied = true;
+  if (leaves_it_to_the_kernel(held, how)) [[unlikely]] {
+    is_copied = copy_attached_bytes(direction, stretch.local, held.local, stretch.remote.size())
+                    .has_value();
+  } else {
+    copy_bytes(direction, stretch.local, held.local, stretch.remote.size());
+  }
   // As in copy(), which then gives the error.
   os::fence(std::memory_order_acquire);
   Terms terms;
   const bool is_live = Import::of(held.hold.entry()).table->read(token, terms);
   cache_.release(held.hold);
-  return is_live;
+  return is_copied && is_live;
 }
 
 Result<> Copier::copy(const Token& token, Rights direction, std::span<const Stretch> stretches,
@@ -101,13 +116,13 @@ Result<> Copier::copy_checked(const Target& target, const Transfer& transfer, Co
     }
     const auto way = gives_up ? std::nullopt : way_to_map(target, stretch.remote, how);
     if (way || how == Copy::map) {
-      auto copied = copy_mapped(target, transfer.direction, stretch);
+      auto copied = copy_mapped(target, transfer.direction, stretch, how);
       if (copied) continue;
       if (how == Copy::map) return copied;
       gives_up = true;
       const Status status = copied.status();
       if (way == Way::xpmem && status != Status::limit_reached && status != Status::timed_out &&
-          target.recheck()) {
+          copied.error().system_errno() != EFAULT && target.recheck()) {
         target.contact->has_xpmem_failed = true;
       }
     }
@@ -131,13 +146,20 @@ Result<> Copier::copy_through(const Target& target, Rights direction, const Stre
                                    : (*gpu)->copy(mapped, stretch.local, size);
 }
 
-Result<> Copier::copy_mapped(const Target& target, Rights direction, const Stretch& stretch) {
+Result<> Copier::copy_mapped(const Target& target, Rights direction, const Stretch& stretch,
+                             Copy how) {
   Result<Held> held = cache_.try_hit(target.token, stretch.remote.begin, stretch.remote.size(),
                                      static_cast<unsigned>(direction));
   if (!held->hold) held = cache_.acquire(target, stretch.remote, Flags::none);
   PINPOOL_TRY(held);
-  auto copied =
-      core::guarded([&] { return copy_through(target, direction, stretch, held->local); });
+  auto copied = core::guarded([&]() -> Result<> {
+    if (!leaves_it_to_the_kernel(*held, how))
+      return copy_through(target, direction, stretch, held->local);
+    const auto done =
+        copy_attached_bytes(direction, stretch.local, held->local, stretch.remote.size());
+    if (done) return {};
+    return core::fail_system(done.error(), "cannot copy through an XPMEM attachment");
+  });
   cache_.release(held->hold);
   return copied;
 }

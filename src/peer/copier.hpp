@@ -14,7 +14,7 @@ class Copier {
   [[gnu::always_inline]] Result<> copy(const Token& token, Rights direction, Stretch stretch,
                                        Copy how) noexcept {
     if (static_cast<unsigned>(choose(how)) <= static_cast<unsigned>(Copy::map) &&
-        stretch.local != nullptr && try_mapped(token, direction, stretch)) [[likely]]
+        stretch.local != nullptr && try_mapped(token, direction, stretch, choose(how))) [[likely]]
       return {};
     return copy(token, direction, std::span(&stretch, stretch.remote.size() != 0 ? 1 : 0), how);
   }
@@ -32,13 +32,13 @@ class Copier {
   [[nodiscard]] Copy choose(Copy how) const noexcept {
     return how == Copy::automatic ? cache_.settings().copy : how;
   }
-  bool try_mapped(const Token& token, Rights direction, Stretch stretch) noexcept;
+  bool try_mapped(const Token& token, Rights direction, Stretch stretch, Copy how) noexcept;
   [[nodiscard]] std::optional<Way> way_to_map(const Target& target, core::Range range,
                                               Copy how) const;
   Result<> copy_checked(const Target& target, const Transfer& transfer, Copy how);
   Result<> copy_through(const Target& target, Rights direction, const Stretch& stretch,
                         std::byte* mapped);
-  Result<> copy_mapped(const Target& target, Rights direction, const Stretch& stretch);
+  Result<> copy_mapped(const Target& target, Rights direction, const Stretch& stretch, Copy how);
   Result<> copy_unmapped(Contact& contact, const Transfer& transfer, Copy how);
 
   ImportCache& cache_;
