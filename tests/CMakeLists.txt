@@ -15,6 +15,11 @@ target_compile_options(test_support PUBLIC -O0 -Wno-dangling-else)
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp *.c)
 add_executable(pinpool_tests ${host_sources})
 target_link_libraries(pinpool_tests PRIVATE test_support rapidcheck pinpool_movers)
+find_path(PINPOOL_XPMEM_FOLDER xpmem.h)
+if(PINPOOL_XPMEM_FOLDER)
+  set_source_files_properties(xpmem_test.cpp PROPERTIES
+    COMPILE_DEFINITIONS HAS_XPMEM_HEADER COMPILE_OPTIONS "-isystem;${PINPOOL_XPMEM_FOLDER}")
+endif()
 gtest_discover_tests(pinpool_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                      PROPERTIES TIMEOUT 300)
 
