@@ -46,7 +46,7 @@ TEST_F(CInterface, KindsOptionsAndNullsAreChecked) {
   pinpool_pool* made = pool;
   EXPECT_C_FAILS(pinpool_pool_create("heap", "", &made), PINPOOL_INVALID_ARGUMENT, "\"heap\"");
   EXPECT_EQ(made, nullptr);
-  EXPECT_C_FAILS(pinpool_pool_create("cuda", "", &made), PINPOOL_UNSUPPORTED, "cuda");
+  EXPECT_C_FAILS(pinpool_pool_create("cuda", "mlock=on", &made), PINPOOL_INVALID_ARGUMENT, "mlock");
   EXPECT_C_FAILS(pinpool_pool_create("shared", "sz=1", &made), PINPOOL_INVALID_ARGUMENT, "\"sz\"");
   EXPECT_C_FAILS(pinpool_pool_create(nullptr, "", &made), PINPOOL_INVALID_ARGUMENT, "`kind`");
   EXPECT_C_FAILS(pinpool_pool_open("x", "", nullptr), PINPOOL_INVALID_ARGUMENT, "`pool`");

@@ -18,10 +18,11 @@ Result<PoolKind> parse_kind(std::string_view text) {
   const std::string kind = core::folded(text);
   if (kind == "shared") return PoolKind::shared;
   if (kind == "private") return PoolKind::process_private;
-  if (kind == "window" || kind == "cuda") {
+  if (kind == "cuda") return PoolKind::cuda;
+  if (kind == "window") {
     return core::fail(Status::unsupported, "this version of pinpool has no {} pools", kind);
   }
-  return core::fail(Status::invalid_argument, "unknown pool kind {}; use shared or private",
+  return core::fail(Status::invalid_argument, "unknown pool kind {}; use shared, private or cuda",
                     core::quoted(text));
 }
 

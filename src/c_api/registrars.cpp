@@ -5,7 +5,8 @@ using namespace pinpool::c_api;
 
 static_assert(static_cast<unsigned>(Access::remote_atomic) == PINPOOL_ACCESS_REMOTE_ATOMIC &&
               static_cast<unsigned>(Flags::strong_ordering) == PINPOOL_STRONG_ORDERING &&
-              static_cast<int>(PieceEvent::unpinning) == PINPOOL_PIECE_UNPINNING);
+              static_cast<int>(PieceEvent::unpinning) == PINPOOL_PIECE_UNPINNING &&
+              static_cast<int>(Memory::cuda) == PINPOOL_MEMORY_CUDA);
 
 pinpool_status pinpool_registrar_create(pinpool_pin_fn pin, pinpool_unpin_fn unpin, void* context,
                                         const char* options, pinpool_registrar** registrar) {
@@ -46,6 +47,11 @@ pinpool_status pinpool_registrar_create_io_uring(int ring, const char* options,
   return deliver_handle(
       with_options<IoUringOptions>(options, std::bind_front(Registrar::for_io_uring, ring)),
       registrar);
+}
+
+pinpool_status pinpool_registrar_create_cuda(const char* options, pinpool_registrar** registrar) {
+  PINPOOL_REQUIRE(registrar);
+  return deliver_handle(with_options<CudaOptions>(options, Registrar::for_cuda), registrar);
 }
 
 void pinpool_registrar_destroy(pinpool_registrar* registrar) { delete registrar; }

@@ -20,7 +20,8 @@ inline constexpr std::uint32_t listed = 1U << 6U;  ///< lookups may give it
 inline constexpr std::uint32_t kept = 1U << 7U;    ///< one of its references is the cache's own
 inline constexpr std::uint32_t persistent = 1U << 8U;
 inline constexpr std::uint32_t watched = 1U << 9U;  ///< valid only until the monitor says otherwise
-inline constexpr std::uint32_t rechecked = 1U << 10U;  ///< each hit must ask the kernel too
+inline constexpr std::uint32_t rechecked = 1U << 10U;     ///< each hit must ask the kernel too
+inline constexpr std::uint32_t by_buffer_id = 1U << 11U;  ///< each hit must ask the CUDA driver
 }  // namespace state
 
 /// What an entry stands for: the cache's owner derives its pins or mappings from this.

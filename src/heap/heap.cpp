@@ -299,11 +299,12 @@ Result<void*> Heap::move_or_resize(const Place& place, std::size_t size) {
   if (*in_place) return block;
   auto moved = allocate(size, 0);
   if (moved) {
-    central_.backing().copy(offset_of(*moved), place.offset, std::min(size, place.size));
-    auto freed = free(block);
-    // Somebody freed or sent it meanwhile, so the copy may be of other bytes.
-    if (!freed) try_free(*moved);
-    PINPOOL_TRY(freed);
+    auto done =
+        central_.backing().copy(offset_of(*moved), place.offset, std::min(size, place.size));
+    // If somebody has freed or sent it meanwhile, the copy may be of other bytes.
+    if (done) done = free(block);
+    if (!done) try_free(*moved);
+    PINPOOL_TRY(done);
     return moved;
   }
   // With no room to move into, a block can still shrink where it is.

@@ -16,12 +16,12 @@ namespace pinpool::heap {
 class Heap {
  public:
   /// `base` is only ever added to offsets. `recover` has the slabs of dead members given back.
-  Heap(const Tables& tables, std::byte* base, Members& members, Backing& backing,
-       std::function<Result<>()> recover)
+  Heap(const Tables& tables, std::byte* base, bool is_host_memory, Members& members,
+       Backing& backing, std::function<Result<>()> recover)
       : central_(tables, members, backing),
         residency_(central_),
         base_(base),
-        shadow_(base),
+        shadow_(base, is_host_memory),
         recover_(std::move(recover)) {}
 
   /// Every member maps the heap at a multiple of this, so it is the largest alignment on offer.

@@ -41,8 +41,9 @@ std::uint64_t start_of_block(const Tables& tables, std::uint64_t offset) noexcep
 
 }  // namespace
 
-Shadow::Shadow(std::byte* base) noexcept
-    : base_(base), is_on_(__asan_poison_memory_region != nullptr && is_wanted()) {}
+Shadow::Shadow(std::byte* base, bool is_host_memory) noexcept
+    : base_(base),
+      is_on_(is_host_memory && __asan_poison_memory_region != nullptr && is_wanted()) {}
 
 void Shadow::mark(std::uint64_t offset, std::size_t length, bool shown) const noexcept {
   (shown ? __asan_unpoison_memory_region : __asan_poison_memory_region)(base_ + offset, length);

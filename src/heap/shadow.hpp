@@ -16,7 +16,8 @@ class Shadow {
   /// What is added to each allocation, so that an overrun does not land in a neighbour.
   static constexpr std::size_t red_zone = 16;
 
-  explicit Shadow(std::byte* base) noexcept;
+  /// Other memory than the host's gets no marks, since the sanitizer sees no access to it.
+  Shadow(std::byte* base, bool is_host_memory) noexcept;
 
   [[nodiscard]] bool is_on() const noexcept { return is_on_; }
   void show(std::uint64_t offset, std::size_t length) const noexcept {

@@ -52,7 +52,7 @@ class Backing {
   virtual Result<> commit(std::uint64_t offset, std::size_t length) = 0;
   virtual Result<> decommit(std::uint64_t offset, std::size_t length) = 0;
   virtual Result<> commit_bookkeeping(std::span<std::byte> range) = 0;
-  virtual void copy(std::uint64_t to, std::uint64_t from, std::size_t length) noexcept = 0;
+  virtual Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) noexcept = 0;
 };
 
 }  // namespace pinpool::heap

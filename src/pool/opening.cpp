@@ -4,6 +4,7 @@
 
 #include "core/deadline.hpp"
 #include "core/error.hpp"
+#include "pool/gpu_payload.hpp"
 #include "pool/handshake.hpp"
 #include "process/log.hpp"
 
@@ -12,12 +13,11 @@ namespace {
 
 using detail::PoolState;
 
-Opened build(const Plan& plan, const Settings& settings) {
-  auto source = Source::create(settings);
+Opened build(const Plan& plan, Result<std::unique_ptr<Source>> source) {
   PINPOOL_TRY(source);
+  const std::size_t size = core::round_up(plan.size, (*source)->settings().geometry.granule);
   auto state = PoolState::join(std::move(*source), plan.stall_timeout);
   PINPOOL_TRY(state);
-  const std::size_t size = core::round_up(plan.size, settings.geometry.granule);
   PINPOOL_TRY((*state)->heap().residency().grow_to(size));
   return state;
 }
@@ -25,13 +25,24 @@ Opened build(const Plan& plan, const Settings& settings) {
 Opened build_on_best_pages(const Plan& plan) {
   Settings ordinary = plan.settings_for(os::page_size());
   if (plan.huge_pages != HugePages::off) {
-    auto state = build(plan, plan.settings_for(plan.huge_page_size));
+    auto state = build(plan, Source::create(plan.settings_for(plan.huge_page_size)));
     if (state || plan.huge_pages == HugePages::required) return state;
     process::log(LogLevel::warning, "a pool falls back to ordinary pages: {}",
                  state.error().message());
     ordinary.fallback.assign(state.error().message());
   }
-  return build(plan, ordinary);
+  return build(plan, Source::create(ordinary));
+}
+
+Opened build_on_gpu(const Plan& plan) {
+  auto gpu = find_gpu(plan.device);
+  PINPOOL_TRY(gpu);
+  auto chunk_size = plan.choose_chunk_size(gpu->granularity);
+  PINPOOL_TRY(chunk_size);
+  const Settings settings = plan.settings_for(*chunk_size);
+  auto payload = make_gpu_payload(*gpu, settings.geometry);
+  PINPOOL_TRY(payload);
+  return build(plan, Source::create(settings, std::move(*payload)));
 }
 
 Opened serve(Opened state, std::unique_ptr<Name> name) {
@@ -42,6 +53,7 @@ Opened serve(Opened state, std::unique_ptr<Name> name) {
 }
 
 Opened create_planned(Plan plan) {
+  if (plan.settings.kind == PoolKind::cuda) return build_on_gpu(plan);
   const std::string_view text = plan.settings.name.view();
   if (text.empty()) return build_on_best_pages(plan);
   // The name comes first, so that the loser of a race commits nothing.

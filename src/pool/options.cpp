@@ -82,18 +82,22 @@ Result<std::vector<gid_t>> parse_groups(std::string_view text) {
   return parse_ids(text, "group", os::group_named);
 }
 
-OptionParser parser_for(PoolOptions& options) {
-  const auto if_shared = options.kind == PoolKind::shared ? OptionParser::Variable::read
-                                                          : OptionParser::Variable::none;
+constexpr OptionParser::Variable variable_if(bool applies) noexcept {
+  return applies ? OptionParser::Variable::read : OptionParser::Variable::none;
+}
+
+OptionParser parser_for_host_pool(PoolOptions& options) {
+  const auto if_shared = variable_if(options.kind == PoolKind::shared);
+  const auto if_host = variable_if(options.kind != PoolKind::cuda);
   OptionParser parser;
   parser.add("name", options.name, parse_text, "(none)", if_shared)
       .add("size", options.size, core::parse_size, "64MiB")
       .add("max_size", options.max_size, core::parse_size, "(size)")
       .add("allocator", options.allocator, parse_allocator, "heap")
-      .add("numa", options.numa, parse_numa, "any")
-      .add("huge_pages", options.huge_pages, core::parse_preference<HugePages>, "off")
-      .add("huge_page_size", options.huge_page_size, core::parse_size, "2MiB")
-      .add("mlock", options.mlock, core::parse_switch, "off")
+      .add("numa", options.numa, parse_numa, "any", if_host)
+      .add("huge_pages", options.huge_pages, core::parse_preference<HugePages>, "off", if_host)
+      .add("huge_page_size", options.huge_page_size, core::parse_size, "2MiB", if_host)
+      .add("mlock", options.mlock, core::parse_switch, "off", if_host)
       .add("piece_size", options.piece_size, core::parse_size, "1GiB")
       .add("stall_timeout", options.stall_timeout, core::parse_duration, "5s")
       .add("auto_reclaim", options.auto_reclaim, core::parse_switch, "off")
@@ -102,6 +106,18 @@ OptionParser parser_for(PoolOptions& options) {
       .add("allow_groups", options.allow_groups, parse_groups, "(none)", if_shared)
       .add_unsupported("restore", "this version of pinpool has no snapshots");
   return parser;
+}
+
+OptionParser with_gpu_options(OptionParser parser, PoolOptions& options) {
+  const auto if_cuda = variable_if(options.kind == PoolKind::cuda);
+  parser.add("device", options.device, core::parse_count, "(the current one)", if_cuda)
+      .add("chunk_size", options.chunk_size, core::parse_size, "(max_size/128)", if_cuda);
+  return parser;
+}
+
+// An option string may be parsed before the kind is known, so every kind takes every key.
+OptionParser parser_for(PoolOptions& options) {
+  return with_gpu_options(parser_for_host_pool(options), options);
 }
 
 OptionParser parser_for(OpenOptions& options) {
@@ -128,7 +144,9 @@ OptionParser parser_for(ChannelOptions& options) {
 }  // namespace
 
 std::vector<core::ParameterGroup> pool::parameters() {
-  return {core::list_parameters<PoolOptions>("pool", parser_for),
+  PoolOptions on_gpu{.kind = PoolKind::cuda};
+  return {core::list_parameters<PoolOptions>("pool", parser_for_host_pool),
+          {"cuda_pool", with_gpu_options(OptionParser(), on_gpu).parameters()},
           core::list_parameters<OpenOptions>("open", parser_for),
           core::list_parameters<ChannelOptions>("channel", parser_for)};
 }

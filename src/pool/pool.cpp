@@ -123,7 +123,9 @@ Result<std::size_t> Pool::block_size(const void* block) noexcept {
   return state_->as_member([&] { return state_->heap().block_size(block); });
 }
 
-std::pmr::memory_resource* Pool::memory_resource() noexcept { return state_.get(); }
+std::pmr::memory_resource* Pool::memory_resource() noexcept {
+  return state_->resource_for_containers();
+}
 
 std::byte* Pool::base() const noexcept { return state_->heap().base(); }
 

@@ -23,13 +23,29 @@ class PoolExhausted final : public std::bad_alloc {
   Error error_;
 };
 
+/// A container would touch what it is given.
+class NoHostMemory final : public std::pmr::memory_resource {
+  void* do_allocate(std::size_t /*size*/, std::size_t /*alignment*/) override {
+    throw PoolExhausted(Error::from_literal(
+        Status::unsupported,
+        "a cuda pool cannot serve std::pmr, since the CPU cannot touch its memory; use allocate"));
+  }
+  void do_deallocate(void* /*block*/, std::size_t /*size*/, std::size_t /*alignment*/) override {}
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+};
+
+constinit NoHostMemory no_host_memory;
+
 }  // namespace
 
 PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout)
     : source_(std::move(source)),
       membership_(source_->shared().members, source_->files().bookkeeping.get(),
                   source_->files().doorbell.get(), stall_timeout),
-      heap_(source_->heap_tables(), source_->base(), membership_, *source_,
+      heap_(source_->heap_tables(), source_->base(),
+            source_->payload().traits().memory == Memory::host, membership_, *source_,
             [this] { return recovery_.sweep_departed(membership_.stall_timeout()); }),
       shares_(source_->shared().shares, source_->share_zones(), heap_, source_->settings().salt),
       roots_(source_->shared().roots, shares_, heap_.central()),
@@ -87,9 +103,9 @@ Result<> PoolState::become_member() {
     PINPOOL_TRY(recovery_.join());
     heap_.central().settle_in();
     if (source_->settings().mlock != 0) {
-      PINPOOL_TRY(source_->lock_up_to(heap_.size()));
-      PINPOOL_TRY(
-          heap_.residency().for_each_present(std::bind_front(&pool::Source::touch, source_.get())));
+      PINPOOL_TRY(source_->payload().lock_up_to(heap_.size()));
+      PINPOOL_TRY(heap_.residency().for_each_present(
+          std::bind_front(&pool::Payload::touch, &source_->payload())));
     }
     return patrol_.start();
   });
@@ -109,13 +125,18 @@ void PoolState::forget_parent() noexcept {
   pinned_.clear();
   writing_pins_ = 0;
   device_writes_ = false;
-  source_->forget_locks();
+  source_->payload().forget_locks();
   // The parent goes on allocating, and the child may be told of its blocks by address.
   heap_.shadow().show(0, heap_.size());
   process::abandon(rejoining_);
 }
 
 Result<> PoolState::rejoin() {
+  if (source_->settings().kind == PoolKind::cuda) {
+    return core::fail_literal(Status::unsupported,
+                              "a cuda pool cannot be used in a child of fork, and nor can CUDA; "
+                              "start the process with exec, and give it a token");
+  }
   if (source_->settings().kind != PoolKind::shared) {
     return core::fail_literal(Status::unsupported,
                               "a private pool cannot be used in a child of fork; use a shared one");
@@ -142,7 +163,7 @@ void PoolState::take_part_in_name() {
 
 inline void PoolState::follow_growth() {
   // A failure shows in the placement.
-  if (source_->settings().mlock != 0) (void)source_->lock_up_to(heap_.size());
+  if (source_->settings().mlock != 0) (void)source_->payload().lock_up_to(heap_.size());
 }
 
 Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment) noexcept {
@@ -182,6 +203,11 @@ Result<> PoolState::drop(Reference block, pool::Shares::Progress progress) noexc
                       "cannot drop the block at offset {}: this member has no hold on it",
                       static_cast<std::uint64_t>(block.offset));
   });
+}
+
+std::pmr::memory_resource* PoolState::resource_for_containers() noexcept {
+  if (source_->payload().traits().memory == Memory::host) return this;
+  return &no_host_memory;
 }
 
 void* PoolState::do_allocate(std::size_t size, std::size_t alignment) {
@@ -289,13 +315,13 @@ PoolStats PoolState::peek_stats() {
 }
 
 Result<Placement> PoolState::placement() {
-  (void)source_->lock_up_to(heap_.size());
+  (void)source_->payload().lock_up_to(heap_.size());
   Placement placement{.page_size = heap_.tables().geometry.granule,
                       .bytes_on_node = {},
-                      .locked_bytes = std::min(source_->locked_bytes(), heap_.size()),
+                      .locked_bytes = std::min(source_->payload().locked_bytes(), heap_.size()),
                       .fallback = std::string(source_->settings().fallback.view())};
   PINPOOL_TRY(heap_.residency().for_each_present(
-      std::bind_front(&pool::Source::add_to_placement, source_.get(), std::ref(placement))));
+      std::bind_front(&pool::Payload::add_to_placement, &source_->payload(), std::ref(placement))));
   return placement;
 }
 

@@ -76,6 +76,8 @@ class PoolState final : public std::pmr::memory_resource {
   /// False means: call free_block(), which joins or words the error.
   bool try_free(void* block) noexcept { return token() != no_token && heap_.try_free(block); }
 
+  [[nodiscard]] std::pmr::memory_resource* resource_for_containers() noexcept;
+
   Result<pool::ShareId> hold(Reference block, pool::Shares::Progress progress) noexcept;
   Result<> drop(Reference block, pool::Shares::Progress progress) noexcept;
 

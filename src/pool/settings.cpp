@@ -16,6 +16,10 @@ using core::size_text;
 
 constexpr std::size_t min_piece_size = heap::bytes_of(heap::max_slab_pages);
 constexpr std::size_t max_huge_page_size = 16_GiB;
+constexpr std::size_t max_chunk_size = 16_GiB;
+// Each chunk that is exported costs a descriptor, of which a process often may have only 1,024.
+constexpr std::size_t default_chunk_count = 128;
+constexpr std::size_t max_default_chunk_size = 1_GiB;
 
 constexpr bool is_power_of_two_within(std::size_t size, std::size_t least, std::size_t most) {
   return std::has_single_bit(size) && size >= least && size <= most;
@@ -32,6 +36,28 @@ Result<> check_size(const char* option, std::size_t size) {
   if (size != 0 && size <= heap::max_heap_size) return {};
   return fail(Status::invalid_argument, "{} is {}; it must be from 1 B to {}", option,
               size_text(size), size_text(heap::max_heap_size));
+}
+
+/// A value that asks for nothing, such as mlock=off, suits every kind.
+Result<> check_suit_kind(const PoolOptions& options) {
+  if (options.kind != PoolKind::cuda) {
+    if (!options.device && !options.chunk_size) return {};
+    return fail(Status::invalid_argument, "only a cuda pool can have a {}",
+                options.device ? "device" : "chunk_size");
+  }
+  const std::array<std::pair<const char*, bool>, 4> for_host_pages{
+      {{"numa", options.numa.value_or(Numa{}).policy != Numa::Policy::any},
+       {"huge_pages", options.huge_pages.value_or(HugePages::off) != HugePages::off},
+       {"huge_page_size", options.huge_page_size.has_value()},
+       {"mlock", options.mlock.value_or(false)}}};
+  for (const auto& [option, is_set] : for_host_pages) {
+    if (!is_set) continue;
+    return fail(
+        Status::invalid_argument,
+        "a cuda pool cannot have {}, which concerns the host's pages; see device and chunk_size",
+        option);
+  }
+  return {};
 }
 
 Result<std::string> resolve_path(std::string_view name) {
@@ -83,6 +109,7 @@ Result<Plan> Plan::from(PoolOptions options) {
   const bool size_is_explicit = options.size.has_value();
   const bool max_size_is_explicit = options.max_size.has_value();
   PINPOOL_TRY(options.read_environment());
+  PINPOOL_TRY(check_suit_kind(options));
 
   std::size_t size = options.size.value_or(std::min(64_MiB, options.max_size.value_or(64_MiB)));
   std::size_t max_size = options.max_size.value_or(size);
@@ -99,7 +126,9 @@ Result<Plan> Plan::from(PoolOptions options) {
   Plan plan{.size = size,
             .huge_pages = options.huge_pages.value_or(HugePages::off),
             .huge_page_size = options.huge_page_size.value_or(2_MiB),
-            .stall_timeout = options.stall_timeout.value_or(default_stall_timeout)};
+            .stall_timeout = options.stall_timeout.value_or(default_stall_timeout),
+            .device = options.device,
+            .chunk_size = options.chunk_size};
   Settings& settings = plan.settings;
   settings.kind = options.kind;
   settings.geometry.max_size = max_size;
@@ -137,6 +166,15 @@ Settings Plan::settings_for(std::size_t page_size) const {
   sized.geometry.granule = page_size;
   sized.geometry.max_size = core::round_up(settings.geometry.max_size, page_size);
   return sized;
+}
+
+Result<std::size_t> Plan::choose_chunk_size(std::size_t granularity) const {
+  if (chunk_size) {
+    PINPOOL_TRY(check_power_of_two("chunk_size", *chunk_size, granularity, max_chunk_size));
+    return *chunk_size;
+  }
+  const std::size_t share = core::divide_up(settings.geometry.max_size, default_chunk_count);
+  return std::max(std::min(std::bit_ceil(share), max_default_chunk_size), granularity);
 }
 
 bool is_plausible(const Settings& settings) noexcept {

@@ -7,9 +7,11 @@
 #include <atomic>
 #include <memory>
 
+#include "core/error.hpp"
 #include "heap/surroundings.hpp"
 #include "os/memory.hpp"
 #include "pool/layout.hpp"
+#include "pool/payload.hpp"
 
 namespace pinpool::pool {
 
@@ -21,18 +23,21 @@ struct PoolFiles {
   }
 
   os::Descriptor bookkeeping;
-  os::Descriptor payload;
+  os::Descriptor payload;   ///< none if its memory is no memfd
   os::Descriptor doorbell;  ///< an eventfd; see Doorbell
 };
 
 /// Refuses what is not a pool of this layout version.
 Result<> check_identity(const Identity& identity);
 
-/// A pool's memory: two memfds, each mapped once at its largest size.
+/// A pool's memory: the bookkeeping, in a memfd that is mapped at its largest size, and a Payload.
 class Source final : public heap::Backing {
  public:
-  /// Nothing of the payload is committed yet.
+  /// With a memfd as the payload, of which nothing is committed yet.
   static Result<std::unique_ptr<Source>> create(const Settings& settings);
+  /// With a payload that no other member could map.
+  static Result<std::unique_ptr<Source>> create(const Settings& settings,
+                                                std::unique_ptr<Payload> payload);
   /// Checks files that came from outside. A reader may leave out the payload, and must then keep
   /// away from base().
   static Result<std::unique_ptr<Source>> attach(PoolFiles files,
@@ -47,37 +52,31 @@ class Source final : public heap::Backing {
     return {&bookkeeping_.bytes()[sizeof(SharedPool)], settings_.geometry};
   }
   [[nodiscard]] std::span<ShareZone> share_zones() const noexcept;
-  [[nodiscard]] std::byte* base() const noexcept { return payload_.bytes().data(); }
+  [[nodiscard]] Payload& payload() const noexcept { return *payload_; }
+  [[nodiscard]] std::byte* base() const noexcept { return payload_->base(); }
   [[nodiscard]] std::size_t bookkeeping_bytes() const noexcept;
 
-  /// In a pool with mlock, locks the first `size` bytes as they come to be mapped here.
-  Result<> lock_up_to(std::size_t size);
-  [[nodiscard]] std::size_t locked_bytes() const noexcept { return locked_.load(); }
-  /// Memory locks are not inherited.
-  void forget_locks() noexcept { locked_.store(0); }
-  /// Maps committed pages into this process.
-  Result<> touch(std::uint64_t offset, std::size_t length);
-  Result<> add_to_placement(Placement& placement, std::uint64_t offset, std::size_t length);
-
   Result<> admit(std::size_t payload_bytes, std::size_t bookkeeping_bytes) override;
-  Result<> commit(std::uint64_t offset, std::size_t length) override;
-  Result<> decommit(std::uint64_t offset, std::size_t length) override;
+  Result<> commit(std::uint64_t offset, std::size_t length) override {
+    return payload_->commit(offset, length);
+  }
+  Result<> decommit(std::uint64_t offset, std::size_t length) override {
+    return payload_->decommit(offset, length);
+  }
   Result<> commit_bookkeeping(std::span<std::byte> range) override;
-  void copy(std::uint64_t to, std::uint64_t from, std::size_t length) noexcept override;
+  Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) noexcept override {
+    return core::guarded([&] { return payload_->copy(to, from, length); });
+  }
 
  private:
   Source(PoolFiles files, const Settings& settings) noexcept
       : files_(std::move(files)), settings_(settings) {}
-  Result<> map(os::Rights rights);
-  Result<> apply_numa_policy();
-  [[nodiscard]] bool has_huge_pages() const noexcept;
-  [[nodiscard]] std::optional<int> bound_node() const noexcept;
+  Result<> map_bookkeeping(os::Rights rights);
 
   PoolFiles files_;
   Settings settings_;
   os::Mapping bookkeeping_;
-  os::Mapping payload_;
-  std::atomic<std::size_t> locked_ = 0;
+  std::unique_ptr<Payload> payload_;
   std::atomic<std::size_t> unchecked_ = 1_MiB;  ///< admitted since the headroom was last read
 };
 

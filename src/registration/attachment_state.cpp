@@ -1,7 +1,5 @@
 #include "registration/attachment_state.hpp"
 
-#include <cstring>
-
 #include "core/error.hpp"
 #include "os/memory.hpp"
 #include "process/log.hpp"
@@ -60,6 +58,7 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<P
     return core::fail(Status::invalid_argument, "cannot attach: the access has unknown bits, {:#x}",
                       static_cast<unsigned>(access) & ~cache::state::rights);
   }
+  PINPOOL_TRY(check_can_pin(device->traits(), pool->source().payload().traits().memory));
   PINPOOL_TRY(check_geometry(geometry, device->traits()));
   std::unique_ptr<AttachmentState> state(
       new AttachmentState(std::move(pool), device->traits(), access, options, std::move(notice)));
@@ -252,8 +251,13 @@ Result<AttachmentState::Keyed> AttachmentState::resize(void* block, bool has_own
       return find_keys(block, size, flags);
     }
     auto moved = allocate(size, 0, flags);
-    if (moved) std::memcpy(moved->block, block, std::min(size, *room));
-    return moved;
+    PINPOOL_TRY(moved);
+    auto copied =
+        pool_->source().copy(heap.offset_of(moved->block), place->offset, std::min(size, *room));
+    if (copied) return moved;
+    moved->own.release();
+    (void)pool_->free_block(moved->block);
+    return core::Failure(copied.error());
   });
 }
 

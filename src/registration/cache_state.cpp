@@ -32,6 +32,27 @@ using registration::pin_of;
 using registration::Wish;
 namespace state = cache::state;
 
+namespace {
+
+// For a held entry with state::by_buffer_id. Its pins have the same buffers, unless some are
+// shared.
+
+Range extent_of_buffers(const Entry& entry) noexcept {
+  const auto parts = entry.parts.all();
+  return pin_of(parts.front()).buffers->extent().hull(pin_of(parts.back()).buffers->extent());
+}
+
+// Also those outside the request: the driver revokes all of a pin when any of it is freed.
+bool are_buffers_unchanged(const Entry& entry) noexcept {
+  const registration::GpuBuffers* checked = nullptr;
+  return std::ranges::all_of(entry.parts.all(), [&](cache::Part* part) {
+    const registration::GpuBuffers* buffers = pin_of(part).buffers.get();
+    return std::exchange(checked, buffers) == buffers || buffers->are_unchanged();
+  });
+}
+
+}  // namespace
+
 const Piece* CacheState::piece_at(Hold hold, const void* address) noexcept {
   const auto at = reinterpret_cast<std::uintptr_t>(address);
   const Range range = hold ? hold.entry().range() : Range();
@@ -79,6 +100,7 @@ Result<Wish> CacheState::check(const Request& request, const char* verb) const {
   }
   PINPOOL_TRY(registration::check_flags(request.flags));
   return Wish{
+      .bytes = range,
       .pages = {core::round_down(range.begin, page_size_), core::round_up(range.end, page_size_)},
       .bits = rights | (has(request.flags, Flags::relaxed_ordering) ? state::relaxed : 0) |
               (has(request.flags, Flags::persist) ? state::persistent : 0),
@@ -93,6 +115,9 @@ Result<cache::Lane*> CacheState::lane() {
 bool CacheState::fits(const Entry& entry, const Wish& wish) const noexcept {
   const std::uint32_t bits = entry.state.load();
   if (!cache::RangeCache::serves(bits, wish.bits) || !entry.range().contains(wish.pages))
+    return false;
+  // Small allocations share a page.
+  if ((bits & state::by_buffer_id) != 0 && !extent_of_buffers(entry).contains(wish.bytes))
     return false;
   if ((bits & state::split) == 0 || wish.pages.size() > settings_.max_piece) return true;
   // What fits in a piece must lie in one. An entry is split at equal steps from its start.
@@ -143,7 +168,8 @@ cache::Hold CacheState::look_up(cache::Lane& lane, const Wish& wish, Events& eve
     Wish safe = wish;
     if (!hold.is_counted()) safe.bits |= state::kept;
     if (fits(*entry, safe)) {
-      if (!entry->is(state::watched) || is_untouched(*entry)) {
+      if ((!entry->is(state::watched) || is_untouched(*entry)) &&
+          (!entry->is(state::by_buffer_id) || are_buffers_unchanged(*entry))) {
         entries_.touch(*entry);
         return hold;
       }
@@ -167,6 +193,29 @@ cache::Hold CacheState::look_up_exactly(const Wish& wish, Events events) {
     return Hold::counted(*entry);
   }
   return {};
+}
+
+bool CacheState::drop_if_freed(Lock& lock, Hold hold) noexcept {
+  const Entry& held = hold.entry();
+  if (!held.is(state::by_buffer_id)) return false;
+  lock.unlock();
+  const bool is_fresh = are_buffers_unchanged(held);
+  lock.lock();
+  if (is_fresh) return false;
+  counted_.invalidated +=
+      entries_.hide(held.range(), [&](const Entry& entry) { return &entry == &held; });
+  entries_.end_hidden();
+  if (cache::RangeCache::release(hold)) entries_.finish_release(hold);
+  ledger_.unpin_later();
+  return true;
+}
+
+cache::Hold CacheState::look_up_fresh(Lock& lock, const Wish& wish, Events events,
+                                      bool& saw_stale) {
+  for (;; saw_stale = true) {
+    const Hold hold = look_up_exactly(wish, events);
+    if (!hold || !drop_if_freed(lock, hold)) return hold;
+  }
 }
 
 Result<cache::Hold> CacheState::acquire(const Request& request, Events& events,
@@ -254,9 +303,9 @@ Result<cache::Hold> CacheState::find(const Request& request) noexcept {
     if (!hold) {
       if (saw_stale) PINPOOL_TRY(insist_on_events(events));
       has_all_events(events);
-      const Lock lock(entries_.mutex());
+      Lock lock(entries_.mutex());
       apply_events();
-      hold = look_up_exactly(*wish, events);
+      hold = look_up_fresh(lock, *wish, events, saw_stale);
     }
     (*own_lane)->count(hold ? Tally::found : Tally::notfound);
     if (hold) return hold;
@@ -275,7 +324,7 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
     Events events = Events::unchecked;
     if (!has_all_events(events) && process::find_pool(wish->pages) == nullptr)
       PINPOOL_TRY(insist_on_events(events));
-    const Lock lock(entries_.mutex());
+    Lock lock(entries_.mutex());
     apply_events();
     std::vector<Entry*> found = entries_.overlapping(wish->pages);
     std::ranges::sort(found, {}, [](const Entry* entry) { return entry->range().begin; });
@@ -286,6 +335,7 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
       entries_.touch(*entry);
       holds.push_back(Hold::counted(*entry));
     }
+    std::erase_if(holds, [&](Hold hold) { return drop_if_freed(lock, hold); });
     (*own_lane)->count(holds.empty() ? Tally::notfound : Tally::found);
     return holds;
   });

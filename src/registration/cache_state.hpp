@@ -48,6 +48,7 @@ Result<> check_flags(Flags flags);
 
 /// A request that has been checked.
 struct Wish {
+  core::Range bytes;
   core::Range pages;
   std::uint32_t bits = 0;  ///< as in cache::state: the rights, `relaxed` and `persistent`
   bool bypass = false;
@@ -177,7 +178,8 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
                                                   std::size_t length, std::uint32_t bits) noexcept {
     namespace state = cache::state;
     constexpr std::uint32_t wanted = state::rights | state::listed | state::kept;
-    constexpr std::uint32_t always = state::listed | state::kept | state::relaxed | state::split;
+    constexpr std::uint32_t always =
+        state::listed | state::kept | state::relaxed | state::split | state::by_buffer_id;
     if (((entry.state.load(std::memory_order_acquire) ^ wanted) & (bits | always)) != 0)
         [[unlikely]]
       return false;
@@ -202,6 +204,10 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   // Under the lock.
   /// A counted hold on an entry that fits, as far as the events have been applied.
   Hold look_up_exactly(const Wish& wish, Events events);
+  /// The same, but for entries on a GPU that turn out to be stale, which set `saw_stale`.
+  Hold look_up_fresh(Lock& lock, const Wish& wish, Events events, bool& saw_stale);
+  /// Lets go of the lock to ask the driver. If the entry is stale, hides it and ends the hold.
+  bool drop_if_freed(Lock& lock, Hold hold) noexcept;
   void apply_events() noexcept;
   /// end_hidden() must follow.
   void hide_changed(core::Range range, std::uint32_t only_with) noexcept;

@@ -24,6 +24,10 @@ class Device {
     /// Whether a child of fork may pin. It never unpins what its parent pinned.
     bool works_after_fork = false;
     Access implied = Access::local_read;  ///< what every pin allows and needs
+    /// What every pin allows unless it has a read-only page.
+    Access implied_if_writable = Access::local_read;
+    /// If it cannot pin a GPU's memory: what to do instead.
+    const char* instead_of_gpu_memory = nullptr;
   };
 
   /// In place of an errno: only another thread may do this. An unpin is then left to progress().
@@ -46,6 +50,8 @@ class Device {
   /// The cause and the remedy of a failure, if the device knows more than the errno says. The
   /// caller adds the range, and covers RLIMIT_MEMLOCK.
   [[nodiscard]] virtual std::string explain(int /*error*/) const { return {}; }
+  /// The same for a pin of a GPU's memory.
+  [[nodiscard]] virtual std::string explain_for_gpu(int error) const { return explain(error); }
 
  private:
   static unsigned current_fork_depth() noexcept;
@@ -63,6 +69,9 @@ struct Devices {
     return registrar.device_;
   }
 };
+
+/// Refuses memory of a kind that the device cannot pin.
+Result<> check_can_pin(const Device::Traits& device, Memory memory);
 
 /// What the option `max_piece` comes to, in whole pages, for a device that can pin `most` at once.
 Result<std::size_t> choose_max_piece(std::optional<std::size_t> wanted, std::size_t most);

@@ -27,6 +27,18 @@ Result<MemoryKind> classify_in_pool(Range pages, detail::PoolState& pool) {
   MemoryKind kind;
   kind.trusted = usable;
   kind.pool = &pool;
+  kind.memory = pool.source().payload().traits().memory;
+  kind.device = pool.source().payload().traits().device;
+  return kind;
+}
+
+MemoryKind classify_on_gpu(std::shared_ptr<const GpuBuffers> buffers) {
+  MemoryKind kind;
+  kind.trusted = {core::round_down(buffers->extent().begin, os::page_size()),
+                  core::round_up(buffers->extent().end, os::page_size())};
+  kind.memory = Memory::cuda;
+  kind.device = buffers->device();
+  kind.buffers = std::move(buffers);
   return kind;
 }
 
@@ -46,7 +58,10 @@ void try_to_watch(MemoryKind& kind, Range pages, cache::Survey found) {
     // The reserve may be another watcher's.
     if (!claim && found.extent != found.extent_and_reserve) claim = cache::watch(found.extent);
     if (claim || !found.is_private_anonymous) {
-      kind = {.trusted = found.extent, .claim = claim.value_or(cache::Claim()), .is_watched = true};
+      kind = {};
+      kind.trusted = found.extent;
+      kind.claim = claim.value_or(cache::Claim());
+      kind.is_watched = true;
       return;
     }
     kind.why_not_trusted = claim.error();
@@ -56,17 +71,24 @@ void try_to_watch(MemoryKind& kind, Range pages, cache::Survey found) {
 
 }  // namespace
 
-Result<MemoryKind> classify(Range pages, Access access, Monitor monitor) {
+Result<MemoryKind> classify(Range bytes, Range pages, Access access, Monitor monitor) {
   if (detail::PoolState* pool = process::find_pool(pages)) {
     const Result<> joined = pool->ensure_member();
     if (joined) return classify_in_pool(pages, *pool);
     // A private pool's memory, in a child of fork, is a shared mapping like any other.
-    if (joined.status() != Status::unsupported) return core::Failure(joined.error());
+    if (joined.status() != Status::unsupported ||
+        pool->source().settings().kind == PoolKind::cuda) {
+      return core::Failure(joined.error());
+    }
   }
+  auto buffers = GpuBuffers::under(bytes);
+  PINPOOL_TRY(buffers);
+  if (*buffers) return classify_on_gpu(std::move(*buffers));
 
   const cache::Survey found = cache::survey(pages);
   if (found.unmapped != 0) return refuse(pages, found.unmapped, "is not mapped", EFAULT);
-  // A device's memory is often mapped without access for the CPU, and only `manual` can cache it.
+  // Another device's memory is often mapped without access for the CPU, and only `manual` can cache
+  // it.
   if (found.inaccessible != 0 && monitor != Monitor::manual) {
     return refuse(pages, found.inaccessible, "is mapped without any access", EACCES);
   }

@@ -4,6 +4,7 @@
 
 #include "cache/monitor.hpp"
 #include "core/range.hpp"
+#include "registration/gpu_buffers.hpp"
 
 namespace pinpool::detail {
 class PoolState;
@@ -20,10 +21,13 @@ struct MemoryKind {
   cache::Claim claim;
   bool is_watched = false;
   bool has_read_only_pages = false;
+  Memory memory = Memory::host;
+  int device = -1;
+  std::shared_ptr<const GpuBuffers> buffers;  ///< if it is a GPU's memory outside a pool
 };
 
 /// Refuses pages that are not there or that the access does not suit, and watches those that the
-/// monitor can. Call it before pinning, and under no lock.
-Result<MemoryKind> classify(core::Range pages, Access access, Monitor monitor);
+/// monitor can. `bytes` is what was asked for. Call it before pinning, and under no lock.
+Result<MemoryKind> classify(core::Range bytes, core::Range pages, Access access, Monitor monitor);
 
 }  // namespace pinpool::registration

@@ -85,7 +85,8 @@ bool Miss::must_wait_for(const Miss& other) const noexcept {
 Hold Miss::wait_for_turn() {
   for (;; cache_.miss_ended_.wait(lock_)) {
     cache_.apply_events();
-    if (const Hold hold = wish_.bypass ? Hold() : cache_.look_up_exactly(wish_, events_))
+    if (const Hold hold =
+            wish_.bypass ? Hold() : cache_.look_up_fresh(lock_, wish_, events_, saw_stale_))
       return hold;
     const Miss* other = cache_.misses_;
     while (other != nullptr && !must_wait_for(*other)) other = other->next_;
@@ -103,8 +104,9 @@ Result<> Miss::classify_memory() {
   const bool is_alone = wish_.bypass && cache_.pinner_.traits().overlap;
   Monitor monitor = cache_.settings_.monitor;
   if (is_alone && monitor == Monitor::automatic) monitor = Monitor::off;
-  auto memory = classify(wish_.pages, Access{wish_.bits & state::rights}, monitor);
+  auto memory = classify(wish_.bytes, wish_.pages, Access{wish_.bits & state::rights}, monitor);
   PINPOOL_TRY(memory);
+  PINPOOL_TRY(detail::check_can_pin(cache_.pinner_.traits(), memory->memory));
   memory_ = std::move(*memory);
   // The entry that could not be checked is most likely valid, and stays.
   if (memory_.is_watched && events_ != Events::complete && saw_stale_) {
@@ -121,6 +123,34 @@ Result<> Miss::classify_memory() {
   return {};
 }
 
+void Miss::hide_freed_buffers() noexcept {
+  const auto is_freed = [&](const Entry& entry) {
+    if (!entry.is(state::by_buffer_id)) return false;
+    const auto has_given_way = [&](cache::Part* part) {
+      return !memory_.buffers || memory_.buffers->displace(*pin_of(part).buffers);
+    };
+    if (std::ranges::none_of(entry.parts.all(), has_given_way)) return false;
+    saw_stale_ = saw_stale_ || (entry.range().contains(wish_.pages) &&
+                                cache::RangeCache::serves(entry.state, wish_.bits));
+    return true;
+  };
+  const std::size_t hidden =
+      cache_.entries_.hide(memory_.buffers ? memory_.trusted : wish_.pages, is_freed);
+  cache_.counted_.invalidated += hidden;
+  if (hidden != 0) cache_.entries_.end_hidden();
+}
+
+bool Miss::is_same_memory(const Pin& pin) const noexcept {
+  if (!memory_.buffers || !pin.buffers) return memory_.buffers == pin.buffers;
+  return memory_.buffers->include(*pin.buffers);
+}
+
+bool Miss::is_same_memory(const Entry& entry) const noexcept {
+  if (!entry.is(state::by_buffer_id)) return !memory_.buffers;
+  return std::ranges::all_of(entry.parts.all(),
+                             [&](cache::Part* part) { return is_same_memory(pin_of(part)); });
+}
+
 Result<Hold> Miss::serve(cache::Lane& lane) {
   if (const Hold hold = wait_for_turn()) {
     lane.count(cache::Tally::valid);
@@ -128,6 +158,10 @@ Result<Hold> Miss::serve(cache::Lane& lane) {
   }
   wish_.bits |= static_cast<unsigned>(cache_.pinner_.traits().implied);
   PINPOOL_TRY(classify_memory());
+  hide_freed_buffers();
+  if (!memory_.has_read_only_pages) {
+    wish_.bits |= static_cast<unsigned>(cache_.pinner_.traits().implied_if_writable);
+  }
   is_uncached_ = !is_trusted();
   if (is_uncached_) cache_.miss_ended_.notify_all();
   auto hold = try_plans();
@@ -158,7 +192,7 @@ Result<Hold> Miss::try_plans() {
 }
 
 bool Miss::is_compatible(const Entry& entry) const noexcept {
-  return ((entry.state ^ wish_.bits) & state::relaxed) == 0 &&
+  return ((entry.state ^ wish_.bits) & state::relaxed) == 0 && is_same_memory(entry) &&
          !(memory_.has_read_only_pages && writes(Access{rights_of(entry)}));
 }
 
@@ -223,7 +257,7 @@ Result<Hold> Miss::carry_out(const Plan& plan) {
 Result<std::vector<Range>> Miss::find_gaps(const Plan& plan) {
   if (cache_.pinner_.traits().overlap) return std::vector{plan.range};
   const auto is_usable = [&](const Pin* pin) {
-    return pin->is_shareable && can_build_on_others() &&
+    return pin->is_shareable && can_build_on_others() && is_same_memory(*pin) &&
            has(pin->piece.access, Access{plan.rights}) &&
            pin->piece.flags == ordering_of(wish_.bits);
   };
@@ -252,6 +286,7 @@ Result<> Miss::clear_away(const Pin& obstacle) {
   const Range range = obstacle.range();
   const char* state_of_it =
       obstacle.is_shareable ? "with other rights or ordering" : "in a way that may be stale by now";
+  if (!is_same_memory(obstacle)) state_of_it = "for another allocation";
   std::vector<Entry*> users = cache_.entries_.overlapping(range);
   std::erase_if(users, [](const Entry* entry) { return entry->is(state::persistent); });
   const bool ended_some = cache_.entries_.end_idle(users) != 0;
@@ -286,7 +321,11 @@ Result<> Miss::add_pins(const std::vector<Range>& gaps, std::uint32_t rights, bo
   for (Range gap : gaps) {
     while (gap.size() != 0) {
       const Range piece{gap.begin, gap.begin + std::min(gap.size(), step)};
-      new_pins_.push_back(&cache_.ledger_.add_pin(piece, Access{rights}, ordering_of(wish_.bits)));
+      Pin& pin = cache_.ledger_.add_pin(piece, Access{rights}, ordering_of(wish_.bits));
+      pin.memory = memory_.memory;
+      pin.device = memory_.device;
+      pin.buffers = memory_.buffers;
+      new_pins_.push_back(&pin);
       *reserved_bytes_ -= piece.size();
       gap.begin = piece.end;
     }
@@ -316,7 +355,7 @@ Result<> Miss::pin(Range range, bool is_merged) {
     std::size_t others = cache_.ledger_.bytes();
     for (const Pin* pin : new_pins_) others -= pin->piece.length;
     const Unlocked unlocked(lock_);
-    return core::Failure(cache_.pinner_.pin_error(error, range, others));
+    return core::Failure(cache_.pinner_.pin_error(error, memory_.memory, range, others));
   }
 }
 
@@ -326,7 +365,9 @@ bool Miss::unpin_merged_early(Range range) {
   std::vector<Entry*> merged = cache_.entries_.overlapping(range);
   const std::uint32_t bits = static_cast<unsigned>(new_pins_.front()->piece.access) |
                              (wish_.bits & state::relaxed) | state::listed;
-  std::erase_if(merged, [&](const Entry* entry) { return !replaces(range, bits, *entry); });
+  std::erase_if(merged, [&](const Entry* entry) {
+    return !replaces(range, bits, *entry) || !is_same_memory(*entry);
+  });
   cache_.entries_.end_idle(merged);
   return cache_.ledger_.unpin_unused(lock_) != 0;
 }
@@ -343,6 +384,7 @@ Hold Miss::publish(const Plan& plan) {
     if (cache_.settings_.leave_pinned || (bits & state::persistent) != 0) bits |= state::kept;
     if (memory_.is_watched)
       bits |= state::watched | (cache_.settings_.strict ? state::rechecked : 0);
+    if (memory_.buffers) bits |= state::by_buffer_id;
     if (parts.size() > 1 && cache_.pinner_.traits().overlap) bits |= state::split;
   }
   const Range range = pin_of(parts.front()).range().hull(pin_of(parts.back()).range());
@@ -356,7 +398,7 @@ Hold Miss::publish(const Plan& plan) {
   shared_pins_.clear();
   if (is_cached) {
     cache_.entries_.hide(range, [&](const Entry& entry) {
-      return &entry != &hold.entry() && replaces(range, bits, entry);
+      return &entry != &hold.entry() && replaces(range, bits, entry) && is_same_memory(entry);
     });
     cache_.entries_.end_hidden();
   } else {

@@ -34,6 +34,11 @@ class Miss {
   cache::Hold wait_for_turn();
   [[nodiscard]] bool must_wait_for(const Miss& other) const noexcept;
   Result<> classify_memory();
+  /// Hides the entries for allocations on a GPU that have given way to the request's memory.
+  void hide_freed_buffers() noexcept;
+  /// Whether the checks that the request's entry will get vouch for that pin too.
+  [[nodiscard]] bool is_same_memory(const Pin& pin) const noexcept;
+  [[nodiscard]] bool is_same_memory(const cache::Entry& entry) const noexcept;
   /// Whether what is cached there is known to be valid.
   [[nodiscard]] bool can_build_on_others() const noexcept {
     return is_trusted() && (!memory_.is_watched || events_ == Events::complete);

@@ -59,6 +59,13 @@ OptionParser parser_for(IoUringOptions& options) {
   return parser;
 }
 
+OptionParser parser_for(CudaOptions& options) {
+  OptionParser parser;
+  parser.add("device", options.device, core::parse_count, "(the current one)", no_variable)
+      .add("max_piece", options.max_piece, core::parse_size, "(no limit)", no_variable);
+  return parser;
+}
+
 OptionParser parser_for(CacheOptions& options) {
   OptionParser parser;
   parser.add("max_bytes", options.max_bytes, core::parse_size, "(no limit)")
@@ -84,12 +91,14 @@ std::vector<core::ParameterGroup> registration::parameters() {
           core::list_parameters<AttachOptions>("attach", parser_for),
           core::list_parameters<RegistrarOptions>("callbacks", parser_for),
           core::list_parameters<VerbsOptions>("verbs", parser_for),
-          core::list_parameters<IoUringOptions>("io_uring", parser_for)};
+          core::list_parameters<IoUringOptions>("io_uring", parser_for),
+          core::list_parameters<CudaOptions>("cuda", parser_for)};
 }
 
 PINPOOL_DEFINE_OPTIONS(RegistrarOptions)
 PINPOOL_DEFINE_OPTIONS(VerbsOptions)
 PINPOOL_DEFINE_OPTIONS(IoUringOptions)
+PINPOOL_DEFINE_OPTIONS(CudaOptions)
 PINPOOL_DEFINE_OPTIONS(CacheOptions)
 PINPOOL_DEFINE_VARIABLES(CacheOptions)
 PINPOOL_DEFINE_OPTIONS(AttachOptions)

@@ -33,6 +33,8 @@ Status status_of(int error) noexcept {
     case EOPNOTSUPP:
     case ENOSYS:
       return Status::unsupported;
+    case EEXIST:
+      return Status::already_exists;
     case EBUSY:
     case Device::wrong_thread:
       return Status::busy;
@@ -69,7 +71,8 @@ int Pinner::pin(std::span<Pin* const> pins) const {
       if (pin.stage != Pin::Stage::planned) continue;
       Piece& piece = pin.piece;
       if (const int error =
-              device_->pin({pin.range().bytes(), piece.access, piece.flags}, piece.keys)) {
+              device_->pin({pin.range().bytes(), piece.access, piece.flags, pin.memory, pin.device},
+                           piece.keys)) {
         failure = error;
       } else {
         pin.stage = Pin::Stage::pinned;
@@ -113,17 +116,19 @@ int Pinner::unpin(Pin& pin) noexcept {
   return 0;
 }
 
-std::string Pinner::cause_of(int error) const {
-  std::string cause = device_->explain(error);
+std::string Pinner::cause_of(int error, Memory memory) const {
+  std::string cause =
+      memory == Memory::host ? device_->explain(error) : device_->explain_for_gpu(error);
   if (!cause.empty()) return cause;
   if (error == Device::wrong_thread) return core::format("{} serves only one thread", traits_.name);
   return core::format("{} failed: {}", traits_.name, std::generic_category().message(error));
 }
 
-Error Pinner::pin_error(int error, core::Range range, std::size_t pinned) const {
+Error Pinner::pin_error(int error, Memory memory, core::Range range, std::size_t pinned) const {
   Status status = status_of(error);
-  std::string cause = cause_of(error);
-  const bool may_be_memlock = error == ENOMEM || error == EAGAIN || error == EPERM;
+  std::string cause = cause_of(error, memory);
+  const bool may_be_memlock =
+      memory == Memory::host && (error == ENOMEM || error == EAGAIN || error == EPERM);
   if (const auto limit = may_be_memlock ? os::memlock_limit() : std::nullopt) {
     const std::string figures = core::format("RLIMIT_MEMLOCK is {} and {} are pinned here",
                                              size_text(*limit), size_text(pinned));
@@ -142,7 +147,7 @@ Error Pinner::pin_error(int error, core::Range range, std::size_t pinned) const 
 Error Pinner::unpin_error(const Pin& pin) const {
   return {status_of(pin.unpin_errno) == Status::busy ? Status::busy : Status::system_error,
           core::format("cannot unpin {} at {:#x}: {}", size_text(pin.piece.length),
-                       pin.range().begin, cause_of(pin.unpin_errno)),
+                       pin.range().begin, cause_of(pin.unpin_errno, pin.memory)),
           std::max<int>(pin.unpin_errno, 0)};
 }
 

@@ -8,6 +8,7 @@
 #include "cache/entry.hpp"
 #include "cache/monitor.hpp"
 #include "registration/device.hpp"
+#include "registration/gpu_buffers.hpp"
 
 namespace pinpool::detail {
 class PoolState;
@@ -22,7 +23,10 @@ struct Pin : cache::Part {
   }
 
   Piece piece;
-  std::uint64_t pool_token = 0;  ///< of the membership that has recorded it, or 0
+  Memory memory = Memory::host;
+  int device = -1;
+  std::shared_ptr<const GpuBuffers> buffers;  ///< outside a pool: those that it was made for
+  std::uint64_t pool_token = 0;               ///< of the membership that has recorded it, or 0
   cache::Claim claim;
 
   // Guarded by the cache's lock, or by being its only user.
@@ -55,7 +59,8 @@ class Pinner {
   int unpin(Pin& pin) noexcept;
 
   /// `pinned` is what the cache has pinned besides.
-  [[nodiscard]] Error pin_error(int error, core::Range range, std::size_t pinned) const;
+  [[nodiscard]] Error pin_error(int error, Memory memory, core::Range range,
+                                std::size_t pinned) const;
   [[nodiscard]] Error unpin_error(const Pin& pin) const;
 
   void forget_parent() noexcept;
@@ -64,7 +69,7 @@ class Pinner {
 
  private:
   void tell(PieceEvent event, const Pin& pin) noexcept;
-  [[nodiscard]] std::string cause_of(int error) const;
+  [[nodiscard]] std::string cause_of(int error, Memory memory) const;
 
   detail::Device::Traits traits_;
   std::shared_ptr<detail::Device> device_;

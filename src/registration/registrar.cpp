@@ -50,6 +50,12 @@ unsigned Device::current_fork_depth() noexcept { return process::fork_depth(); }
 
 bool Device::is_inherited() const noexcept { return fork_depth_ != current_fork_depth(); }
 
+Result<> detail::check_can_pin(const Device::Traits& device, Memory memory) {
+  if (memory == Memory::host || device.instead_of_gpu_memory == nullptr) return {};
+  return core::fail(Status::unsupported, "{} cannot pin a GPU's memory; {}", device.name,
+                    device.instead_of_gpu_memory);
+}
+
 Result<std::size_t> detail::choose_max_piece(std::optional<std::size_t> wanted, std::size_t most) {
   const std::size_t size = std::min(wanted.value_or(most), most);
   if (size < os::page_size()) {

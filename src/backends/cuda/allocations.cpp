@@ -112,6 +112,10 @@ std::optional<std::uint64_t> buffer_id_at(std::uintptr_t address) noexcept {
   return attributes.buffer_id;
 }
 
+bool is_page_locked(const Driver& driver, const void* address) noexcept {
+  return attributes_at(driver, device_pointer(address)).type == MemoryType::host;
+}
+
 Result<std::vector<Allocation>> allocations_under(core::Range range) {
   std::vector<Allocation> found;
   const Driver* const driver = Driver::if_initialized();

@@ -29,6 +29,9 @@ struct Allocation {
 /// Nothing unless the address is in GPU memory. One call to the driver.
 std::optional<std::uint64_t> buffer_id_at(std::uintptr_t address) noexcept;
 
+/// Whether the address is in host memory that CUDA has page-locked.
+bool is_page_locked(const Driver& driver, const void* address) noexcept;
+
 /// The allocations under a range, in order: chunks without gaps, or one of any other kind. None if
 /// it begins in host memory, page-locked or not. Refuses a range that runs past them, or
 /// begins where addresses are only reserved.

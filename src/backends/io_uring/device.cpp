@@ -62,7 +62,9 @@ class RingDevice final : public Device {
                 .max_piece = max_piece,
                 .pins_in_parallel = false,  // The kernel pins under the ring's lock.
                 .counts_against_memlock = true,
-                .implied = Access::local_write}),
+                .implied = Access::local_write,
+                .instead_of_gpu_memory =
+                    "copy the bytes through host memory, such as an attached pool's"}),
         ring_(std::move(ring)),
         slots_(slots),
         free_(slots) {}

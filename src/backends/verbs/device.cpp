@@ -1,5 +1,7 @@
 #include "registration/device.hpp"
 
+#include <system_error>
+
 #include "backends/verbs/fork_support.hpp"
 #include "backends/verbs/library.hpp"
 #include "core/error.hpp"
@@ -37,16 +39,19 @@ class VerbsDevice final : public detail::Device {
             (attributes.odp_caps.per_transport_caps.rc_odp_caps & IBV_ODP_SUPPORT_ATOMIC) == 0) {}
 
   int pin(const Request& request, Keys& keys) noexcept override {
+    const bool is_host_memory = request.memory == Memory::host;
     // The device would register it, and fail each atomic later.
-    if (refuses_atomics_ && has(request.access, Access::remote_atomic)) return EOPNOTSUPP;
+    if (is_host_memory && refuses_atomics_ && has(request.access, Access::remote_atomic))
+      return EOPNOTSUPP;
     const std::span pages(const_cast<std::byte*>(request.range.data()), request.range.size());
     unsigned flags = access_flags(request);
-    if (traits().is_on_demand) flags |= IBV_ACCESS_ON_DEMAND;
+    // No page fault could bring in a GPU's memory.
+    if (is_host_memory && traits().is_on_demand) flags |= IBV_ACCESS_ON_DEMAND;
     errno = 0;
     auto* const region = library_.reg_mr_iova2(
         domain_, pages.data(), pages.size(), reinterpret_cast<std::uintptr_t>(pages.data()), flags);
     if (region == nullptr) return errno > 0 ? errno : EIO;
-    if (!traits().is_on_demand) keep_visible_to_children(library_, pages);
+    if (is_host_memory && !traits().is_on_demand) keep_visible_to_children(library_, pages);
     keys = {.handle = region, .lkey = region->lkey, .rkey = region->rkey};
     return 0;
   }
@@ -80,6 +85,17 @@ class VerbsDevice final : public detail::Device {
       default:
         return {};
     }
+  }
+
+  [[nodiscard]] std::string explain_for_gpu(int error) const override {
+    if (error != EFAULT && error != EINVAL && error != ENOMEM && error != EOPNOTSUPP) {
+      return explain(error);
+    }
+    return core::format(
+        "ibv_reg_mr failed on a GPU's memory ({}); that needs the kernel module nvidia-peermem, an "
+        "adapter whose driver supports peer memory, room in the GPU's BAR1, and, for memory from "
+        "cuMemCreate, the flag gpuDirectRDMACapable",
+        std::generic_category().message(error));
   }
 
  private:

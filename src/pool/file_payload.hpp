@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "os/memory.hpp"
+#include "pool/payload.hpp"
+#include "pool/settings.hpp"
+
+namespace pinpool::pool {
+
+/// `size` bytes of one of a pool's files, with an error that names the limits.
+Result<os::Mapping> map_pool_file(int file, std::size_t size, std::size_t alignment,
+                                  os::Rights rights);
+
+/// The payload of a shared or private pool: a memfd, mapped once at its largest size.
+class FilePayload final : public Payload {
+ public:
+  static Result<os::Descriptor> create_file(const heap::Geometry& geometry);
+  /// `file` must outlive it.
+  static Result<std::unique_ptr<FilePayload>> map(int file, const Settings& settings,
+                                                  os::Rights rights);
+
+  Result<> apply_numa_policy();
+  [[nodiscard]] bool has_huge_pages() const noexcept { return page_size_ > os::page_size(); }
+
+  Result<> commit(std::uint64_t offset, std::size_t length) override;
+  Result<> decommit(std::uint64_t offset, std::size_t length) override;
+  Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) override;
+  Result<> touch(std::uint64_t offset, std::size_t length) override;
+  Result<> add_to_placement(Placement& placement, std::uint64_t offset,
+                            std::size_t length) override;
+  Result<> lock_up_to(std::size_t size) override;
+  [[nodiscard]] std::size_t locked_bytes() const noexcept override { return locked_.load(); }
+  void forget_locks() noexcept override { locked_.store(0); }
+
+ private:
+  FilePayload(int file, os::Mapping mapping, const Settings& settings) noexcept;
+
+  int file_;
+  os::Mapping mapping_;
+  std::size_t page_size_;
+  Numa numa_;
+  bool wants_mlock_;
+  std::atomic<std::size_t> locked_ = 0;
+};
+
+}  // namespace pinpool::pool

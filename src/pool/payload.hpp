@@ -1,0 +1,62 @@
+#pragma once
+
+#include <pinpool/pool.hpp>
+#include <pinpool/registrar.hpp>
+#include <pinpool/result.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace pinpool::pool {
+
+/// Where the bytes of a pool's blocks come from: a range of addresses that never moves, and the
+/// memory behind it. No fast path calls it. Offsets count from base().
+class Payload {
+ public:
+  struct Traits {
+    /// Unless it is `host`, nothing may touch it from the CPU.
+    Memory memory = Memory::host;
+    int device = -1;  ///< the GPU's ordinal
+    /// Whether committing it could wake the OOM killer, instead of failing.
+    bool needs_headroom = false;
+    std::optional<int> node;  ///< the NUMA node to which it is bound
+  };
+
+  Payload(std::byte* base, const Traits& traits) noexcept : base_(base), traits_(traits) {}
+  Payload(const Payload&) = delete;
+  Payload& operator=(const Payload&) = delete;
+  /// Also runs in a child of fork, where it must leave the parent's memory as it is.
+  virtual ~Payload() = default;
+
+  /// A multiple of Heap::base_alignment.
+  [[nodiscard]] std::byte* base() const noexcept { return base_; }
+  [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
+
+  // These two take whole granules, of which some may be in that state already. The heap's
+  // commit_lock is held, and a commit that fails is followed by a decommit.
+  virtual Result<> commit(std::uint64_t offset, std::size_t length) = 0;
+  virtual Result<> decommit(std::uint64_t offset, std::size_t length) = 0;
+  /// The ranges do not overlap. The bytes have arrived when it returns.
+  virtual Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) = 0;
+
+  // The rest concerns only pages that the kernel manages.
+
+  /// Maps committed pages into this process.
+  virtual Result<> touch(std::uint64_t /*offset*/, std::size_t /*length*/) { return {}; }
+  virtual Result<> add_to_placement(Placement& /*placement*/, std::uint64_t /*offset*/,
+                                    std::size_t /*length*/) {
+    return {};
+  }
+  /// In a pool with mlock, locks the first `size` bytes as they come to be mapped here.
+  virtual Result<> lock_up_to(std::size_t /*size*/) { return {}; }
+  [[nodiscard]] virtual std::size_t locked_bytes() const noexcept { return 0; }
+  /// Memory locks are not inherited.
+  virtual void forget_locks() noexcept {}
+
+ private:
+  std::byte* base_;
+  Traits traits_;
+};
+
+}  // namespace pinpool::pool
