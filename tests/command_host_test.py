@@ -19,7 +19,7 @@ from command_support import (
 
 SELFTESTS = ["shared", "numa", "hugepages", "monitor", "io_uring", "verbs"]
 PEER_SELFTESTS = {"pool-map": "shared", "cma": "cma", "bounce": "shared", "xpmem": "xpmem"}
-GPU_SELFTESTS = ["cuda-ipc", "cuda-vmm"]
+GPU_SELFTESTS = ["cuda-ipc", "cuda-vmm", "cuda-host"]
 IO_URING_ENTER = 426
 PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}[platform.machine()]
 UFFDIO_REGISTER = 0xC020AA00

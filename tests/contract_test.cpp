@@ -3,31 +3,75 @@
 #include <random>
 #include <set>
 
+#include "backends/cuda/context.hpp"
 #include "support/kinds.hpp"
 
 namespace test {
 namespace {
 
-class Contract : public EveryKind {};
+/// It reaches a block's bytes only by copies, so that it suits a GPU's memory too.
+class Contract : public EveryKind {
+ protected:
+  void SetUp() override {
+    if (!is_on_gpu()) return;
+    const auto made = Pool::create({.kind = PoolKind::cuda, .size = 1});
+    if (made.status() == Status::unsupported) GTEST_SKIP() << "no GPU: " << made.error().message();
+  }
+
+  static bool is_on_gpu() { return std::get<0>(GetParam()) == PoolKind::cuda; }
+  static Pool create(PoolOptions options) {
+    if (is_on_gpu()) options.chunk_size = 2_MiB;
+    return EveryKind::create(options);
+  }
+
+  static std::vector<std::byte> read(std::span<const std::byte> bytes) {
+    std::vector<std::byte> copied(bytes.size());
+    copy(copied.data(), bytes);
+    return copied;
+  }
+  static void fill(std::byte* start, std::size_t size, std::size_t value) {
+    const std::string bytes(size, static_cast<char>(value));
+    copy(start, std::as_bytes(std::span(bytes)));
+  }
+  static void put_stamp(std::span<std::byte> bytes, std::uint64_t seed) {
+    std::vector<std::byte> stamped(bytes.size());
+    stamp(stamped, seed);
+    copy(bytes.data(), stamped);
+  }
+
+ private:
+  static void copy(std::byte* to, std::span<const std::byte> from) {
+    if (is_on_gpu()) {
+      cuda::copy(cuda::Context::primary({}).value(), to, from.data(), from.size()).value();
+    } else {
+      std::ranges::copy(from, to);
+    }
+  }
+};
 INSTANTIATE_TEST_SUITE_P(, Contract, EveryKind::all(), EveryKind::name);
+INSTANTIATE_TEST_SUITE_P(Gpu, Contract,
+                         testing::Combine(testing::Values(PoolKind::cuda),
+                                          testing::Values(Allocator::heap, Allocator::pages)),
+                         EveryKind::name);
 
 std::uintptr_t number(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
 
 TEST_P(Contract, SizeIsWhatCanBeAllocated) {
-  for (const std::size_t size : {4_KiB, 68_KiB, 1_MiB, 33_MiB}) {
-    Pool pool = create({.size = size});
+  for (const std::size_t asked : {4_KiB, 68_KiB, 1_MiB, 33_MiB}) {
+    Pool pool = create({.size = asked});
+    const std::size_t size = is_on_gpu() ? (asked + 2_MiB - 1) / 2_MiB * 2_MiB : asked;
     EXPECT_EQ(pool.size(), size);
     const Block whole = pool.allocate(size).value();
     EXPECT_EQ(whole.data(), pool.base());
-    std::memset(whole.data(), 1, size);
+    fill(whole.data(), size, 1);
     EXPECT_FAILS(pool.allocate(1), out_of_memory, "is in use");
     EXPECT_OK(pool.check());
   }
 }
 
 TEST_P(Contract, SmallBlocksFillThePool) {
-  Pool pool = create({.size = 1_MiB});
-  EXPECT_EQ(fill_with(pool, 64).size(), 1_MiB / (has_slabs() ? 64 : 4_KiB));
+  Pool pool = create({.size = 2_MiB});
+  EXPECT_EQ(fill_with(pool, 64).size(), 2_MiB / (has_slabs() ? 64 : 4_KiB));
 }
 
 TEST_P(Contract, BlocksWasteLittleAndNeverOverlap) {
@@ -39,10 +83,10 @@ TEST_P(Contract, BlocksWasteLittleAndNeverOverlap) {
     EXPECT_GE(room, size);
     EXPECT_LT(room - size, has_slabs() && size <= 16_KiB ? size / 8 + 16 : 4_KiB) << size;
     EXPECT_EQ(number(block.data()) % alignof(std::max_align_t), 0U);
-    std::memset(block.data(), static_cast<int>(blocks.size()), room);
+    fill(block.data(), room, blocks.size());
   }
   for (std::size_t index = 0; index < blocks.size(); ++index) {
-    const auto bytes = blocks[index].bytes();
+    const auto bytes = read(blocks[index].bytes());
     EXPECT_EQ(std::ranges::count(bytes, static_cast<std::byte>(index + 1)), std::ssize(bytes));
   }
   EXPECT_OK(pool.check());
@@ -78,10 +122,10 @@ TEST_P(Contract, ReallocationKeepsTheBytes) {
   for (const std::size_t size : {9UL, 100UL, 3000UL, 17'000UL, 70'000UL, 2_MiB, 3_MiB, 1_MiB,
                                  40'000UL, 300UL, 20UL, 0UL, 500'000UL}) {
     const std::size_t kept = std::min(block.size(), size);
-    stamp(block.bytes(), size);
+    put_stamp(block.bytes(), size);
     ASSERT_OK(block.resize(size));
     EXPECT_EQ(block.size(), size);
-    EXPECT_TRUE(has_stamp(block.bytes().first(kept), size)) << size;
+    EXPECT_TRUE(has_stamp(read(block.bytes().first(kept)), size)) << size;
     neighbours.push_back(pool.allocate(size / 8).value());
     ASSERT_OK(pool.check());
   }
@@ -99,36 +143,36 @@ TEST_P(Contract, LargeBlocksResizeInPlace) {
 }
 
 TEST_P(Contract, AFullPoolCanStillShrinkABlock) {
-  Pool pool = create({.size = 1_MiB});
-  void* block = allocate(pool, 1_MiB);
+  Pool pool = create({.size = 2_MiB});
+  void* block = allocate(pool, 2_MiB);
   EXPECT_EQ(pool.reallocate(block, 10).value(), block);
-  EXPECT_OK(pool.allocate(1_MiB - 4_KiB));
+  EXPECT_OK(pool.allocate(2_MiB - 4_KiB));
 }
 
 TEST_P(Contract, FailedReallocationChangesNothing) {
-  Pool pool = create({.size = 1_MiB});
-  Block block = pool.allocate(300_KiB).value();
-  const Block behind = pool.allocate(300_KiB).value();
+  Pool pool = create({.size = 2_MiB});
+  Block block = pool.allocate(600_KiB).value();
+  const Block behind = pool.allocate(600_KiB).value();
   const std::byte* before = block.data();
-  stamp(block.bytes(), 7);
-  EXPECT_FAILS(block.resize(700_KiB), out_of_memory, "longest free run is 424 KiB");
+  put_stamp(block.bytes(), 7);
+  EXPECT_FAILS(block.resize(1400_KiB), out_of_memory, "longest free run is 848 KiB");
   EXPECT_FAILS(block.resize(SIZE_MAX), invalid_argument, "overflows");
   EXPECT_EQ(block.data(), before);
-  EXPECT_EQ(block.size(), 300_KiB);
-  EXPECT_TRUE(has_stamp(block.bytes(), 7));
+  EXPECT_EQ(block.size(), 600_KiB);
+  EXPECT_TRUE(has_stamp(read(block.bytes()), 7));
   EXPECT_OK(pool.check());
 }
 
 TEST_P(Contract, OffsetsAndAddressesAgree) {
-  Pool pool = create({.size = 1_MiB, .max_size = 2_MiB});
+  Pool pool = create({.size = 2_MiB, .max_size = 4_MiB});
   const Block block = pool.allocate(100).value();
   const Offset inside{static_cast<std::uint64_t>(block.data() - pool.base()) + 7};
   EXPECT_EQ(pool.offset(block.data() + 7), inside);
   EXPECT_EQ(pool.address(inside), block.data() + 7);
-  EXPECT_EQ(pool.offset(pool.base() + 1_MiB), std::nullopt);
+  EXPECT_EQ(pool.offset(pool.base() + 2_MiB), std::nullopt);
   EXPECT_EQ(pool.offset(&pool), std::nullopt);
   EXPECT_EQ(pool.offset(nullptr), std::nullopt);
-  EXPECT_EQ(pool.address(Offset{1_MiB}), nullptr);
+  EXPECT_EQ(pool.address(Offset{2_MiB}), nullptr);
   EXPECT_EQ(pool.address(Offset{UINT64_MAX}), nullptr);
 }
 
@@ -168,7 +212,7 @@ TEST_P(Contract, OnlyTheStartsOfLiveBlocksCanBeFreed) {
 }
 
 TEST_P(Contract, BadRequestsAreRefused) {
-  Pool pool = create({.size = 1_MiB});
+  Pool pool = create({.size = 2_MiB});
   EXPECT_OK(pool.allocate(64));
   for (const std::size_t alignment : {3UL, 24UL, 4097UL, SIZE_MAX}) {
     EXPECT_FAILS(pool.allocate(64, alignment), invalid_argument, "not a power of two");
@@ -176,7 +220,7 @@ TEST_P(Contract, BadRequestsAreRefused) {
   EXPECT_FAILS(pool.allocate(64, 1UL << 63U), invalid_argument, "exceeds");
   EXPECT_FAILS(pool.allocate(SIZE_MAX), invalid_argument, "overflows");
   EXPECT_FAILS(pool.allocate(SIZE_MAX - 4000, 4096), invalid_argument, "overflows");
-  EXPECT_FAILS(pool.allocate(16_TiB + 64), out_of_memory, "max_size is 1 MiB");
+  EXPECT_FAILS(pool.allocate(16_TiB + 64), out_of_memory, "max_size is 2 MiB");
   EXPECT_TRUE(is_all_free(pool));
 }
 
@@ -198,23 +242,23 @@ TEST_P(Contract, ThePoolGrowsInPlaceUpToMaxSize) {
   const std::byte* base = pool.base();
   std::vector<Block> blocks;
   for (std::uint64_t index = 0; index < 64; ++index) {
-    stamp(blocks.emplace_back(pool.allocate(256_KiB).value()).bytes(), index);
+    put_stamp(blocks.emplace_back(pool.allocate(256_KiB).value()).bytes(), index);
   }
   EXPECT_FAILS(pool.allocate(1), out_of_memory, "max_size 16 MiB");
   EXPECT_EQ(pool.base(), base);
   EXPECT_EQ(pool.size(), 16_MiB);
   for (std::uint64_t index = 0; index < 64; ++index) {
-    EXPECT_TRUE(has_stamp(blocks[index].bytes(), index));
+    EXPECT_TRUE(has_stamp(read(blocks[index].bytes()), index));
   }
   blocks.clear();
   EXPECT_TRUE(is_all_free(pool));
 }
 
 TEST_P(Contract, ARequestThatCannotFitDoesNotGrowThePool) {
-  Pool pool = create({.size = 1_MiB, .max_size = 4_MiB});
+  Pool pool = create({.size = 2_MiB, .max_size = 4_MiB});
   const Block block = pool.allocate(512_KiB).value();
   EXPECT_FAILS(pool.allocate(4_MiB), out_of_memory, "max_size 4 MiB");
-  EXPECT_EQ(pool.size(), 1_MiB);
+  EXPECT_EQ(pool.size(), 2_MiB);
 }
 
 TEST_P(Contract, NoSmallerBlockCrossesAPiece) {
@@ -255,12 +299,13 @@ TEST_P(Contract, StatisticsFollowUse) {
 TEST_P(Contract, WritesToFreedMemoryCannotBreakTheHeap) {
   Pool pool = create({.size = 2_MiB});
   free_all(pool, fill_with(pool, 200));
-  std::memset(pool.base(), 0xff, pool.size());
+  fill(pool.base(), pool.size(), 0xff);
   free_all(pool, fill_with(pool, 200));
   EXPECT_TRUE(is_all_free(pool));
 }
 
 TEST_P(Contract, ContainersLiveInThePool) {
+  if (is_on_gpu()) GTEST_SKIP() << "containers need host memory";
   Pool pool = create({.size = 4_MiB});
   {
     std::pmr::map<int, std::pmr::string> texts(pool.memory_resource());

@@ -20,5 +20,6 @@ void test_xpmem();
 // These tell on what they ran, and what they measured.
 std::string test_cuda_ipc();
 std::string test_cuda_vmm();
+std::string test_cuda_host();
 
 }  // namespace pinpool::cli

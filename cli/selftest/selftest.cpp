@@ -36,6 +36,7 @@ constexpr std::array selftests{
     Selftest{"xpmem", xpmem::describe_ability, test_xpmem},
     Selftest{"cuda-ipc", cuda::describe_ability, test_cuda_ipc},
     Selftest{"cuda-vmm", cuda::describe_ability, test_cuda_vmm},
+    Selftest{"cuda-host", cuda::describe_ability, test_cuda_host},
 };
 
 }  // namespace

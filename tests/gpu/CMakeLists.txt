@@ -8,7 +8,7 @@ set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(pinpool_gpu_tests ${sources})
-target_link_libraries(pinpool_gpu_tests PRIVATE test_support)
+target_link_libraries(pinpool_gpu_tests PRIVATE test_support pinpool_movers)
 target_compile_definitions(pinpool_gpu_tests PRIVATE STAND_IN_FOLDER="${stand_in_folder}")
 add_dependencies(pinpool_gpu_tests cuda_stand_in)
 if(PINPOOL_CLI)
@@ -29,3 +29,8 @@ gtest_discover_tests(pinpool_gpu_tests TEST_FILTER -CudaDeclarations.* TEST_PREF
                      EXTRA_ARGS --stand-in ${common})
 gtest_discover_tests(pinpool_gpu_tests TEST_FILTER -CudaDeclarations.*:StandIn*
                      TEST_PREFIX real_gpu. ${common})
+
+# The contract of all pools is in pinpool_tests, whose own run of it takes the host's driver.
+add_test(NAME stand_in.Contract COMMAND pinpool_tests --gtest_filter=Gpu/Contract.*)
+set_tests_properties(stand_in.Contract PROPERTIES TIMEOUT 300
+  ENVIRONMENT LD_LIBRARY_PATH=${stand_in_folder} FAIL_REGULAR_EXPRESSION "no GPU: ;Running 0 tests")

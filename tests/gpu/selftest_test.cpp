@@ -30,6 +30,8 @@ GPU_TEST(GpuSelftest, PassesAndNamesTheDeviceAndTheRatio) {
       "; an import takes [0-9]+ ns cached and [0-9]+ ns uncached: [0-9]+x\\)\n";
   EXPECT_THAT(run_command("selftest cuda-ipc cuda-vmm"),
               MatchesRegex("cuda-ipc" + passed + "cuda-vmm" + passed + "status 0\n"));
+  EXPECT_THAT(run_command("selftest cuda-host"),
+              MatchesRegex("cuda-host: ok \\(on " + device + "\\)\nstatus 0\n"));
   EXPECT_THAT(run_command("selftest --json cuda-ipc"), ContainsRegex("\"note\":\"on " + device));
   EXPECT_THAT(run_command("info"), ContainsRegex("\ncuda +yes +[^\n]*GPU 0: " + device));
 }
@@ -44,6 +46,9 @@ GPU_TEST(StandInSelftest, FailsOnABadDriver) {
   ::setenv("CUDA_STAND_IN_FAULT", "lose-writes", 1);
   EXPECT_EQ(run_command("selftest cuda-ipc"),
             "cuda-ipc: failed (the owner has other bytes than were written)\nstatus 1\n");
+  ::setenv("CUDA_STAND_IN_FAULT", "lose-downloads", 1);
+  EXPECT_EQ(run_command("selftest cuda-host"),
+            "cuda-host: failed (the pool has other bytes than the GPU wrote)\nstatus 1\n");
   ::setenv("CUDA_STAND_IN_FAULT", "reuse-ids", 1);
   EXPECT_THAT(run_command("selftest cuda-vmm"), HasSubstr("cuda-vmm: failed (a mapping is stale"));
 }

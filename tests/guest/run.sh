@@ -14,6 +14,8 @@ tests/monitor/pinpool_monitor_host src/libpinpool.so
 
 host_suites 'Device.*:IoUring.*:Verbs.*:Staleness.*'
 RDMAV_FORK_SAFE=1 host_suites 'Verbs.AChildOfFork*'
+# Soft-RoCE cannot pin the stand-in's GPU memory, as an adapter without peer memory cannot.
+tests/gpu/pinpool_gpu_tests --stand-in --gtest_brief=1 --gtest_filter='*GpuMemory.Verbs*'
 examples/example_rdma_write
 
 echo 1 >/proc/sys/kernel/yama/ptrace_scope

@@ -12,7 +12,7 @@ passes_all() {
   local report
   report=$("$@" "$command" selftest) || true
   echo "$report"
-  for name in cuda-ipc cuda-vmm; do
+  for name in cuda-ipc cuda-vmm cuda-host; do
     grep -q "^$name: skipped (cannot .*CUDA" <<<"$report"
   done
   grep -q '^xpmem: skipped' <<<"$report"

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
+
 #include "support/pools.hpp"
 
 namespace test {
 
-/// A suite that runs on every kind of pool with every allocator.
+/// A suite that runs on every kind of host pool with every allocator.
 class EveryKind : public testing::TestWithParam<std::tuple<PoolKind, Allocator>> {
  public:
   static auto all() {
@@ -12,7 +14,8 @@ class EveryKind : public testing::TestWithParam<std::tuple<PoolKind, Allocator>>
                             testing::Values(Allocator::heap, Allocator::pages));
   }
   static std::string name(const testing::TestParamInfo<ParamType>& info) {
-    return std::string(std::get<0>(info.param) == PoolKind::shared ? "shared" : "private") +
+    constexpr std::array kinds{"shared", "private", "cuda"};
+    return std::string(kinds.at(static_cast<std::size_t>(std::get<0>(info.param)))) +
            (std::get<1>(info.param) == Allocator::heap ? "_heap" : "_pages");
   }
 

@@ -76,6 +76,9 @@ Code cuMemcpy(DevicePointer to, DevicePointer from, std::size_t size) {
         !buffer_at(to)->second.backing->is_own()) {
       return Code::success;
     }
+    if (has_fault("lose-downloads") && !target->is_on_device && target->is_synchronous) {
+      return Code::success;
+    }
     std::vector<std::byte> bytes;
     bytes.reserve(size);
     for (const auto piece : source->pieces) bytes.insert(bytes.end(), piece.begin(), piece.end());

@@ -1,0 +1,84 @@
+#include <pinpool/pinpool.hpp>
+
+#include "backends/cuda/ability.hpp"
+#include "backends/cuda/allocations.hpp"
+#include "backends/cuda/context.hpp"
+#include "selftest/checks.hpp"
+#include "selftest/freshness.hpp"
+#include "selftest/paths.hpp"
+
+namespace pinpool::cli {
+namespace {
+
+constexpr std::size_t piece_size = 128_KiB;
+constexpr std::size_t pool_size = 4 * piece_size;
+
+/// Copies to and from the start of one allocation on GPU 0.
+class GpuMemory {
+ public:
+  explicit GpuMemory(const cuda::Context& context) : context_(context), scope_(context) {
+    scope_.entered().value();
+    const cuda::Driver& driver = context.driver();
+    driver.check(driver.mem_alloc(&address_, piece_size), "cannot allocate on the GPU").value();
+  }
+  GpuMemory(const GpuMemory&) = delete;
+  GpuMemory& operator=(const GpuMemory&) = delete;
+  ~GpuMemory() { context_.driver().mem_free(address_); }
+
+  void take(std::span<const std::byte> from) const {
+    cuda::copy(context_, cuda::byte_pointer(address_), from.data(), from.size()).value();
+  }
+  void give(std::span<std::byte> to) const {
+    cuda::copy(context_, to.data(), cuda::byte_pointer(address_), to.size()).value();
+  }
+  /// What the GPU reads from page-locked memory. The way back uses no pin.
+  [[nodiscard]] std::vector<std::byte> read_pinned(std::span<const std::byte> range) const {
+    // CUDA would copy pageable memory just as well.
+    require(cuda::is_page_locked(context_.driver(), range.data()) &&
+                cuda::is_page_locked(context_.driver(), &range.back()),
+            "the driver does not know a piece as page-locked");
+    take(range);
+    std::vector<std::byte> bytes(range.size());
+    give(bytes);
+    return bytes;
+  }
+
+ private:
+  const cuda::Context& context_;
+  cuda::ContextScope scope_;
+  cuda::DevicePointer address_ = 0;
+};
+
+void move_through_shared_pool(const Registrar& registrar, const GpuMemory& gpu) {
+  Pool pool = Pool::create({.size = pool_size, .piece_size = piece_size}).value();
+  Attachment attachment = pool.attach(registrar, Access::local_write).value();
+  const Block block = pool.allocate(pool_size - piece_size / 2).value();
+  for (std::span<std::byte> rest = block.bytes(); !rest.empty();) {
+    const Piece piece = attachment.piece(rest.data()).value();
+    const auto in_piece = static_cast<std::size_t>(piece.base + piece.length - rest.data());
+    const std::span<std::byte> part = rest.first(std::min(rest.size(), in_piece));
+    rest = rest.subspan(part.size());
+
+    const auto written = fill_randomly(part);
+    require(gpu.read_pinned(part) == written, "the GPU read other bytes than the pool has");
+    const auto sent = random_bytes(part.size());
+    gpu.take(sent);
+    gpu.give(part);
+    require(std::ranges::equal(part, sent), "the pool has other bytes than the GPU wrote");
+  }
+}
+
+}  // namespace
+
+std::string test_cuda_host() {
+  const cuda::Context context = or_skip(cuda::Context::primary(0), Status::busy);
+  const Registrar registrar = or_skip(Registrar::for_cuda({.device = 0}));
+  const GpuMemory gpu(context);
+  move_through_shared_pool(registrar, gpu);
+  require_fresh_pins(registrar, [&](const Piece& /*piece*/, std::span<const std::byte> range) {
+    return gpu.read_pinned(range);
+  });
+  return "on " + cuda::device_name(context.driver(), context.device());
+}
+
+}  // namespace pinpool::cli
