@@ -329,7 +329,7 @@ GPU_TEST(GpuMemory, ARegistrationCoversAllItsChunksAndEachIsChecked) {
 
 GPU_TEST(GpuMemory, OneRegistrationStaysOnOneGpu) {
   SKIP_UNLESS_TWO_GPUS();
-  Chunks chunks(2);
+  const Chunks chunks(2);
   const Chunks elsewhere(1, cuda::HandleType::posix_descriptor, 1);
   cuda::ChunkHandle handle = 0;
   must(driver().chunk_retain(&handle, elsewhere.bytes().data()));

@@ -22,6 +22,9 @@ unsigned access_flags(const Request& request) noexcept {
   if (has(request.access, Access::remote_atomic)) {
     flags |= IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE;
   }
+  // The host has a GPU's addresses mapped without access. For a region that only reads, Linux 6.1
+  // forces its way in, and pins empty pages of the host's in place of the GPU's.
+  if (request.memory != Memory::host) flags |= IBV_ACCESS_LOCAL_WRITE;
   if (has(request.flags, Flags::relaxed_ordering)) flags |= IBV_ACCESS_RELAXED_ORDERING;
   return flags;
 }
