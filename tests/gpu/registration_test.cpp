@@ -364,6 +364,8 @@ GPU_TEST(GpuMemory, AllocationsOnOnePageHaveEntriesOfTheirOwn) {
   }
   const RecordingDevice device;
   Cache cache = device.cache();
+  use(cache, first, Access::remote_write);
+  EXPECT_EQ(use(cache, second, Access::remote_read).access, Access::remote_read);
   for (int round = 0; round < 3; ++round) {
     EXPECT_NE(use(cache, first).keys.lkey, use(cache, second).keys.lkey);
   }
