@@ -5,13 +5,31 @@ find_path(PINPOOL_MIMALLOC_FOLDER mimalloc.h PATH_SUFFIXES mimalloc-3.4 mimalloc
 find_library(PINPOOL_MIMALLOC_LIBRARY mimalloc)
 find_path(PINPOOL_UCX_FOLDER ucs/memory/rcache.h)
 find_library(PINPOOL_UCX_LIBRARY ucs)
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(PINPOOL_OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+endif()
+find_program(PINPOOL_MPIRUN NAMES mpirun.openmpi mpirun)
 if(NOT benchmark_FOUND OR NOT iceoryx_posh_FOUND OR NOT PINPOOL_BOOST_FOLDER
-   OR NOT PINPOOL_MIMALLOC_LIBRARY OR NOT PINPOOL_UCX_FOLDER OR NOT PINPOOL_UCX_LIBRARY)
-  message(STATUS "No benchmarks: they need Google Benchmark, iceoryx, Boost, mimalloc and UCX")
+   OR NOT PINPOOL_MIMALLOC_LIBRARY OR NOT PINPOOL_UCX_FOLDER OR NOT PINPOOL_UCX_LIBRARY
+   OR NOT PINPOOL_OPEN_MPI_FOUND OR NOT PINPOOL_MPIRUN)
+  message(STATUS
+    "No benchmarks: they need Google Benchmark, iceoryx, Boost, mimalloc, UCX and Open MPI")
   return()
 endif()
 
+# The same objects for pinpool's workers and Open MPI's ranks.
+set(common ${CMAKE_CURRENT_SOURCE_DIR}/harness.cpp ${CMAKE_CURRENT_SOURCE_DIR}/payload.cpp)
+add_library(bench_common OBJECT EXCLUDE_FROM_ALL ${common})
+target_include_directories(bench_common PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(bench_common PUBLIC Threads::Threads)
+
+add_executable(pinpool_bench_ranks EXCLUDE_FROM_ALL open_mpi/ranks.cpp)
+target_compile_definitions(pinpool_bench_ranks PRIVATE OMPI_SKIP_MPICXX)
+target_link_libraries(pinpool_bench_ranks PRIVATE bench_common PkgConfig::PINPOOL_OPEN_MPI)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources ${common})
 add_executable(pinpool_bench EXCLUDE_FROM_ALL ${sources})
 target_include_directories(pinpool_bench SYSTEM PRIVATE ${PINPOOL_BOOST_FOLDER}
                                                         ${PINPOOL_MIMALLOC_FOLDER}
@@ -19,7 +37,12 @@ target_include_directories(pinpool_bench SYSTEM PRIVATE ${PINPOOL_BOOST_FOLDER}
 # UCX patches libc, so it is not linked: only the workers that measure it load it.
 set_source_files_properties(ucx_cache.cpp PROPERTIES
   COMPILE_DEFINITIONS UCX_LIBRARY="${PINPOOL_UCX_LIBRARY}")
+set_source_files_properties(open_mpi.cpp PROPERTIES COMPILE_DEFINITIONS
+  "MPIRUN=\"${PINPOOL_MPIRUN}\";RANKS_PROGRAM=\"$<TARGET_FILE:pinpool_bench_ranks>\"")
+set_source_files_properties(main.cpp PROPERTIES
+  COMPILE_DEFINITIONS OPEN_MPI_VERSION="${PINPOOL_OPEN_MPI_VERSION}")
+add_dependencies(pinpool_bench pinpool_bench_ranks)
 # The shared library, as a program would use it.
 target_link_libraries(pinpool_bench PRIVATE pinpool benchmark::benchmark fmt::fmt-header-only
                                             ${PINPOOL_MIMALLOC_LIBRARY} iceoryx_posh::iceoryx_posh
-                                            Threads::Threads)
+                                            bench_common)

@@ -74,10 +74,15 @@ inline double nanoseconds_since(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
 }
 
+inline double median_after_warm_up(std::array<double, passes> times) {
+  constexpr std::size_t warm_up = 2;
+  std::sort(times.begin() + warm_up, times.end());
+  return times[(warm_up + times.size()) / 2];
+}
+
 /// Nanoseconds per operation: the median of several passes, after two to warm up.
 template <class Pass>
 double time_passes(std::size_t operations, Barrier& barrier, unsigned parties, const Pass& pass) {
-  constexpr std::size_t warm_up = 2;
   std::array<double, passes> times{};
   for (double& time : times) {
     barrier.wait(parties);
@@ -85,8 +90,7 @@ double time_passes(std::size_t operations, Barrier& barrier, unsigned parties, c
     pass();
     time = nanoseconds_since(start);
   }
-  std::sort(times.begin() + warm_up, times.end());
-  return times[(warm_up + times.size()) / 2] / static_cast<double>(operations);
+  return median_after_warm_up(times) / static_cast<double>(operations);
 }
 
 }  // namespace bench

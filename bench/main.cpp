@@ -23,8 +23,9 @@ class TableReporter : public benchmark::BenchmarkReporter {
 
   bool ReportContext(const Context& context) override {
     PrintBasicContext(&std::cout, context);
-    fmt::print("pinpool {}, mimalloc {}, Boost {}, iceoryx {}, UCX {}\n\n", pinpool_version(),
-               mi_version(), BOOST_LIB_VERSION, ICEORYX_LATEST_RELEASE_VERSION, UCT_VERNO_STRING);
+    fmt::print("pinpool {}, mimalloc {}, Boost {}, iceoryx {}, UCX {}, Open MPI {}\n\n",
+               pinpool_version(), mi_version(), BOOST_LIB_VERSION, ICEORYX_LATEST_RELEASE_VERSION,
+               UCT_VERNO_STRING, OPEN_MPI_VERSION);
     return true;
   }
 
@@ -102,8 +103,9 @@ void run_all(std::vector<char*> arguments) {
   }
 
   std::vector<Row> rows;
-  for (const auto& group : {allocation_rows(), channel_rows(), hold_rows(), fan_out_rows(),
-                            reclaim_rows(), cache_rows(), memory_rows(), survival_rows()}) {
+  for (const auto& group :
+       {allocation_rows(), channel_rows(), hold_rows(), fan_out_rows(), reclaim_rows(),
+        cache_rows(), handover_rows(), import_rows(), memory_rows(), survival_rows()}) {
     rows.insert(rows.end(), group.begin(), group.end());
   }
   for (const Row& row : rows) add(row);

@@ -1,0 +1,127 @@
+#include "open_mpi.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <map>
+#include <system_error>
+#include <vector>
+
+#include "handover.hpp"
+
+namespace bench {
+namespace {
+
+/// Of the transport "vader". The defaults are its own.
+struct Setting {
+  const char* single_copy = "none";
+  std::size_t eager_limit = 4_KiB;
+  std::size_t fragment = 32_KiB;
+  std::size_t fragments_in_flight = 3;
+  std::size_t fast_box = 4_KiB;
+};
+
+constexpr std::array<Setting, 8> settings{{
+    {.single_copy = "cma"},
+    {},
+    {.eager_limit = 8_KiB, .fragment = 8_KiB, .fragments_in_flight = 16},
+    {.eager_limit = 16_KiB, .fragment = 16_KiB, .fragments_in_flight = 8},
+    {.eager_limit = 32_KiB},
+    {.eager_limit = 32_KiB, .fast_box = 128_KiB},
+    {.eager_limit = 128_KiB, .fragment = 128_KiB},
+    {.eager_limit = 512_KiB, .fragment = 512_KiB},
+}};
+
+std::vector<std::string> command_for(const Setting& setting, std::span<const std::size_t> sizes) {
+  // The ranks pin themselves, as the other workers do.
+  std::vector<std::string> words{MPIRUN,   "--allow-run-as-root", "-np",       "2",
+                                 "--host", "localhost:2",         "--bind-to", "none"};
+  words.insert(words.end(), {"--stdin", "none"});
+  const auto set = [&](const char* name, const auto& value) {
+    words.insert(words.end(), {"--mca", name, fmt::to_string(value)});
+  };
+  set("plm", "isolated");
+  set("oob_tcp_if_include", "lo");
+  set("pml", "ob1");
+  set("osc", "sm");
+  set("btl", "self,vader");
+  set("btl_vader_segment_size", 64_MiB);  // room for the largest fragments
+  set("btl_vader_single_copy_mechanism", setting.single_copy);
+  set("btl_vader_eager_limit", setting.eager_limit);
+  set("btl_vader_rndv_eager_limit", setting.fragment);
+  set("btl_vader_max_send_size", setting.fragment);
+  set("pml_ob1_send_pipeline_depth", setting.fragments_in_flight);
+  set("btl_vader_fbox_size", setting.fast_box);
+  words.emplace_back(RANKS_PROGRAM);
+  for (const std::size_t size : sizes) words.push_back(std::to_string(size));
+  return words;
+}
+
+[[noreturn]] void become(std::vector<std::string> words, int output) {
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  ::dup2(output, STDOUT_FILENO);
+  ::execv(arguments[0], arguments.data());
+  throw std::system_error(errno, std::generic_category(), "cannot run " + words[0]);
+}
+
+std::vector<double> measure(const Setting& setting, std::span<const std::size_t> sizes) {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::runtime_error("cannot make a pipe");
+  const pid_t job = start_process([&] { become(command_for(setting, sizes), ends[1]); });
+  ::close(ends[1]);
+  std::FILE* const output = ::fdopen(ends[0], "r");
+  if (output == nullptr) throw std::bad_alloc();
+  std::vector<double> times;
+  for (std::array<char, 64> line{}; std::fgets(line.data(), line.size(), output) != nullptr;) {
+    times.push_back(std::strtod(line.data(), nullptr));
+  }
+  std::fclose(output);
+  int status = 0;
+  if (::waitpid(job, &status, 0) != job || status != 0 || times.size() != sizes.size()) {
+    throw std::runtime_error("Open MPI failed");
+  }
+  return times;
+}
+
+std::map<std::size_t, Setting> find_best_settings() {
+  constexpr std::size_t rounds = 5;
+  using Trials = std::array<std::array<double, rounds>, settings.size()>;
+  std::array<Trials, handover_sizes.size()> times{};
+  for (std::size_t round = 0; round < rounds; ++round) {
+    for (std::size_t setting = 0; setting < settings.size(); ++setting) {
+      const std::vector<double> measured = measure(settings[setting], handover_sizes);
+      for (std::size_t size = 0; size < times.size(); ++size) {
+        times[size][setting][round] = measured[size];
+      }
+    }
+  }
+  const auto median = [](std::array<double, rounds> values) {
+    std::ranges::sort(values);
+    return values[rounds / 2];
+  };
+  std::map<std::size_t, Setting> best;
+  for (std::size_t size = 0; size < times.size(); ++size) {
+    const auto fastest = std::ranges::min_element(times[size], {}, median) - times[size].begin();
+    const Setting& setting = settings[static_cast<std::size_t>(fastest)];
+    best[handover_sizes[size]] = setting;
+    fmt::print(
+        "Open MPI's best for {}: single copy {}, eager limit {}, {} fragments of {}, "
+        "fast box {}\n",
+        size_text(handover_sizes[size]), setting.single_copy, size_text(setting.eager_limit),
+        setting.fragments_in_flight, size_text(setting.fragment), size_text(setting.fast_box));
+  }
+  fmt::print("\n");
+  return best;
+}
+
+}  // namespace
+
+double open_mpi_handovers(std::size_t size) {
+  static const std::map<std::size_t, Setting> best = find_best_settings();
+  return measure(best.at(size), {&size, 1}).front();
+}
+
+}  // namespace bench
