@@ -1,6 +1,9 @@
 // Copies from and to a peer, by each way.
 
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -8,6 +11,7 @@
 #include <random>
 #include <thread>
 
+#include "os/descriptor.hpp"
 #include "support/containers.hpp"
 #include "support/registrar.hpp"
 #include "support/remote.hpp"
@@ -134,6 +138,66 @@ TEST_P(Copies, NeverGiveWhatTheOwnerWroteAfterRevoking) {
       ASSERT_EQ(std::memchr(bytes.data(), 2, bytes.size()), nullptr);
     EXPECT_FAILS(read, not_found, "revoked");
   }
+}
+
+/// A buffer whose last page is not there until the test says so. Whoever touches it waits, in the
+/// kernel too.
+class Trap {
+ public:
+  Trap() : faults_(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK))) {
+    uffdio_api api{.api = UFFD_API, .features = 0, .ioctls = 0};
+    uffdio_register watch{.range = last_page(), .mode = UFFDIO_REGISTER_MODE_MISSING, .ioctls = 0};
+    if (::ioctl(faults_.get(), UFFDIO_API, &api) != 0 ||
+        ::ioctl(faults_.get(), UFFDIO_REGISTER, &watch) != 0)
+      faults_ = {};
+  }
+  [[nodiscard]] bool works() const { return static_cast<bool>(faults_); }
+  [[nodiscard]] std::span<std::byte> bytes() const { return pages_.all(); }
+  [[nodiscard]] bool has_caught() const { return is_readable(faults_.get(), 60s); }
+  void open() const {
+    uffdio_zeropage fill{.range = last_page(), .mode = 0, .zeropage = 0};
+    ::ioctl(faults_.get(), UFFDIO_ZEROPAGE, &fill);
+  }
+
+ private:
+  [[nodiscard]] uffdio_range last_page() const {
+    return {reinterpret_cast<std::uint64_t>(pages_.at(1)), page};
+  }
+
+  Pages pages_{2};
+  os::Descriptor faults_;
+};
+
+TEST_P(Copies, FailIfTheOwnerDiesHalfway) {
+  const Offer memory = make(2 * page);
+  ASSERT_TRUE(reads_paint(peers, memory, memory.range, 1));
+  const Trap trap;
+  if (!trap.works()) GTEST_SKIP() << "needs a userfaultfd for faults in the kernel";
+  const std::jthread killer([&] {
+    EXPECT_TRUE(trap.has_caught());
+    owner.process().kill();
+    trap.open();
+  });
+  EXPECT_FAILS(peers.read(memory.token, memory.range.address, trap.bytes()), peer_gone, "ended");
+}
+
+TEST_P(Copies, WriteNothingOnceAWithdrawalHasSucceeded) {
+  const Offer memory = make(2 * page);
+  const Trap trap;
+  if (!trap.works()) GTEST_SKIP() << "needs a userfaultfd for faults in the kernel";
+  std::jthread writer([&] {
+    EXPECT_FAILS(peers.write(memory.token, memory.range.address, trap.bytes()), not_found,
+                 "revoked");
+  });
+  EXPECT_TRUE(trap.has_caught());
+  // Only with the bounce buffer is it the owner who writes.
+  const bool can_refuse = GetParam() == Copy::bounce;
+  EXPECT_EQ(owner.withdraw(memory, 20ms), can_refuse ? Status::ok : Status::timed_out);
+  trap.open();
+  EXPECT_EQ(owner.withdraw(memory, 60s), Status::ok);
+  owner.run([memory] { paint(memory.bytes(), memory.range.address, 2); });
+  writer.join();
+  EXPECT_TRUE(owner.has_paint(memory.range, 2));
 }
 
 TEST(Copying, PagesThatAreMissingOrReadOnlyGiveAnErrorAndHarmNobody) {
@@ -396,14 +460,14 @@ TEST(CPeers, AnImporterGetsItsHandleAndTheAddressSpaceCanBeExposed) {
   Remote owner;
   const auto [custom, all] = owner.run([] {
     std::array<pinpool_token, 2> tokens{};
-    const pinpool_handle handle{0x10000, 16, "0123456789abcdef", 16};
+    const pinpool_handle handle{0x10000, 16, "0123456789abcdef", 16, nullptr};
     const void* view = Offer{{}, {0x10004, 1}}.bytes().data();
     EXPECT_EQ(pinpool_expose_handle(view, 4, PINPOOL_READ, "text", &handle, tokens.data()), 0);
     EXPECT_EQ(pinpool_expose_address_space(PINPOOL_READ, &tokens[1]), PINPOOL_OK);
     EXPECT_EQ(pinpool_allow_ptrace(0), PINPOOL_OK);
     return tokens;
   });
-  const auto open = [](void* context, const pinpool_handle* handle, void** local) {
+  const auto open = [](void* context, std::uint64_t, const pinpool_handle* handle, void** local) {
     auto& text = *static_cast<std::string*>(context);
     *local = text.assign(static_cast<const char*>(handle->bytes), handle->size).data();
     return 0;

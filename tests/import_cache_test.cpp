@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "os/descriptor.hpp"
 #include "support/containers.hpp"
 #include "support/registrar.hpp"
 #include "support/remote.hpp"
@@ -170,6 +171,7 @@ TEST(Imports, ANewTokenForMappedMemoryHitsWhileItsOwnerIsStopped) {
   owner.process().stop();
   EXPECT_TRUE(maps_paint(peers, again, again.range));
   EXPECT_FAILS(peers.map(block.token, block.part(3_MiB, 1)), timed_out, "may be stopped");
+  EXPECT_EQ(peers.way(block.token, block.part(3_MiB, 1)).value(), Way::cma);
 
   // The loan that comes too late goes back.
   owner.process().resume();
@@ -351,7 +353,9 @@ TEST(Imports, AChildOfForkStartsEmptyAndLeavesItsParentsAlone) {
   Peers peers = make_peers();
   Mapping counted = peers.map(block.token).value();
   Mapping in_slot = peers.map(block.token).value();
+  std::byte* const idle = peers.map(owner.make(Where::pool, page).token).value().data();
   Child child([&] {
+    EXPECT_NE(::msync(idle, page, MS_ASYNC), 0);
     EXPECT_EQ(peers.stats().entries, 0);
     EXPECT_TRUE(is_painted(counted.bytes(), block.range.address, 1));
     EXPECT_TRUE(maps_paint(peers, block, block.range));
@@ -422,7 +426,7 @@ class Importers : public testing::Test {
   static constexpr std::uint64_t base = 0xffff'8000'1000'0000;
 
   void SetUp() override {
-    const auto open = [this](const Handle& handle, void*& local) {
+    const auto open = [this](std::uint64_t, const Handle& handle, void*& local) {
       const auto [address, size] = handle.allocation;
       if (open_.size() == capacity) return ENOMEM;
       for (const auto& [bytes, other] : open_) {
@@ -507,6 +511,7 @@ TEST_F(Importers, AnOldMappingThatIsHeldStaysAndIsNamed) {
   const Offer fresh = view({base, 1_MiB}, 2);
   EXPECT_FAILS(peers->map(fresh.token), busy, "still held");
   EXPECT_EQ(*held.data(), std::byte{1});
+  EXPECT_EQ(counts(*peers), "hit=1 invalid=1 miss=1");
   held.release();
   EXPECT_EQ(first_byte(fresh), 2);
 }
@@ -521,10 +526,30 @@ TEST_F(Importers, AFullDeviceEvicts) {
   EXPECT_EQ(counts(*peers), "miss=3 evicted=1");
 }
 
+TEST_F(Importers, AHandleCanCarryADescriptor) {
+  const Offer part = owner.run([] {
+    const os::Descriptor file(::memfd_create("device", 0));
+    EXPECT_EQ(::write(file.get(), "wxyz", 4), 4);
+    Offer made{{}, {base + 1, 2}};
+    made.token =
+        expose(made.bytes(), Rights::read, "file", {{base, 4}, {}, file.get()}).value().release();
+    return made;
+  });
+  const auto open = [id = peers->describe(part.token).value().peer](
+                        std::uint64_t peer, const Handle& handle, void*& local) {
+    EXPECT_EQ(peer, id);
+    local = ::mmap(nullptr, page, PROT_READ, MAP_SHARED, handle.descriptor.value_or(-1), 0);
+    return local == MAP_FAILED ? errno : 0;
+  };
+  ASSERT_OK(peers->add_importer("file", {open, [](void* local) { return ::munmap(local, page); }}));
+  EXPECT_EQ(first_byte(part), 'x');
+}
+
 TEST_F(Importers, BadOnesAreRefused) {
   const Offer part = view({base, page}, 1);
   EXPECT_FAILS(make_peers().map(part.token), unsupported, "needs the importer \"device\"");
-  const Importer some{[](const Handle&, void*&) { return EIO; }, [](void*) { return 0; }};
+  const Importer some{[](std::uint64_t, const Handle&, void*&) { return EIO; },
+                      [](void*) { return 0; }};
   EXPECT_FAILS(peers->add_importer("device", some), already_exists, "device");
   EXPECT_FAILS(peers->add_importer("", some), invalid_argument, "1 to 32 bytes");
   EXPECT_FAILS(peers->add_importer("other", {}), invalid_argument, "open and close");

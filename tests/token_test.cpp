@@ -141,7 +141,7 @@ TEST(Tokens, AForgeryWithTheRightChecksumIsRefused) {
   // All that the table tells of the secret is right in this one.
   Token from_table;
   for (std::uint64_t flips = 1; from_table.words[0] != head; ++flips)
-    from_table = peer::make_token(more, id, secret ^ flips, other ^ flips);
+    from_table = peer::make_token(more, id, secret - flips * peer::fold_factor, other + flips);
   more.rights = static_cast<unsigned>(Rights::read_write);
   expect_refused(peers, guessed, block.range, Status::not_found, "never issued");
   expect_refused(peers, peer::make_token(more, id, secret, other), block.range, Status::not_found,
@@ -294,7 +294,7 @@ TEST(Tokens, AChildOfTheOwnerDoesNotKeepThemAlive) {
 TEST(Tokens, OneFromAnotherNetworkNamespaceSaysSo) {
   SKIP_UNLESS_NAMESPACES(CLONE_NEWNET);
   Remote owner([] { enter_namespaces(CLONE_NEWNET); });
-  EXPECT_FAILS(make_peers().map(owner.make(Where::pool, page).token), peer_gone,
+  EXPECT_FAILS(make_peers().map(owner.make(Where::pool, page).token), unsupported,
                "another network namespace");
 }
 

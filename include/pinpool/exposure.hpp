@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -52,6 +53,9 @@ struct Handle {
 
   RemoteRange allocation;
   std::span<const std::byte> bytes;
+  /// If the handle needs one. It stays the owner's; an importer gets a copy that lasts for its
+  /// call.
+  std::optional<int> descriptor{};  // NOLINT(readability-redundant-member-init)
 };
 
 /// Keeps a token valid. One that a child of fork inherits revokes nothing.
@@ -71,7 +75,8 @@ class PINPOOL_API Exposure {
   ~Exposure() { revoke(); }
 
   [[nodiscard]] const Token& token() const noexcept { return token_; }
-  /// Refuses new uses; mappings that exist stay. Tells whether the token was live.
+  /// Refuses new uses; mappings that exist stay, and a write that is under way goes on. Tells
+  /// whether the token was live.
   bool revoke() noexcept;
   /// Leaves the token valid.
   Token release() noexcept { return std::exchange(token_, {}); }
@@ -89,8 +94,9 @@ PINPOOL_API Result<Exposure> expose(std::span<const std::byte> range, Rights rig
 PINPOOL_API Result<Exposure> expose_address_space(Rights rights) noexcept;
 
 /// Revokes the tokens that overlap the range, but for those of the whole address space, and has
-/// peers close their mappings of it. Success means that none is left, so that GPU memory may be
-/// freed. While a peer still holds one it gives `timed_out`; call it again.
+/// peers close their mappings of it. Success means that no other process maps it or is writing to
+/// it, so that it may be freed. While one holds a mapping that overlaps it, if only for the sake of
+/// a neighbour, it gives `timed_out`; call it again.
 PINPOOL_API Result<> withdraw(std::span<const std::byte> range, Timeout timeout) noexcept;
 
 /// Lets, or no longer lets, all of this user's processes trace this one, which CMA needs under

@@ -88,7 +88,8 @@ struct Grant {
 /// From open, ENOMEM and EEXIST mean "close something and try again". They run one at a time, also
 /// on the library's threads, and must not throw or call the cache that runs them.
 struct Importer {
-  std::function<int(const Handle& handle, void*& local)> open;
+  std::function<int(std::uint64_t peer, const Handle& handle, void*& local)>
+      open;  ///< `peer` as in Grant
   std::function<int(void* local)> close;
 };
 
@@ -137,7 +138,7 @@ class PINPOOL_API Mapping {
 };
 
 /// The import cache: maps and copies what any number of other processes have exposed. All calls are
-/// thread-safe, and hits take no lock. In a child of fork it starts empty.
+/// thread-safe, and a hit on a given range takes no lock. In a child of fork it starts empty.
 class PINPOOL_API Peers {
  public:
   static Result<Peers> create(const PeersOptions& options = {}) noexcept;

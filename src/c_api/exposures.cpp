@@ -42,7 +42,8 @@ pinpool_status pinpool_expose_handle(const void* address, size_t length, unsigne
   PINPOOL_REQUIRE(handle);
   if (handle->size != 0) PINPOOL_REQUIRE(handle->bytes);
   PINPOOL_REQUIRE(token);
-  const Handle whole{{handle->address, handle->length}, bytes_at(handle->bytes, handle->size)};
+  Handle whole{{handle->address, handle->length}, bytes_at(handle->bytes, handle->size)};
+  if (handle->descriptor != nullptr) whole.descriptor = *handle->descriptor;
   return deliver_token(expose(bytes_at(address, length), Rights{rights}, importer, whole), token);
 }
 

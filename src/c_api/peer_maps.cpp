@@ -103,10 +103,11 @@ pinpool_status pinpool_peers_add_importer(pinpool_peers* peers, const char* name
   PINPOOL_REQUIRE(name);
   PINPOOL_REQUIRE(open);
   PINPOOL_REQUIRE(close);
-  const auto open_handle = [open, context](const Handle& handle, void*& local) {
+  const auto open_handle = [open, context](uint64_t peer, const Handle& handle, void*& local) {
     const pinpool_handle whole{handle.allocation.address, handle.allocation.size,
-                               handle.bytes.data(), handle.bytes.size()};
-    return open(context, &whole, &local);
+                               handle.bytes.data(), handle.bytes.size(),
+                               handle.descriptor ? &*handle.descriptor : nullptr};
+    return open(context, peer, &whole, &local);
   };
   const auto close_local = [close, context](void* local) { return close(context, local); };
   return status_of(core::guarded([&] {

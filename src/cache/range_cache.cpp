@@ -190,10 +190,8 @@ std::size_t RangeCache::end_idle(std::span<Entry* const> entries) noexcept {
 
 void RangeCache::list_candidates() {
   candidates_.clear();
-  entries_.for_each([](Entry& entry) { entry.seen_in_slot = false; });
-  mark_held();
-  entries_.for_each([&](Entry& entry) {
-    if (may_be_evicted(entry) && !entry.seen_in_slot) candidates_.push_back({&entry, entry.used});
+  for_each_idle([&](Entry& entry) {
+    if (may_be_evicted(entry)) candidates_.push_back({&entry, entry.used});
   });
   std::ranges::sort(candidates_, std::greater(), &Candidate::used);
   late_candidates_left_ = count_ / entries_per_late_candidate;

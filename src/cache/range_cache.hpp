@@ -139,6 +139,16 @@ class RangeCache {
       if (entry.references.load() != 0) visit(entry);
     });
   }
+  /// As of a moment ago.
+  template <class Visit>
+  void for_each_idle(const Visit& visit) const {
+    entries_.for_each([](Entry& entry) { entry.seen_in_slot = false; });
+    mark_held();
+    entries_.for_each([&](Entry& entry) {
+      if (entry.is(state::kept) && entry.references.load() == 1 && !entry.seen_in_slot)
+        visit(entry);
+    });
+  }
   [[nodiscard]] bool has_holds() const noexcept;
   /// Whether this process may have handles of its parent's entries.
   [[nodiscard]] bool has_inherited_entries() const noexcept { return has_inherited_entries_; }

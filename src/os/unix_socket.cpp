@@ -54,30 +54,30 @@ struct Envelope {
     header.msg_control = control.data();
     header.msg_controllen = control.size();
   }
+  [[nodiscard]] bool has_lost_descriptors() const noexcept {
+    return (header.msg_flags & MSG_CTRUNC) != 0;
+  }
 
   iovec payload;
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int) * max_passed_descriptors)> control{};
   msghdr header{};
 };
 
-SysResult<Packet> read_packet(int socket, std::span<std::byte> bytes, int flags) {
-  Packet packet;
-  packet.descriptors.reserve(max_passed_descriptors);
-  Envelope envelope(bytes.data(), bytes.size());
+/// Passes each descriptor to `take`.
+template <class Take>
+SysResult<std::size_t> read_packet(int socket, Envelope& envelope, int flags, const Take& take) {
   const ssize_t size = ::recvmsg(socket, &envelope.header, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   if (size < 0) return last_errno();
-  packet.size = static_cast<std::size_t>(size);
   for (cmsghdr* part = CMSG_FIRSTHDR(&envelope.header); part != nullptr;
        part = CMSG_NXTHDR(&envelope.header, part)) {
     if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
     for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
       int number = -1;
       std::memcpy(&number, CMSG_DATA(part) + at, sizeof number);
-      packet.descriptors.emplace_back(number);
+      take(Descriptor(number));
     }
   }
-  packet.has_lost_descriptors = (envelope.header.msg_flags & MSG_CTRUNC) != 0;
-  return packet;
+  return static_cast<std::size_t>(size);
 }
 
 bool wait_for(short events, int socket, std::chrono::nanoseconds timeout) {
@@ -153,14 +153,24 @@ SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
   return checked(::sendmsg(socket, &envelope.header, MSG_NOSIGNAL));
 }
 
-SysResult<Packet> receive_packet(int socket, std::span<std::byte> bytes) {
-  return read_packet(socket, bytes, 0);
+SysResult<Received> receive_packet(int socket, std::span<std::byte> bytes) noexcept {
+  Envelope envelope(bytes.data(), bytes.size());
+  Descriptor last;
+  const auto size =
+      read_packet(socket, envelope, 0, [&](Descriptor each) { last = std::move(each); });
+  if (!size) return tl::unexpected<int>(size.error());
+  return Received{*size, std::move(last), envelope.has_lost_descriptors()};
 }
 
 SysResult<Packet> peek_packet(int socket, std::span<std::byte> bytes) {
-  auto packet = read_packet(socket, bytes, MSG_PEEK);
-  if (packet && packet->has_lost_descriptors) return tl::unexpected<int>(EMFILE);
-  return packet;
+  std::vector<Descriptor> all;
+  all.reserve(max_passed_descriptors);
+  Envelope envelope(bytes.data(), bytes.size());
+  const auto size = read_packet(socket, envelope, MSG_PEEK,
+                                [&](Descriptor each) { all.push_back(std::move(each)); });
+  if (!size) return tl::unexpected<int>(size.error());
+  if (envelope.has_lost_descriptors()) return tl::unexpected<int>(EMFILE);
+  return Packet{*size, std::move(all)};
 }
 
 }  // namespace pinpool::os

@@ -47,10 +47,16 @@ SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
 struct Packet {
   std::size_t size = 0;  ///< 0 once the peer has closed
   std::vector<Descriptor> descriptors;
-  bool has_lost_descriptors = false;  ///< for lack of free numbers
 };
 
-SysResult<Packet> receive_packet(int socket, std::span<std::byte> bytes);
+struct Received {
+  std::size_t size = 0;  ///< 0 once the peer has closed
+  Descriptor descriptor;
+  bool has_lost_descriptor = false;  ///< for lack of a free number
+};
+
+/// For packets with at most one descriptor. It allocates nothing.
+SysResult<Received> receive_packet(int socket, std::span<std::byte> bytes) noexcept;
 /// Leaves the packet queued, so that it can be read again. Gives EMFILE if descriptors were lost.
 SysResult<Packet> peek_packet(int socket, std::span<std::byte> bytes);
 

@@ -1,5 +1,7 @@
 #include "peer/allocations.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "pool/pool_state.hpp"
@@ -80,7 +82,8 @@ Result<AllocationList> Allocations::export_all(std::span<const GpuAllocation> fo
   return all;
 }
 
-std::shared_ptr<Allocation> Allocations::adopt(std::string_view importer, const Handle& handle) {
+Result<std::shared_ptr<Allocation>> Allocations::adopt(std::string_view importer,
+                                                       const Handle& handle) {
   const process::StateLock lock;
   const Range range{handle.allocation.address, handle.allocation.address + handle.allocation.size};
   if (auto known = find({std::string(importer), range.end}, [&](const Allocation& allocation) {
@@ -89,8 +92,13 @@ std::shared_ptr<Allocation> Allocations::adopt(std::string_view importer, const 
       })) {
     return known;
   }
+  os::Descriptor copy;
+  if (handle.descriptor) {
+    copy = os::Descriptor(::fcntl(*handle.descriptor, F_DUPFD_CLOEXEC, 0));
+    if (!copy) return core::fail_system(errno, "cannot copy the handle's descriptor");
+  }
   return add({.importer = std::string(importer),
-              .exported = {range, {handle.bytes.begin(), handle.bytes.end()}, {}}});
+              .exported = {range, {handle.bytes.begin(), handle.bytes.end()}, std::move(copy)}});
 }
 
 void Allocations::forget_pool(Range range) noexcept {

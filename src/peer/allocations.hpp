@@ -33,7 +33,7 @@ class Allocations {
 
   /// Calls the driver, so it is not for a holder of the StateLock.
   Result<AllocationList> export_all(std::span<const GpuAllocation> found);
-  std::shared_ptr<Allocation> adopt(std::string_view importer, const Handle& handle);
+  Result<std::shared_ptr<Allocation>> adopt(std::string_view importer, const Handle& handle);
 
   /// Lets go of the chunks that were kept for a pool.
   void forget_pool(core::Range range) noexcept;

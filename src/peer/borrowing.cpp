@@ -106,20 +106,21 @@ void Borrowing::close_stale(Range range, bool counts_lookup) {
   const OwnerId owner = owner_of(target_.token);
   {
     const Lock lock(entries_.mutex());
-    bool was_covered = false;
-    std::size_t stale = entries_.hide(keys_of(owner, range), [&](const Entry& entry) {
+    const auto is_stale = [&](const Entry& entry) {
       const Import& import = Import::of(entry);
-      if (import.owner != owner || !import.is_recalled() || !import.remote.overlaps(range))
-        return false;
-      was_covered = was_covered || import.remote.contains(range);
-      return true;
-    });
-    entries_.end_hidden();
+      return import.owner == owner && import.is_recalled() && import.remote.overlaps(range);
+    };
+    std::vector<Entry*> in_the_way = entries_.overlapping(keys_of(owner, range));
+    std::erase_if(in_the_way, [&](const Entry* entry) { return !is_stale(*entry); });
     if (counts_lookup) {
-      ++(was_covered ? cache_.counted_.invalid : cache_.counted_.miss);
-      if (was_covered) --stale;
+      const std::size_t covering = std::erase_if(in_the_way, [&](const Entry* entry) {
+        return Import::of(*entry).remote.contains(range);
+      });
+      ++(covering != 0 ? cache_.counted_.invalid : cache_.counted_.miss);
     }
-    cache_.counted_.evicted += stale;
+    cache_.counted_.evicted += entries_.end_idle(in_the_way);
+    entries_.hide(keys_of(owner, range), is_stale);
+    entries_.end_hidden();
   }
   cache_.close_ended();
 }
@@ -197,7 +198,11 @@ Result<Held> Borrowing::borrow(Range wanted, Way way) {
     return core::fail_literal(Status::corrupt, "the token's owner has lent another range");
   }
   Room room(cache_);
-  auto import = std::make_unique<Import>(target_.contact->link, loan);
+  std::unique_ptr<Import> import(new (std::nothrow) Import(target_.contact->link, loan));
+  if (!import) {
+    link_.give_back(loan.id);
+    return core::no_memory();
+  }
   if (loan.range != needed_) close_stale(loan.range, false);
   PINPOOL_TRY(room.take(keys_of(import->owner, loan.range).size()));
   const auto exports = fetch_exports(std::move(*reply));
@@ -219,7 +224,7 @@ Result<Held> Borrowing::borrow(Range wanted, Way way) {
 
 OpenResult Borrowing::open(const LoanTerms& loan, std::span<const Export> exports) {
   for (;;) {
-    auto opened = cache_.openers_.open(loan, exports, kind_ != 0);
+    auto opened = cache_.openers_.open(owner_of(target_.token), loan, exports, kind_ != 0);
     const Status refusal = opened.status();
     if (refusal != Status::already_exists && refusal != Status::out_of_memory) return opened;
     if (close_something(refusal)) continue;

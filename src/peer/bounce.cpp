@@ -12,19 +12,16 @@ using namespace std::chrono_literals;
 using Kind = Question::Kind;
 
 Result<> Bounce::open(Link& link) {
-  auto file = os::create_memory_file("pinpool-bounce", BounceHeader::file_size, 0);
-  if (!file) return core::fail_system(file.error(), "cannot create a bounce buffer");
-  auto buffer = os::Mapping::map(file->get(), BounceHeader::file_size, os::page_size(),
-                                 os::Rights::read_write);
-  if (!buffer) return core::fail_system(buffer.error(), "cannot map a bounce buffer");
+  auto buffer = SharedFile::create("pinpool-bounce", BounceHeader::file_size);
+  PINPOOL_TRY(buffer);
   Question question{.kind = Kind::set_buffer};
-  PINPOOL_TRY(link.ask(question, file->get()));
-  buffer_ = std::move(*buffer);
+  PINPOOL_TRY(link.ask(question, buffer->descriptor.get()));
+  buffer_ = std::move(buffer->mapping);
   sent_ = 0;
   return {};
 }
 
-Result<> Bounce::await(const Link& link, std::uint32_t steps) const {
+Result<> Bounce::await(Link& link, std::uint32_t steps) const {
   // A step takes about as long as sleeping and waking would.
   const core::Deadline spin(30us);
   const core::Deadline deadline(link.stall_timeout());
@@ -36,7 +33,7 @@ Result<> Bounce::await(const Link& link, std::uint32_t steps) const {
       continue;
     }
     if (link.is_gone()) return Link::gone();
-    if (deadline.passed()) return link.stalled();
+    if (deadline.passed()) return link.time_out();
     header().is_awaited = 1;
     (void)os::futex_wait(header().done, done, 10ms);  // Nothing wakes it if the owner dies.
     header().is_awaited = 0;
@@ -87,7 +84,8 @@ Result<> Bounce::run(Link& link, const Transfer& transfer) {
 }
 
 Result<> Bounce::copy(Link& link, const Transfer& transfer) {
-  const std::lock_guard turn(turn_);
+  const auto turn = link.take_turn(turn_);
+  PINPOOL_TRY(turn);
   if (buffer_.bytes().empty()) PINPOOL_TRY(open(link));
   auto copied = core::guarded([&] { return run(link, transfer); });
   if (!copied) {

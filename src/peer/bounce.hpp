@@ -17,7 +17,7 @@ class Bounce {
   Result<> run(Link& link, const Transfer& transfer);
   Result<> send_step(Link& link, const Transfer& transfer, Progress& progress, std::size_t size);
   /// Until the owner has dealt with that many steps since the buffer was made.
-  Result<> await(const Link& link, std::uint32_t steps) const;
+  Result<> await(Link& link, std::uint32_t steps) const;
   /// Between the local bytes and a step of the buffer. `question` gets the owner's side of them.
   void pass_step(std::uint32_t step, Progress& progress, std::size_t size,
                  std::optional<Rights> direction, Question* question) const noexcept;

@@ -8,15 +8,12 @@
 
 namespace pinpool::peer {
 
-bool BounceServer::set_buffer(os::Descriptor file) {
-  const auto info = os::inspect_memory_file(file.get());
-  if (!info || info->size != BounceHeader::file_size) return false;
-  auto header =
-      os::Mapping::map(file.get(), BounceHeader::size, os::page_size(), os::Rights::read_write);
-  if (!header) return false;
+Result<> BounceServer::set_buffer(os::Descriptor file) {
+  auto header = map_peers_file(file.get(), BounceHeader::size, os::Rights::read_write);
+  PINPOOL_TRY(header);
   header_ = std::move(*header);
   file_.reset(std::move(file));
-  return true;
+  return {};
 }
 
 int BounceServer::copy(bool fills, std::size_t step,

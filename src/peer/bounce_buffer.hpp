@@ -1,5 +1,6 @@
 #pragma once
 
+#include <pinpool/result.hpp>
 #include <pinpool/units.hpp>
 
 #include <atomic>
@@ -34,8 +35,7 @@ struct BounceHeader {
 /// The owner's end. Guarded by the StateLock.
 class BounceServer {
  public:
-  /// False if the file is no bounce buffer.
-  bool set_buffer(os::Descriptor file);
+  Result<> set_buffer(os::Descriptor file);
   [[nodiscard]] bool has_buffer() const noexcept { return static_cast<bool>(file_); }
   /// Deals with one step, unless `refusal` is an errno. A range that is not mapped gives an error.
   void serve(bool fills, std::size_t step, std::span<const core::Range> ranges,

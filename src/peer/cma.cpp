@@ -3,6 +3,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "os/thread.hpp"
 #include "process/log.hpp"
 
 namespace pinpool::peer {
@@ -84,6 +85,13 @@ const char* Cma::why_not(const Link& link) noexcept {
 
 Result<> Cma::copy(const Link& link, const Transfer& transfer) {
   const auto call = transfer.direction == Rights::read ? ::process_vm_readv : ::process_vm_writev;
+  std::optional<WriteBoard::Post> post;
+  if (transfer.direction == Rights::write) {
+    core::Range all = transfer.stretches.front().remote;
+    for (const Stretch& stretch : transfer.stretches) all = all.hull(stretch.remote);
+    post.emplace(link.write_board(), all);
+    os::fence(std::memory_order_seq_cst);
+  }
   std::array<iovec, parts_per_call> local;
   std::array<iovec, parts_per_call> remote;
   for (Progress done(transfer.stretches); !done.is_done();) {
@@ -95,6 +103,7 @@ Result<> Cma::copy(const Link& link, const Transfer& transfer) {
     }
     // Just before each call, since a PID can be reused only after this has become true.
     if (link.is_gone()) return Link::gone();
+    if (Terms terms; !link.table().read(transfer.token, terms)) return revoked();
     // It stops short at 2 GiB, and before a bad page, which the next call then reports.
     const ssize_t copied = call(link.pid(), local.data(), count, remote.data(), count, 0);
     if (copied <= 0) {

@@ -28,8 +28,7 @@ bool Copier::try_mapped(const Token& token, Rights direction, Stretch stretch, C
   }
   // As in copy(), which then gives the error.
   os::fence(std::memory_order_acquire);
-  Terms terms;
-  const bool is_live = Import::of(held.hold.entry()).table->read(token, terms);
+  const bool is_live = Import::of(held.hold.entry()).serves(token, stretch.remote);
   cache_.release(held.hold);
   return is_copied && is_live;
 }
@@ -103,6 +102,10 @@ std::optional<Way> Copier::way_to_map(const Target& target, Range range, Copy ho
   const std::optional<Way> way = cache_.way_to_map(target, range);
   if (how == Copy::map) return way;
   if (way == Way::xpmem && target.contact->has_xpmem_failed) return std::nullopt;
+  // A new mapping would need the owner, and CMA does not.
+  if (target.contact->link->is_overdue() &&
+      target.contact->cma.why_not(*target.contact->link) == nullptr)
+    return std::nullopt;
   return range.size() <= cache_.settings().limits.bytes ? way : std::nullopt;
 }
 

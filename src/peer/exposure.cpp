@@ -107,7 +107,9 @@ Result<Exposure> expose(std::span<const std::byte> range, Rights rights, std::st
       return core::fail(Status::limit_reached, "the handle has {} bytes; the limit is {}",
                         handle.bytes.size(), Handle::max_size);
     }
-    exposed.allocations = {owner.allocations().adopt(importer, handle)};
+    auto allocation = owner.allocations().adopt(importer, handle);
+    PINPOOL_TRY(allocation);
+    exposed.allocations = {std::move(*allocation)};
     return {};
   });
 }
@@ -138,6 +140,7 @@ Result<> withdraw(std::span<const std::byte> range, Timeout timeout) noexcept {
     for (const core::Deadline deadline(timeout);;) {
       std::uint32_t returns = 0;
       std::size_t out = 0;
+      bool has_writer = false;
       {
         const process::StateLock lock;
         owner->exposures().revoke_if([&](const Exposed& exposed) {
@@ -145,8 +148,15 @@ Result<> withdraw(std::span<const std::byte> range, Timeout timeout) noexcept {
         });
         out = loans.recall(meant);
         returns = loans.returns();
+        has_writer = owner->has_writer(meant);
       }
-      if (out == 0) return {};
+      if (out == 0 && !has_writer) return {};
+      if (deadline.passed() && has_writer) {
+        return core::fail(
+            Status::timed_out,
+            "a peer is still writing to the {} at {:#x}; call again before freeing it",
+            core::size_text(meant.size()), meant.begin);
+      }
       if (deadline.passed()) {
         return core::fail(
             Status::timed_out,
@@ -154,7 +164,9 @@ Result<> withdraw(std::span<const std::byte> range, Timeout timeout) noexcept {
             "close what they do not hold; call again before freeing it",
             out, out == 1 ? "" : "s", core::size_text(meant.size()), meant.begin);
       }
-      (void)os::futex_wait(loans.returns(), returns, deadline.remaining());
+      // Nobody tells of a write's end.
+      const Timeout nap = has_writer ? std::chrono::microseconds(200) : forever;
+      (void)os::futex_wait(loans.returns(), returns, std::min(nap, deadline.remaining()));
     }
   });
 }

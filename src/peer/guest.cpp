@@ -12,12 +12,6 @@ os::SysResult<> send(int socket, const Answer& answer, int descriptor) noexcept 
                          std::span(&descriptor, descriptor >= 0 ? 1 : 0));
 }
 
-void put_error(Answer& answer, const Error& error) noexcept {
-  answer.status = error.status();
-  answer.system_errno = error.system_errno();
-  answer.bytes.assign(error.message());
-}
-
 }  // namespace
 
 Guest::~Guest() {
@@ -28,82 +22,77 @@ Guest::~Guest() {
 Result<> Guest::start(os::Descriptor socket, std::function<void()> on_end) {
   socket_.reset(std::move(socket));
   return watch_.start(socket_.get(), [this, on_end = std::move(on_end)] {
-    // Without memory, a question may be lost, so the connection cannot go on.
-    if (!core::guarded([this]() -> Result<bool> { return serve_next(); }).value_or(false)) on_end();
+    if (!serve_next()) on_end();
   });
 }
 
-bool Guest::serve_next() {
+bool Guest::is_writing_to(core::Range range) const noexcept {
+  const auto* board = reinterpret_cast<const WriteBoard*>(board_.bytes().data());
+  return board != nullptr && board->has_write_to(range);
+}
+
+bool Guest::serve_next() noexcept {
   Question question;
   auto packet = os::receive_packet(socket_.get(), std::as_writable_bytes(std::span(&question, 1)));
-  if (!packet) return packet.error() == EAGAIN;
-  if (question.count > Question::max_ranges || packet->size != question.bytes().size() ||
-      !serve(question, *packet)) {
-    return false;
-  }
+  if (packet ? packet->size == 0 : packet.error() == ECONNRESET) return false;
   // One at a time, so that a long copy holds up nobody else.
   watch_.repeat();
+  if (!packet || question.count > Question::max_ranges || packet->size != question.bytes().size())
+    return true;
+  if (question.kind == Kind::give_back) {
+    for (const core::Range ids : question.used_ranges()) loans_.take_back(*this, ids.begin);
+    loans_.announce_returns();
+  } else if (question.kind == Kind::fill_step || question.kind == Kind::empty_step) {
+    if (bounce_.has_buffer()) bounce(question);
+  } else {
+    answer(question, std::move(packet->descriptor));
+  }
   return true;
 }
 
-bool Guest::serve(const Question& question, os::Packet& packet) {
-  switch (question.kind) {
-    case Kind::greet:
-    case Kind::borrow:
-    case Kind::fetch:
-      answer(question);
-      return true;
-    case Kind::set_buffer: {
-      Answer reply{.serial = question.serial, .kind = question.kind};
-      if (packet.descriptors.empty()) {
-        put_error(reply, core::fail_system(EMFILE, "cannot take a bounce buffer").value());
-      } else if (!bounce_.set_buffer(std::move(packet.descriptors.front()))) {
-        put_error(reply, core::fail_system(ENOMEM, "cannot map a bounce buffer").value());
-      }
-      (void)send(socket_.get(), reply, -1);
-      return true;
-    }
-    case Kind::give_back:
-      for (const core::Range ids : question.used_ranges()) loans_.take_back(*this, ids.begin);
-      loans_.announce_returns();
-      return true;
-    case Kind::fill_step:
-    case Kind::empty_step:
-      if (bounce_.has_buffer()) bounce(question);
-      return bounce_.has_buffer();
-  }
-  return false;
-}
-
-Result<Loans::Parcel> Guest::prepare(const Question& question) {
+Result<Loans::Parcel> Guest::prepare(const Question& question, os::Descriptor descriptor) {
   if (question.kind == Kind::fetch) return loans_.fetch(*this, question.loan, question.index);
+  if (question.kind != Kind::borrow && !descriptor) {
+    return core::fail_system(EMFILE, "the token's owner cannot take a descriptor");
+  }
+  if (question.kind == Kind::set_buffer) {
+    PINPOOL_TRY(bounce_.set_buffer(std::move(descriptor)));
+    return Loans::Parcel();
+  }
   const Exposed* exposed = exposures_.find(question.token);
   if (exposed == nullptr) return revoked();
-  if (question.kind == Kind::greet) return Loans::Parcel{{}, nullptr, {}, table_file_};
+  if (question.kind == Kind::greet) {
+    auto board = map_peers_file(descriptor.get(), WriteBoard::file_size, os::Rights::read);
+    PINPOOL_TRY(board);
+    board_ = std::move(*board);
+    return Loans::Parcel{{}, nullptr, {}, table_file_};
+  }
   const core::Range needed = question.ranges[0];
   if (needed.size() == 0) return core::fail_literal(Status::invalid_argument, "the range is empty");
   PINPOOL_TRY(check_use(question.token, exposed->terms, needed, Rights{}));
   return loans_.lend(*this, *exposed, needed, question.ranges[1], question.may_use_xpmem != 0);
 }
 
-void Guest::answer(const Question& question) {
+void Guest::answer(const Question& question, os::Descriptor descriptor) noexcept {
   Answer answer{.serial = question.serial, .kind = question.kind};
-  const auto parcel = prepare(question);
-  if (!parcel) {
-    put_error(answer, parcel.error());
-    (void)send(socket_.get(), answer, -1);
-    return;
-  }
-  answer.loan = parcel->loan;
-  if (const Export* exported = parcel->exported) {
-    answer.exported = exported->range;
-    answer.bytes.assign(
-        {reinterpret_cast<const char*>(exported->bytes.data()), exported->bytes.size()});
-  }
-  const auto sent = send(socket_.get(), answer, parcel->descriptor);
-  if (sent) return;
-  if (question.kind == Kind::borrow) loans_.take_back(*this, answer.loan.id);
-  put_error(answer, core::fail_system(sent.error(), "cannot pass a descriptor").value());
+  const auto answered = core::guarded([&]() -> Result<> {
+    const auto parcel = prepare(question, std::move(descriptor));
+    PINPOOL_TRY(parcel);
+    answer.loan = parcel->loan;
+    if (const Export* exported = parcel->exported) {
+      answer.exported = exported->range;
+      answer.bytes.assign(
+          {reinterpret_cast<const char*>(exported->bytes.data()), exported->bytes.size()});
+    }
+    const auto sent = send(socket_.get(), answer, parcel->descriptor);
+    if (sent) return {};
+    if (question.kind == Kind::borrow) loans_.take_back(*this, answer.loan.id);
+    return core::fail_system(sent.error(), "the token's owner cannot pass a descriptor");
+  });
+  if (answered) return;
+  answer.status = answered.status();
+  answer.system_errno = answered.error().system_errno();
+  answer.bytes.assign(answered.error().message());
   (void)send(socket_.get(), answer, -1);
 }
 

@@ -2,6 +2,7 @@
 
 #include "peer/bounce_buffer.hpp"
 #include "peer/loans.hpp"
+#include "peer/write_board.hpp"
 #include "process/service.hpp"
 
 namespace pinpool::peer {
@@ -18,13 +19,13 @@ class Guest final : private Borrower {
 
   /// `on_end` must destroy the guest.
   Result<> start(os::Descriptor socket, std::function<void()> on_end);
+  [[nodiscard]] bool is_writing_to(core::Range range) const noexcept;
 
  private:
-  /// One question. False if the connection has ended, or must.
-  bool serve_next();
-  bool serve(const Question& question, os::Packet& packet);
-  Result<Loans::Parcel> prepare(const Question& question);
-  void answer(const Question& question);
+  /// One question. False only once the peer has closed: until then it may use its loans.
+  bool serve_next() noexcept;
+  Result<Loans::Parcel> prepare(const Question& question, os::Descriptor descriptor);
+  void answer(const Question& question, os::Descriptor descriptor) noexcept;
   void bounce(const Question& question) noexcept;
   void send_news() noexcept override;
 
@@ -33,6 +34,7 @@ class Guest final : private Borrower {
   int table_file_;
   process::UninheritedDescriptor socket_;
   BounceServer bounce_;
+  os::Mapping board_;
   process::Watch watch_;
 };
 

@@ -44,6 +44,14 @@ struct alignas(core::cache_line) Import final : cache::Part {
   [[nodiscard]] bool is_recalled() const noexcept {
     return table->is_recalled[loan].load(std::memory_order_acquire);
   }
+  /// Whether the token is live, grants the range, and stands for the memory that is mapped there.
+  [[nodiscard, gnu::always_inline]] bool serves(const Token& token,
+                                                core::Range range) const noexcept {
+    Terms terms;
+    return owner == owner_of(token) && range.begin < range.end && remote.contains(range) &&
+           table->read(token, terms) && terms.range.contains(range) &&
+           space::serves(space, terms.space) && !is_recalled() && !table->lifeline.is_cut();
+  }
   [[nodiscard]] bool is_host() const noexcept { return space <= space::pool; }
   [[nodiscard]] std::byte* local_of(std::uintptr_t address) const noexcept {
     return local + (address - remote.begin);

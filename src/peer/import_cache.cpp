@@ -38,8 +38,15 @@ void ImportCache::close() noexcept {
   entries_.lanes().close();
 }
 
-// The parent's mappings stay, for the handles that the child has inherited.
+// Mappings that are held stay, for the handles that the child has inherited.
 void ImportCache::forget_parent() noexcept {
+  // Idle ones would keep their pools' memory allocated. If the lock is free, the entries are sound.
+  if (const Lock lock(entries_.mutex(), std::try_to_lock); lock) {
+    entries_.for_each_idle([](const Entry& entry) {
+      auto& import = *static_cast<Import*>(entry.parts.all().front());
+      if (import.way == Way::pool) import.opened.reset();
+    });
+  }
   entries_.forget_parent();
   openers_.forget_parent();
   process::abandon(closing_);
@@ -128,7 +135,7 @@ Held ImportCache::look_up(const Target& target, Range range, bool must_persist) 
   const Lock lock(entries_.mutex());
   for (Entry* entry : entries_.overlapping(keys_of(owner_of(target.token), range))) {
     const Import& import = Import::of(*entry);
-    if ((entry->state & state::rights) != kind || !serves(import, target.token, range) ||
+    if ((entry->state & state::rights) != kind || !import.serves(target.token, range) ||
         !entry->try_reference()) {
       continue;
     }
@@ -149,7 +156,8 @@ Result<Held> ImportCache::acquire(const Target& target, Range range, Flags flags
     return held;
   };
   if (const Held held = look(); held.hold) return held;
-  const Lock turn(target.contact->importing);
+  const auto turn = target.contact->link->take_turn(target.contact->importing);
+  PINPOOL_TRY(turn);
   if (const Held held = look(); held.hold) return held;
   return Borrowing(*this, target, range, flags).run();
 }
@@ -176,10 +184,10 @@ Result<Held> ImportCache::find(const Token& token, RemoteRange range, Rights rig
     auto held = [&]() -> Result<Held> {
       const auto target = resolve_to_map(token, range, rights);
       PINPOOL_TRY(target);
-      if (!target->contact) return Held{{}, range_of(range).bytes().data()};
       if (!settings_.leave_pinned) {
         return core::fail_literal(Status::not_found, "nothing is found without leave_pinned");
       }
+      if (!target->contact) return Held{{}, range_of(range).bytes().data()};
       if (const Held found = look_up(*target, range_of(range), false); found.hold) return found;
       return core::fail_literal(Status::not_found, "no valid mapping covers the range");
     }();

@@ -93,7 +93,7 @@ class ImportCache final : public pinpool_peers {
     if ((entry->state.load(std::memory_order_acquire) & (usable | cache::state::rights)) ==
         (usable | head.maps_writable)) [[likely]] {
       const Import& import = Import::of(*entry);
-      if (serves(import, token, {address, address + size}) &&
+      if (import.serves(token, {address, address + size}) &&
           (wanted == Wanted::any || import.is_host())) [[likely]] {
         touch(*entry);
         lane->count(cache::Tally::valid);
@@ -143,14 +143,6 @@ class ImportCache final : public pinpool_peers {
       : settings_(settings), openers_(settings.device) {}
   ~ImportCache() = default;
 
-  [[gnu::always_inline]] static bool serves(const Import& import, const Token& token,
-                                            core::Range range) noexcept {
-    Terms terms;
-    return import.owner == owner_of(token) && range.begin < range.end &&
-           import.remote.contains(range) && import.table->read(token, terms) &&
-           terms.range.contains(range) && space::serves(import.space, terms.space) &&
-           !import.is_recalled() && !import.table->lifeline.is_cut();
-  }
   void touch(cache::Entry& entry) noexcept {
     settings_.orders_exactly ? entries_.touch_exactly(entry) : entries_.touch(entry);
   }

@@ -2,7 +2,6 @@
 
 #include "core/deadline.hpp"
 #include "os/thread.hpp"
-#include "os/unix_socket.hpp"
 
 namespace pinpool::peer {
 
@@ -21,6 +20,18 @@ core::Failure Link::stalled() const {
                     core::duration_text(stall_timeout_));
 }
 
+core::Failure Link::time_out() {
+  ++timeouts_;
+  return stalled();
+}
+
+Result<std::unique_lock<std::mutex>> Link::take_turn(std::mutex& mutex) const {
+  const unsigned before = timeouts_;
+  std::unique_lock turn(mutex);
+  if (timeouts_ != before) return stalled();
+  return turn;
+}
+
 Result<std::shared_ptr<Link>> Link::connect(const Token& token, Timeout stall_timeout,
                                             std::function<void()> on_news) {
   auto link = std::make_shared<Link>(stall_timeout, std::move(on_news));
@@ -28,8 +39,10 @@ Result<std::shared_ptr<Link>> Link::connect(const Token& token, Timeout stall_ti
     const process::StateLock lock;
     auto socket = os::connect_socket(address_of(owner_of(token)));
     if (!socket && socket.error() == ECONNREFUSED) {
-      return core::fail_literal(Status::peer_gone,
-                                "the token's owner has ended, or is in another network namespace");
+      if (shares_network_namespace(owner_of(token))) return gone();
+      return core::fail_literal(
+          Status::unsupported,
+          "the token is from another network namespace, and peers must share one");
     }
     if (!socket) return fail_system(socket.error(), "cannot connect to the token's owner");
     link->socket_.reset(std::move(*socket));
@@ -42,20 +55,19 @@ Result<> Link::greet(const Token& token) {
   const auto pid = check_same_user(socket_.get());
   PINPOOL_TRY(pid);
   pid_ = *pid;
-  PINPOOL_TRY(watch_.start(socket_.get(), [this] { read_packets(); }));
+  PINPOOL_TRY(watch_.start(socket_.get(), [this] { read_packet(); }));
+  auto board = SharedFile::create("pinpool-writes", WriteBoard::file_size);
+  PINPOOL_TRY(board);
+  board_ = std::move(board->mapping);
   Question question{.kind = Kind::greet, .token = token};
-  const auto reply = ask(question);
+  const auto reply = ask(question, board->descriptor.get());
   if (reply.status() == Status::peer_gone) {
     return core::fail_literal(Status::peer_gone,
                               "the token's owner has ended, or has refused this process's user");
   }
   PINPOOL_TRY(reply);
-  const int file = reply->descriptor.get();
-  if (const auto info = os::inspect_memory_file(file); !info || info->size != table_size) {
-    return core::fail_literal(Status::corrupt, "the token's owner has sent no table of tokens");
-  }
-  auto table = os::Mapping::map(file, table_size, os::page_size(), os::Rights::read);
-  if (!table) return fail_system(table.error(), "cannot map a peer's table of tokens");
+  auto table = map_peers_file(reply->descriptor.get(), table_size, os::Rights::read);
+  PINPOOL_TRY(table);
   table_ = std::move(*table);
   return {};
 }
@@ -68,13 +80,14 @@ Result<> Link::tell(const Question& question, int descriptor) {
     if (sent.error() == EPIPE || sent.error() == ECONNRESET) return gone();
     if (sent.error() != EAGAIN)
       return fail_system(sent.error(), "cannot write to the token's owner");
-    if (deadline.passed()) return stalled();
+    if (deadline.passed()) return time_out();
     os::wait_writable(socket_.get(), deadline.remaining());
   }
 }
 
 Result<Link::Reply> Link::ask(Question& question, int descriptor) {
-  const std::lock_guard turn(asking_);
+  const auto turn = take_turn(asking_);
+  PINPOOL_TRY(turn);
   {
     const process::StateLock lock;
     if (++last_serial_ == Answer::news) ++last_serial_;
@@ -91,7 +104,11 @@ Result<Link::Reply> Link::ask(Question& question, int descriptor) {
       reply = std::exchange(reply_, std::nullopt);
       if (reply) break;
       is_awaiting_ = !has_hung_up_ && !deadline.passed();
-      if (!is_awaiting_) return has_hung_up_ ? gone() : stalled();
+      if (has_hung_up_) return gone();
+      if (!is_awaiting_) {
+        is_overdue_ = true;
+        return time_out();
+      }
     }
     (void)os::futex_wait(wakes_, wakes, deadline.remaining());
   }
@@ -105,33 +122,32 @@ void Link::wake_asker() noexcept {
   os::futex_wake_all(wakes_);
 }
 
-void Link::read_packets() {
+void Link::read_packet() noexcept {
   Answer answer;
   auto packet = os::receive_packet(socket_.get(), std::as_writable_bytes(std::span(&answer, 1)));
-  if (!packet && packet.error() == EAGAIN) return;
-  if (!packet || packet->size != sizeof answer) {
+  if (packet ? packet->size == 0 : packet.error() == ECONNRESET) {
     has_hung_up_ = true;
     watch_.stop();
     wake_asker();
     return on_news_();
   }
   watch_.repeat();
+  if (!packet || packet->size != sizeof answer) return;
+  is_overdue_ = false;
   if (answer.serial == Answer::news) return on_news_();
-  deliver(answer,
-          packet->descriptors.empty() ? os::Descriptor() : std::move(packet->descriptors[0]),
-          packet->has_lost_descriptors);
+  deliver(answer, std::move(*packet));
 }
 
-void Link::deliver(const Answer& answer, os::Descriptor descriptor, bool has_lost_descriptor) {
+void Link::deliver(const Answer& answer, os::Received packet) noexcept {
   const bool is_awaited = is_awaiting_ && answer.serial == last_serial_;
   if (answer.kind == Kind::borrow && answer.status == Status::ok &&
-      (!is_awaited || has_lost_descriptor)) {
+      (!is_awaited || packet.has_lost_descriptor)) {
     give_back(answer.loan.id);
   }
   if (!is_awaited) return;
   is_awaiting_ = false;
-  reply_ = {answer, std::move(descriptor)};
-  if (has_lost_descriptor) {
+  reply_ = {answer, std::move(packet.descriptor)};
+  if (packet.has_lost_descriptor) {
     reply_->answer.status = Status::limit_reached;
     reply_->answer.system_errno = EMFILE;
     reply_->answer.bytes.assign(
@@ -141,29 +157,29 @@ void Link::deliver(const Answer& answer, os::Descriptor descriptor, bool has_los
 }
 
 void Link::give_back(LoanId loan) noexcept {
+  const process::StateLock lock;
+  if (send_returns({&loan, 1})) return;
   // Without memory, the owner gets it back when the connection ends.
   (void)core::guarded([&]() -> Result<> {
-    const process::StateLock lock;
     unreturned_.push_back(loan);
-    send_returns();
-    if (unreturned_.empty() || retry_.is_started()) return {};
-    return retry_.start(10ms, [this] {
-      send_returns();
-      if (unreturned_.empty()) retry_.stop();
-    });
+    if (retry_.is_started()) return {};
+    return retry_.start(10ms, [this] { retry_returns(); });
   });
 }
 
-void Link::send_returns() noexcept {
+bool Link::send_returns(std::span<const LoanId> loans) noexcept {
+  Question question{.kind = Kind::give_back};
+  for (const LoanId loan : loans) question.add({loan, loan});
+  return has_hung_up_ || os::send_packet(socket_.get(), question.bytes(), {});
+}
+
+void Link::retry_returns() noexcept {
   while (!unreturned_.empty()) {
-    Question question{.kind = Kind::give_back};
-    for (const LoanId loan :
-         std::span(unreturned_).last(std::min(unreturned_.size(), Question::max_ranges))) {
-      question.add({loan, loan});
-    }
-    if (!os::send_packet(socket_.get(), question.bytes(), {}) && !has_hung_up_) return;
-    unreturned_.resize(unreturned_.size() - question.count);
+    const std::size_t count = std::min(unreturned_.size(), Question::max_ranges);
+    if (!send_returns(std::span(unreturned_).last(count))) return;
+    unreturned_.resize(unreturned_.size() - count);
   }
+  retry_.stop();
 }
 
 }  // namespace pinpool::peer

@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "os/memory.hpp"
+#include "os/unix_socket.hpp"
 #include "peer/protocol.hpp"
+#include "peer/write_board.hpp"
 #include "process/service.hpp"
 
 namespace pinpool::peer {
@@ -29,6 +31,9 @@ class Link {
   [[nodiscard]] const Table& table() const noexcept {
     return *reinterpret_cast<const Table*>(table_.bytes().data());
   }
+  [[nodiscard]] WriteBoard& write_board() const noexcept {
+    return *reinterpret_cast<WriteBoard*>(board_.bytes().data());
+  }
   /// 0 if this PID namespace does not show the owner. Once it has gone, the PID may be another's.
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
   [[nodiscard]] bool is_gone() const noexcept { return has_hung_up_ || table().lifeline.is_cut(); }
@@ -40,20 +45,32 @@ class Link {
   /// Never waits. What a stopped owner has no room for is sent later.
   void give_back(LoanId loan) noexcept;
 
-  [[nodiscard]] core::Failure stalled() const;
+  /// Locks a mutex whose holders wait for the owner. Fails if one of them has timed out meanwhile,
+  /// so that the waits of many threads do not add up.
+  Result<std::unique_lock<std::mutex>> take_turn(std::mutex& mutex) const;
+  /// Notes that a wait for the owner was in vain.
+  core::Failure time_out();
+  /// Whether a question has timed out, and nothing has come since.
+  [[nodiscard]] bool is_overdue() const noexcept { return is_overdue_; }
   static core::Failure gone() noexcept;
 
  private:
   Result<> greet(const Token& token);
-  void read_packets();
-  void deliver(const Answer& answer, os::Descriptor descriptor, bool has_lost_descriptor);
-  void send_returns() noexcept;
+  [[nodiscard]] core::Failure stalled() const;
+  void read_packet() noexcept;
+  void deliver(const Answer& answer, os::Received packet) noexcept;
+  /// False if they must be sent later.
+  bool send_returns(std::span<const LoanId> loans) noexcept;
+  void retry_returns() noexcept;
   void wake_asker() noexcept;
 
   const Timeout stall_timeout_;
   std::function<void()> on_news_;
   pid_t pid_ = 0;
   os::Mapping table_;
+  os::Mapping board_;
+  std::atomic<unsigned> timeouts_ = 0;
+  std::atomic<bool> is_overdue_ = false;
   std::atomic<bool> has_hung_up_ = false;
   std::mutex asking_;  // One question at a time. It comes before the StateLock.
   std::atomic<std::uint32_t> wakes_ = 0;

@@ -108,8 +108,6 @@ Result<Loans::Parcel> Loans::fetch(const Borrower& borrower, LoanId id, std::siz
 void Loans::take_back(const Borrower& borrower, std::size_t id) noexcept {
   const Loan* loan = loans_.find(id);
   if (loan == nullptr || loan->borrower != &borrower) return;
-  // For a borrower that was cut off, and has yet to notice.
-  table_.is_recalled[id] = true;
   loans_.remove(id);
   ++returns_;
 }
@@ -122,16 +120,15 @@ void Loans::announce_returns() noexcept { os::futex_wake_all(returns_); }
 
 std::size_t Loans::recall(Range range) noexcept {
   std::size_t count = 0;
-  loans_.for_each([&](std::size_t id, const Loan& loan) {
+  loans_.for_each([&](std::size_t id, Loan& loan) {
     if (!loan.terms.range.overlaps(range)) return;
     table_.is_recalled[id] = true;
+    if (!std::exchange(loan.has_been_told, true)) loan.borrower->has_news = true;
     ++count;
   });
   // Only now, so that one piece of news serves for all of a borrower's loans.
-  const Borrower* last_told = nullptr;
-  loans_.for_each([&](std::size_t, Loan& loan) {
-    if (!loan.terms.range.overlaps(range) || std::exchange(loan.has_been_told, true)) return;
-    if (std::exchange(last_told, loan.borrower) != loan.borrower) loan.borrower->send_news();
+  loans_.for_each([](std::size_t, const Loan& loan) {
+    if (std::exchange(loan.borrower->has_news, false)) loan.borrower->send_news();
   });
   return count;
 }

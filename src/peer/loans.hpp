@@ -10,6 +10,8 @@ class Borrower {
   /// Some of its loans have been recalled.
   virtual void send_news() noexcept = 0;
 
+  bool has_news = false;  ///< only within a recall
+
  protected:
   Borrower() = default;
   ~Borrower() = default;

@@ -61,7 +61,7 @@ Result<> Openers::add_importer(std::string_view name, Importer importer) {
   return core::fail(Status::already_exists, "there is an importer {} already", core::quoted(name));
 }
 
-OpenResult Openers::open_custom(std::string_view name, const Export& exported) {
+OpenResult Openers::open_custom(OwnerId owner, std::string_view name, const Export& exported) {
   const Importer* importer = nullptr;
   {
     const process::StateLock lock;
@@ -74,8 +74,9 @@ OpenResult Openers::open_custom(std::string_view name, const Export& exported) {
   }
   const std::lock_guard lock(calling_);
   void* local = nullptr;
-  const int error =
-      importer->open({{exported.range.begin, exported.range.size()}, exported.bytes}, local);
+  Handle handle{{exported.range.begin, exported.range.size()}, exported.bytes};
+  if (exported.descriptor) handle.descriptor = exported.descriptor.get();
+  const int error = importer->open(owner, handle, local);
   if (error == 0) {
     if (auto* opened = new (std::nothrow) Custom(local, *importer, calling_))
       return std::unique_ptr<Opened>(opened);
@@ -89,10 +90,11 @@ OpenResult Openers::open_custom(std::string_view name, const Export& exported) {
   return core::Failure(Error(Status::already_exists, failure.value().c_str(), error));
 }
 
-OpenResult Openers::open(const LoanTerms& loan, std::span<const Export> exports, bool is_writable) {
+OpenResult Openers::open(OwnerId owner, const LoanTerms& loan, std::span<const Export> exports,
+                         bool is_writable) {
   if (loan.way == Way::pool) return map_pool(loan, exports.front().descriptor.get(), is_writable);
   if (loan.way == Way::xpmem) return attach_xpmem(exports.front(), is_writable);
-  if (loan.way == Way::importer) return open_custom(loan.importer.view(), exports.front());
+  if (loan.way == Way::importer) return open_custom(owner, loan.importer.view(), exports.front());
   const auto importer = gpu();
   PINPOOL_TRY(importer);
   return (*importer)->open(loan.way, exports, is_writable);

@@ -16,7 +16,8 @@ class Openers {
 
   Result<> add_importer(std::string_view name, Importer importer);
   /// A pool's one export has its file.
-  OpenResult open(const LoanTerms& loan, std::span<const Export> exports, bool is_writable);
+  OpenResult open(OwnerId owner, const LoanTerms& loan, std::span<const Export> exports,
+                  bool is_writable);
   Result<GpuImporter*> gpu();
   /// Once nothing more will be opened or copied.
   void let_go_of_gpu() noexcept { gpu_.reset(); }
@@ -24,7 +25,7 @@ class Openers {
 
  private:
   class Custom;
-  OpenResult open_custom(std::string_view name, const Export& exported);
+  OpenResult open_custom(OwnerId owner, std::string_view name, const Export& exported);
 
   std::optional<std::size_t> device_;
   std::map<std::string, Importer, std::less<>> importers_;  // Under the StateLock; only grows.

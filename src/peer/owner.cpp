@@ -1,7 +1,5 @@
 #include "peer/owner.hpp"
 
-#include <sys/stat.h>
-
 #include "os/byte_lock.hpp"
 #include "os/unix_socket.hpp"
 #include "pool/pool_state.hpp"
@@ -14,17 +12,6 @@ using core::fail_system;
 using core::Range;
 
 std::atomic<Owner*> current_owner = nullptr;  // Changed under the StateLock.
-
-/// Random, but for the bits that name its window. Processes that start together have PIDs that
-/// follow each other, and so get a window each.
-Result<OwnerId> choose_id() {
-  OwnerId id = 0;
-  PINPOOL_TRY(fill_randomly({&id, 1}));
-  struct stat pid_namespace{};
-  (void)::stat("/proc/thread-self/ns/pid", &pid_namespace);
-  const std::uint64_t window = static_cast<std::uint64_t>(::getpid()) + pid_namespace.st_ino * 257;
-  return id - id % window_count + window % window_count;
-}
 
 }  // namespace
 
@@ -46,20 +33,19 @@ Result<Owner*> Owner::start() {
 
 Result<Owner*> Owner::create(bool has_xpmem) {
   identify_host();
-  const auto id = choose_id();
-  PINPOOL_TRY(id);
-  auto file = os::create_memory_file("pinpool-tokens", table_size, 0);
-  if (!file) return fail_system(file.error(), "cannot create the table of tokens");
-  auto mapping = os::Mapping::map(file->get(), table_size, os::page_size(), os::Rights::read_write);
-  if (!mapping) return fail_system(mapping.error(), "cannot map the table of tokens");
-  auto read_only = os::reopen(file->get(), os::Rights::read);
+  std::uint64_t random = 0;
+  PINPOOL_TRY(fill_randomly({&random, 1}));
+  const OwnerId id = make_owner_id(random);
+  auto file = SharedFile::create("pinpool-tokens", table_size);
+  PINPOOL_TRY(file);
+  auto read_only = os::reopen(file->descriptor.get(), os::Rights::read);
   if (!read_only) return fail_system(read_only.error(), "cannot open a memfd through /proc");
-  auto listener = os::bind_socket(address_of(*id));
+  auto listener = os::bind_socket(address_of(id));
   if (!listener) return fail_system(listener.error(), "cannot make a socket for peers");
 
   std::unique_ptr<Owner> owner(
-      new Owner(std::move(*read_only), std::move(*mapping), std::move(*listener)));
-  owner->table_.owner = *id;
+      new Owner(std::move(*read_only), std::move(file->mapping), std::move(*listener)));
+  owner->table_.owner = id;
   owner->table_.own_address = reinterpret_cast<std::uintptr_t>(&owner->table_);
   owner->table_.has_xpmem = has_xpmem;
   PINPOOL_TRY(owner->open());
@@ -94,6 +80,11 @@ void Owner::admit_guests() {
   });
   if (!admitted)
     process::log(LogLevel::warning, "a peer is refused: {}", admitted.error().message());
+}
+
+bool Owner::has_writer(Range range) const noexcept {
+  return std::ranges::any_of(guests_,
+                             [range](const Guest& each) { return each.is_writing_to(range); });
 }
 
 void Owner::on_freed() noexcept {

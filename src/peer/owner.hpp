@@ -20,6 +20,8 @@ class Owner final : private process::MemoryListener {
   [[nodiscard]] Allocations& allocations() noexcept { return allocations_; }
   [[nodiscard]] Exposures& exposures() noexcept { return exposures_; }
   [[nodiscard]] Loans& loans() noexcept { return loans_; }
+  /// Whether a peer is writing there by CMA.
+  [[nodiscard]] bool has_writer(core::Range range) const noexcept;
 
  private:
   Owner(os::Descriptor table_file, os::Mapping mapping, os::Descriptor listener);

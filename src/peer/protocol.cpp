@@ -35,6 +35,25 @@ Result<pid_t> check_same_user(int socket) {
       other->user);
 }
 
+Result<os::Mapping> map_peers_file(int file, std::size_t size, os::Rights rights) {
+  if (const auto info = os::inspect_memory_file(file); !info || info->size < size) {
+    return core::fail_literal(Status::corrupt,
+                              "a peer has sent what is no sealed memfd of its size");
+  }
+  auto mapping = os::Mapping::map(file, size, os::page_size(), rights);
+  if (!mapping) return core::fail_system(mapping.error(), "cannot map a peer's memfd");
+  return std::move(*mapping);
+}
+
+Result<SharedFile> SharedFile::create(const char* label, std::size_t size) {
+  auto file = os::create_memory_file(label, size, 0);
+  auto mapping = file.and_then([size](const os::Descriptor& made) {
+    return os::Mapping::map(made.get(), size, os::page_size(), os::Rights::read_write);
+  });
+  if (mapping) return SharedFile{std::move(*file), std::move(*mapping)};
+  return core::fail_system(mapping.error(), core::format("cannot create the memfd {}", label));
+}
+
 core::Failure revoked() noexcept {
   return core::fail_literal(Status::not_found,
                             "the token has been revoked, or its owner never issued it");

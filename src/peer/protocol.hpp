@@ -7,6 +7,7 @@
 #include <span>
 
 #include "core/range.hpp"
+#include "os/memory.hpp"
 #include "peer/table.hpp"
 #include "pool/settings.hpp"
 
@@ -18,7 +19,7 @@ using ImporterName = pool::FixedText<Handle::max_importer_name>;
 
 struct Question {
   enum class Kind : std::uint32_t {
-    greet,       ///< answered with the table's descriptor
+    greet,       ///< comes with a WriteBoard, and is answered with the table
     borrow,      ///< ranges: what is needed, and what would be nice; answered with the first export
     fetch,       ///< answered with export `index` of a loan
     set_buffer,  ///< comes with the descriptor of a bounce buffer
@@ -78,6 +79,18 @@ Result<> check_rights(Rights rights);
 Result<> check_importer_name(std::string_view name);
 /// Refuses a socket whose other end is not this user's. Gives its PID, or 0.
 Result<pid_t> check_same_user(int socket);
+
+/// The first bytes of a memfd that the other end has sent.
+Result<os::Mapping> map_peers_file(int file, std::size_t size, os::Rights rights);
+
+/// A memfd to send to the other end.
+struct SharedFile {
+  /// `label` names it, also in an error.
+  static Result<SharedFile> create(const char* label, std::size_t size);
+
+  os::Descriptor descriptor;
+  os::Mapping mapping;
+};
 
 /// Why a token whose form is right is not in its owner's table.
 core::Failure revoked() noexcept;

@@ -115,7 +115,6 @@ inline constexpr std::size_t table_size = core::round_up(sizeof(Table), 64_KiB);
 /// The import cache keeps the addresses of a peer apart from those of others by the bits above
 /// this. So no range may cross a multiple of it.
 inline constexpr std::uintptr_t address_window = std::uintptr_t{1} << 48U;
-/// That many windows there are. An owner's id names its own.
-inline constexpr std::uint64_t window_count = core::address_limit / address_window;
+static_assert(window_count * address_window == core::address_limit);
 
 }  // namespace pinpool::peer

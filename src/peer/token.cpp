@@ -1,5 +1,8 @@
 #include "peer/token.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstring>
 #include <fstream>
@@ -33,7 +36,30 @@ std::uint64_t checksum_of(Token token) noexcept {
   return mix(hash, 0) & checksum_mask;
 }
 
+constexpr std::uint64_t network_count = 1U << 16U;
+
+/// The kernel numbers namespaces one after the other, so the low bits tell them apart.
+std::uint64_t namespace_number(const char* path) noexcept {
+  struct stat status{};
+  return ::stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+std::uint64_t own_network() noexcept {
+  return namespace_number("/proc/thread-self/ns/net") % network_count;
+}
+
 }  // namespace
+
+OwnerId make_owner_id(std::uint64_t random) noexcept {
+  // Processes that start together have PIDs that follow each other, and so get a window each.
+  const std::uint64_t window =
+      static_cast<std::uint64_t>(::getpid()) + namespace_number("/proc/thread-self/ns/pid") * 257;
+  return (random * network_count + own_network()) * window_count + window % window_count;
+}
+
+bool shares_network_namespace(OwnerId owner) noexcept {
+  return owner / window_count % network_count == own_network();
+}
 
 void identify_host() {
   std::string boot_id;

@@ -33,10 +33,19 @@ struct Head {
   unsigned maps_writable;  ///< 0 or 1; some ways cannot map without write access
 };
 
+/// The import cache keeps the addresses of each owner in one of that many windows.
+inline constexpr std::uint64_t window_count = 1U << 12U;
+
+/// For this process. The lowest bits name its window, and the next its network namespace.
+OwnerId make_owner_id(std::uint64_t random) noexcept;
+bool shares_network_namespace(OwnerId owner) noexcept;
+
 inline OwnerId owner_of(const Token& token) noexcept { return token.words[1]; }
-/// What the table has of the secret: enough to check a token, and too little to make one.
+/// Odd, so that a change to either word shows.
+inline constexpr std::uint64_t fold_factor = 0x9e3779b97f4a7c15;
+/// What the table has of the secret: too little to make a token that its owner would take.
 inline std::uint64_t fold_of(const Token& token) noexcept {
-  return token.words[2] ^ token.words[3];
+  return token.words[2] + token.words[3] * fold_factor;
 }
 
 /// Reads anew which host this is. The other calls do so only if it is unknown.

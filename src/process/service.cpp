@@ -15,7 +15,8 @@ namespace {
 /// Guarded by the StateLock.
 struct Service {
   UninheritedDescriptor epoll;  // Open exactly while this process has the thread.
-  std::map<std::uint64_t, std::function<void()>> handlers;
+  // Shared, since one may erase its entry, and a copy could fail and so lose an event.
+  std::map<std::uint64_t, std::shared_ptr<std::function<void()>>> handlers;
   std::uint64_t last_key = 0;
   ForkHook forget_handlers{[this] { handlers.clear(); }};
 };
@@ -37,8 +38,8 @@ Service* service = nullptr;
     if (entry == service->handlers.end()) continue;
     // A handler that ran out of memory is called again at its next event.
     (void)core::guarded([&]() -> Result<> {
-      const auto handler = entry->second;  // A copy, since it may erase its entry.
-      handler();
+      const auto handler = entry->second;
+      (*handler)();
       return {};
     });
   }
@@ -89,7 +90,7 @@ Result<> Watch::start(int descriptor, std::function<void()> on_readable) {
   }
   key_ = ++service->last_key;
   descriptor_ = descriptor;
-  service->handlers.emplace(key_, std::move(on_readable));
+  service->handlers.emplace(key_, std::make_shared<std::function<void()>>(std::move(on_readable)));
   if (const auto added = control(EPOLL_CTL_ADD, descriptor, key_); !added) {
     service->handlers.erase(key_);
     return core::fail_system(added.error(), "cannot watch a descriptor with epoll");

@@ -40,6 +40,9 @@ typedef struct pinpool_handle {
   size_t length;
   const void* bytes;
   size_t size;
+  /* NULL, unless the handle needs one. It stays the owner's; an importer gets a copy that lasts for
+   * its call. */
+  const int* descriptor;
 } pinpool_handle;
 
 /* A part of that allocation, for peers that have an importer of that name. */
@@ -48,12 +51,13 @@ PINPOOL_API pinpool_status pinpool_expose_handle(const void* address, size_t len
                                                  const pinpool_handle* handle,
                                                  pinpool_token* token);
 
-/* Refuses new uses; mappings that exist stay. PINPOOL_NOT_FOUND unless it is a live token of this
- * process. */
+/* Refuses new uses; mappings that exist stay, and a write that is under way goes on.
+ * PINPOOL_NOT_FOUND unless it is a live token of this process. */
 PINPOOL_API pinpool_status pinpool_revoke(const pinpool_token* token);
 /* Revokes the tokens that overlap the range, but for those of the whole address space, and has
- * peers close their mappings of it. PINPOOL_OK means that none is left, so that GPU memory may be
- * freed. While a peer still holds one: PINPOOL_TIMED_OUT; call it again. */
+ * peers close their mappings of it. PINPOOL_OK means that no other process maps it or is writing to
+ * it, so that it may be freed. While one holds a mapping that overlaps it, if only for the sake of
+ * a neighbour: PINPOOL_TIMED_OUT; call it again. */
 PINPOOL_API pinpool_status pinpool_withdraw(const void* address, size_t length, int64_t timeout_ns);
 /* Lets, or no longer lets, all of this user's processes trace this one, which CMA needs under
  * Yama's ptrace_scope 1. */
@@ -72,8 +76,10 @@ PINPOOL_API pinpool_status pinpool_peers_create(const char* options, pinpool_pee
 PINPOOL_API pinpool_status pinpool_peers_destroy(pinpool_peers* peers);
 
 /* Both return 0 or an errno value. From open, ENOMEM and EEXIST mean "close something and try
- * again". They run one at a time, also on the library's threads, and must not call this cache. */
-typedef int (*pinpool_open_fn)(void* context, const pinpool_handle* handle, void** local);
+ * again". They run one at a time, also on the library's threads, and must not call this cache. peer
+ * is as in pinpool_grant. */
+typedef int (*pinpool_open_fn)(void* context, uint64_t peer, const pinpool_handle* handle,
+                               void** local);
 typedef int (*pinpool_close_fn)(void* context, void* local);
 PINPOOL_API pinpool_status pinpool_peers_add_importer(pinpool_peers* peers, const char* name,
                                                       pinpool_open_fn open, pinpool_close_fn close,
