@@ -12,14 +12,26 @@ static_assert(static_cast<int>(Copy::bounce) == PINPOOL_COPY_BOUNCE &&
 
 namespace {
 
-pinpool_status copy_one(pinpool_peers* peers, const pinpool_token* token, Rights direction,
-                        RemoteRange remote, const void* local, int copy) noexcept {
+// Out of line, so that the fast path stays short.
+[[gnu::noinline]] pinpool_status copy_slowly(pinpool_peers* peers, const pinpool_token* token,
+                                             Rights direction, peer::Stretch stretch,
+                                             int copy) noexcept {
+  return status_of(
+      Copier(ImportCache::of(peers)).copy(from_c(*token), direction, stretch, Copy{copy}));
+}
+
+[[gnu::always_inline]] inline pinpool_status copy_one(pinpool_peers* peers,
+                                                      const pinpool_token* token, Rights direction,
+                                                      RemoteRange remote, const void* local,
+                                                      int copy) noexcept {
   PINPOOL_REQUIRE(peers);
   PINPOOL_REQUIRE(token);
   const peer::Stretch stretch{peer::range_of(remote),
                               static_cast<std::byte*>(const_cast<void*>(local))};
-  return status_of(
-      Copier(ImportCache::of(peers)).copy(from_c(*token), direction, stretch, Copy{copy}));
+  if (Copier(ImportCache::of(peers)).try_mapped(from_c(*token), direction, stretch, Copy{copy}))
+      [[likely]]
+    return PINPOOL_OK;
+  return copy_slowly(peers, token, direction, stretch, copy);
 }
 
 pinpool_status copy_lists(pinpool_peers* peers, const pinpool_token* token, Rights direction,

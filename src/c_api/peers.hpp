@@ -11,7 +11,10 @@ inline std::span<const std::byte> bytes_at(const void* address, size_t length) n
   return {static_cast<const std::byte*>(address), length};
 }
 
-inline Token from_c(const pinpool_token& token) noexcept { return std::bit_cast<Token>(token); }
+/// Both are the same words. A copy would show in the time of a hit.
+inline const Token& from_c(const pinpool_token& token) noexcept {
+  return reinterpret_cast<const Token&>(token);
+}
 inline pinpool_token to_c(const Token& token) noexcept {
   return std::bit_cast<pinpool_token>(token);
 }

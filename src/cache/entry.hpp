@@ -40,6 +40,8 @@ class Parts {
     many_.reset();
     count_ = 0;
   }
+  /// If there is just one.
+  [[nodiscard]] Part* only() const noexcept { return only_; }
   [[nodiscard]] std::span<Part* const> all() const noexcept {
     return {count_ > 1 ? many_.get() : &only_, count_};
   }

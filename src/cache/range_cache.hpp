@@ -64,9 +64,13 @@ class RangeCache {
   void touch_exactly(Entry& entry) noexcept {
     // Not one atomic step: a race only blurs the order. Such a cache must not certify.
     const std::uint64_t now = clock_at(event_log.end());
-    if (entry.used.load(std::memory_order_relaxed) + 1 == now) return;
+    if (is_recent(entry)) return;
     entry.used.store(now, std::memory_order_relaxed);
     epoch_.store(epoch_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+  /// Whether neither of those would change anything.
+  [[nodiscard]] bool is_recent(const Entry& entry) const noexcept {
+    return entry.used.load(std::memory_order_relaxed) + 1 == clock_at(event_log.end());
   }
   /// As touch(), if no event before that sequence, which has been read just now, concerns it.
   void certify(Entry& entry, std::uint64_t sequence) const noexcept {

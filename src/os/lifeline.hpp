@@ -17,7 +17,9 @@ class Lifeline {
     ::pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     ::pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
     // Where robust lists are not to be had, it stays unmarked.
-    if (::pthread_mutex_init(&mutex_, &attributes) == 0) (void)::pthread_mutex_trylock(&mutex_);
+    // A plain lock would give ThreadSanitizer an order of locks to object to.
+    // NOLINTNEXTLINE(bugprone-unused-return-value): nobody else has it.
+    if (::pthread_mutex_init(&mutex_, &attributes) == 0) ::pthread_mutex_trylock(&mutex_);
     ::pthread_mutexattr_destroy(&attributes);
   }
   [[nodiscard]] bool is_cut() const noexcept {

@@ -276,7 +276,6 @@ Held Borrowing::publish(std::unique_ptr<Import>& import) {
   const Lock lock(entries_.mutex());
   const cache::Hold hold = entries_.add(keys, bits, parts);
   const Import& added = *import.release();
-  cache_.touch(hold.entry());
   if ((bits & state::kept) != 0) {
     entries_.hide(keys, [&](const Entry& entry) {
       return &entry != &hold.entry() && is_akin(entry, added.space) &&
@@ -284,7 +283,7 @@ Held Borrowing::publish(std::unique_ptr<Import>& import) {
     });
     entries_.end_hidden();
   }
-  return {hold, added.local_of(needed_.begin)};
+  return cache_.touch({hold, added.local_of(needed_.begin)});
 }
 
 }  // namespace pinpool::peer

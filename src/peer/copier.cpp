@@ -1,37 +1,8 @@
 #include "peer/copier.hpp"
 
-#include "os/thread.hpp"
-
 namespace pinpool::peer {
 
 using core::Range;
-
-namespace {
-
-/// Only a caller who forces the mapping takes the risk of SIGBUS, for the speed of memcpy.
-bool leaves_it_to_the_kernel(const Held& held, Copy how) noexcept {
-  return Import::of(held.hold.entry()).way == Way::xpmem && how != Copy::map;
-}
-
-}  // namespace
-
-bool Copier::try_mapped(const Token& token, Rights direction, Stretch stretch, Copy how) noexcept {
-  const Held held = cache_.try_hit(token, stretch.remote.begin, stretch.remote.size(),
-                                   static_cast<unsigned>(direction), ImportCache::Wanted::host);
-  if (!held.hold) return false;
-  bool is_copied = true;
-  if (leaves_it_to_the_kernel(held, how)) [[unlikely]] {
-    is_copied = copy_attached_bytes(direction, stretch.local, held.local, stretch.remote.size())
-                    .has_value();
-  } else {
-    copy_bytes(direction, stretch.local, held.local, stretch.remote.size());
-  }
-  // As in copy(), which then gives the error.
-  os::fence(std::memory_order_acquire);
-  const bool is_live = Import::of(held.hold.entry()).serves(token, stretch.remote);
-  cache_.release(held.hold);
-  return is_copied && is_live;
-}
 
 Result<> Copier::copy(const Token& token, Rights direction, std::span<const Stretch> stretches,
                       Copy how) noexcept {
@@ -156,7 +127,7 @@ Result<> Copier::copy_mapped(const Target& target, Rights direction, const Stret
   if (!held->hold) held = cache_.acquire(target, stretch.remote, Flags::none);
   PINPOOL_TRY(held);
   auto copied = core::guarded([&]() -> Result<> {
-    if (!leaves_it_to_the_kernel(*held, how))
+    if (!leaves_it_to_the_kernel(Import::of(held->hold.entry()), how))
       return copy_through(target, direction, stretch, held->local);
     const auto done =
         copy_attached_bytes(direction, stretch.local, held->local, stretch.remote.size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "os/thread.hpp"
 #include "peer/import_cache.hpp"
 #include "peer/transfer.hpp"
 
@@ -10,12 +11,33 @@ class Copier {
  public:
   explicit Copier(ImportCache& cache) noexcept : cache_(cache) {}
 
+  /// The commonest copy, by a mapping that is cached. If it gives false, call copy().
+  [[gnu::always_inline]] bool try_mapped(const Token& token, Rights direction, Stretch stretch,
+                                         Copy how) noexcept {
+    how = choose(how);
+    if (static_cast<unsigned>(how) > static_cast<unsigned>(Copy::map) || stretch.local == nullptr)
+        [[unlikely]]
+      return false;
+    const Held held = cache_.try_hit(token, stretch.remote.begin, stretch.remote.size(),
+                                     static_cast<unsigned>(direction), ImportCache::Wanted::host);
+    if (!held.hold) [[unlikely]]
+      return false;
+    const Import& import = Import::of(*held.hold.slot().load(std::memory_order_relaxed));
+    bool is_copied = true;
+    if (leaves_it_to_the_kernel(import, how)) [[unlikely]] {
+      is_copied = copy_attached_bytes(direction, stretch.local, held.local, stretch.remote.size())
+                      .has_value();
+    } else {
+      copy_bytes(direction, stretch.local, held.local, stretch.remote.size());
+    }
+    // As in copy(), which then gives the error.
+    os::fence(std::memory_order_acquire);
+    const bool is_live = import.still_serves(token);
+    cache_.release(held.hold);
+    return is_copied && is_live;
+  }
   /// One stretch, which may be empty.
-  [[gnu::always_inline]] Result<> copy(const Token& token, Rights direction, Stretch stretch,
-                                       Copy how) noexcept {
-    if (static_cast<unsigned>(choose(how)) <= static_cast<unsigned>(Copy::map) &&
-        stretch.local != nullptr && try_mapped(token, direction, stretch, choose(how))) [[likely]]
-      return {};
+  Result<> copy(const Token& token, Rights direction, Stretch stretch, Copy how) noexcept {
     return copy(token, direction, std::span(&stretch, stretch.remote.size() != 0 ? 1 : 0), how);
   }
   Result<> copy(const Token& token, Rights direction, std::span<const Stretch> stretches,
@@ -32,7 +54,10 @@ class Copier {
   [[nodiscard]] Copy choose(Copy how) const noexcept {
     return how == Copy::automatic ? cache_.settings().copy : how;
   }
-  bool try_mapped(const Token& token, Rights direction, Stretch stretch, Copy how) noexcept;
+  /// Only a caller who forces the mapping takes the risk of SIGBUS, for the speed of memcpy.
+  static bool leaves_it_to_the_kernel(const Import& import, Copy how) noexcept {
+    return import.way == Way::xpmem && how != Copy::map;
+  }
   [[nodiscard]] std::optional<Way> way_to_map(const Target& target, core::Range range,
                                               Copy how) const;
   Result<> copy_checked(const Target& target, const Transfer& transfer, Copy how);

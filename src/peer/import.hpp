@@ -39,18 +39,35 @@ struct alignas(core::cache_line) Import final : cache::Part {
   }
 
   static const Import& of(const cache::Entry& entry) noexcept {
-    return *static_cast<const Import*>(entry.parts.all().front());
+    return *static_cast<const Import*>(entry.parts.only());
   }
   [[nodiscard]] bool is_recalled() const noexcept {
+    // The count spares a hit the flag's line.
+    if (table->recalled_count.load(std::memory_order_acquire) == 0) [[likely]]
+      return false;
     return table->is_recalled[loan].load(std::memory_order_acquire);
   }
   /// Whether the token is live, grants the range, and stands for the memory that is mapped there.
   [[nodiscard, gnu::always_inline]] bool serves(const Token& token,
                                                 core::Range range) const noexcept {
-    Terms terms;
-    return owner == owner_of(token) && range.begin < range.end && remote.contains(range) &&
-           table->read(token, terms) && terms.range.contains(range) &&
-           space::serves(space, terms.space) && !is_recalled() && !table->lifeline.is_cut();
+    if (owner != owner_of(token)) [[unlikely]]
+      return false;
+    if (range.end <= range.begin) [[unlikely]]
+      return false;
+    if (range.begin < remote.begin) [[unlikely]]
+      return false;
+    if (range.end > remote.end) [[unlikely]]
+      return false;
+    if (!table->records[Head::of(token).slot].admits(token, range, space)) [[unlikely]]
+      return false;
+    if (table->lifeline.is_cut()) [[unlikely]]
+      return false;
+    return !is_recalled();
+  }
+  /// For a token that it has served.
+  [[nodiscard, gnu::always_inline]] bool still_serves(const Token& token) const noexcept {
+    return table->records[Head::of(token).slot].still_has(token) && !table->lifeline.is_cut() &&
+           !is_recalled();
   }
   [[nodiscard]] bool is_host() const noexcept { return space <= space::pool; }
   [[nodiscard]] std::byte* local_of(std::uintptr_t address) const noexcept {

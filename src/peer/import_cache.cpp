@@ -43,7 +43,7 @@ void ImportCache::forget_parent() noexcept {
   // Idle ones would keep their pools' memory allocated. If the lock is free, the entries are sound.
   if (const Lock lock(entries_.mutex(), std::try_to_lock); lock) {
     entries_.for_each_idle([](const Entry& entry) {
-      auto& import = *static_cast<Import*>(entry.parts.all().front());
+      auto& import = *static_cast<Import*>(entry.parts.only());
       if (import.way == Way::pool) import.opened.reset();
     });
   }
@@ -140,8 +140,7 @@ Held ImportCache::look_up(const Target& target, Range range, bool must_persist) 
       continue;
     }
     if (must_persist) cache::RangeCache::make_persistent(*entry);
-    touch(*entry);
-    return {Hold::counted(*entry), import.local_of(range.begin)};
+    return touch({Hold::counted(*entry), import.local_of(range.begin)});
   }
   return {};
 }
@@ -194,6 +193,21 @@ Result<Held> ImportCache::find(const Token& token, RemoteRange range, Rights rig
     (*own_lane)->count(held ? Tally::found : Tally::notfound);
     return held;
   });
+}
+
+cache::Slot* ImportCache::find_another_slot(cache::Lane& lane) noexcept {
+  return lane.find_empty_slot();
+}
+
+Held ImportCache::retract(cache::Slot& slot) noexcept {
+  release(Hold::in(slot));
+  return {};
+}
+
+Held ImportCache::touch(Held held) noexcept {
+  Entry& entry = held.hold.entry();
+  settings_.orders_exactly ? entries_.touch_exactly(entry) : entries_.touch(entry);
+  return held;
 }
 
 void ImportCache::finish_release(Hold hold) noexcept {

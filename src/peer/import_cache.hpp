@@ -77,31 +77,36 @@ class ImportCache final : public pinpool_peers {
   /// counts nothing then.
   [[gnu::always_inline]] Held try_hit(const Token& token, std::uintptr_t address, std::size_t size,
                                       unsigned rights, Wanted wanted = Wanted::any) noexcept {
+    namespace state = cache::state;
     const Head head = Head::of(token);
+    if ((rights & ~head.rights) != 0 || rights == 0) [[unlikely]]
+      return {};
     cache::Entry* entry =
         entries_.index().find(head.maps_writable, key_of(owner_of(token), address));
+    if (entry == nullptr) [[unlikely]]
+      return {};
     cache::Lane* lane = entries_.lanes().mine();
-    if (entry == nullptr || lane == nullptr || rights == 0 || (rights & ~head.rights) != 0)
-        [[unlikely]]
+    if (lane == nullptr) [[unlikely]]
       return {};
-    cache::Slot* slot = lane->find_empty_slot();
-    if (slot == nullptr) [[unlikely]]
-      return {};
-    cache::RangeCache::hold_in(*slot, *entry);
-    // The entry keeps the table mapped, so the token can be checked only now.
-    constexpr std::uint32_t usable = cache::state::listed | cache::state::kept;
-    if ((entry->state.load(std::memory_order_acquire) & (usable | cache::state::rights)) ==
-        (usable | head.maps_writable)) [[likely]] {
-      const Import& import = Import::of(*entry);
-      if (import.serves(token, {address, address + size}) &&
-          (wanted == Wanted::any || import.is_host())) [[likely]] {
-        touch(*entry);
-        lane->count(cache::Tally::valid);
-        return {Hold::in(*slot), import.local_of(address)};
-      }
+    cache::Slot* slot = lane->cursor;
+    if (!cache::Lane::is_empty(*slot)) [[unlikely]] {
+      slot = find_another_slot(*lane);
+      if (slot == nullptr) return {};
     }
-    retract(Hold::in(*slot));
-    return {};
+    cache::RangeCache::hold_in(*slot, *entry);
+    constexpr std::uint32_t usable = state::listed | state::kept;
+    if ((entry->state.load(std::memory_order_acquire) & (usable | state::rights)) !=
+        usable + head.maps_writable) [[unlikely]]
+      return retract(*slot);
+    // The entry keeps the table mapped, so the token can be checked only now.
+    const Import& import = Import::of(*entry);
+    if (!import.serves(token, {address, address + size})) [[unlikely]]
+      return retract(*slot);
+    if (wanted == Wanted::host && !import.is_host()) [[unlikely]]
+      return retract(*slot);
+    lane->count(cache::Tally::valid);
+    const Held held{Hold::in(*slot), import.local_of(address)};
+    return entries_.is_recent(*entry) ? held : touch(held);
   }
   /// The rights that a map needs, or 0 if those that were asked for are none.
   static unsigned rights_to_map(unsigned asked) noexcept {
@@ -143,10 +148,11 @@ class ImportCache final : public pinpool_peers {
       : settings_(settings), openers_(settings.device) {}
   ~ImportCache() = default;
 
-  void touch(cache::Entry& entry) noexcept {
-    settings_.orders_exactly ? entries_.touch_exactly(entry) : entries_.touch(entry);
-  }
-  [[gnu::noinline]] void retract(Hold hold) noexcept { release(hold); }
+  // What a hit seldom does.
+  [[gnu::cold]] static cache::Slot* find_another_slot(cache::Lane& lane) noexcept;
+  [[gnu::cold]] Held retract(cache::Slot& slot) noexcept;
+  /// Notes the entry's use, and gives its argument.
+  [[gnu::cold]] Held touch(Held held) noexcept;
   void finish_release(Hold hold) noexcept;
 
   Result<Target> resolve_to_map(const Token& token, RemoteRange range, Rights rights);

@@ -68,7 +68,8 @@ Result<> Link::greet(const Token& token) {
   PINPOOL_TRY(reply);
   auto table = map_peers_file(reply->descriptor.get(), table_size, os::Rights::read);
   PINPOOL_TRY(table);
-  table_ = std::move(*table);
+  table_file_ = std::move(*table);
+  table_ = &Table::in(table_file_.bytes(), owner_of(token));
   return {};
 }
 

@@ -28,9 +28,7 @@ class Link {
   Link(Timeout stall_timeout, std::function<void()> on_news) noexcept
       : stall_timeout_(stall_timeout), on_news_(std::move(on_news)) {}
 
-  [[nodiscard]] const Table& table() const noexcept {
-    return *reinterpret_cast<const Table*>(table_.bytes().data());
-  }
+  [[nodiscard]] const Table& table() const noexcept { return *table_; }
   [[nodiscard]] WriteBoard& write_board() const noexcept {
     return *reinterpret_cast<WriteBoard*>(board_.bytes().data());
   }
@@ -67,7 +65,8 @@ class Link {
   const Timeout stall_timeout_;
   std::function<void()> on_news_;
   pid_t pid_ = 0;
-  os::Mapping table_;
+  os::Mapping table_file_;
+  const Table* table_ = nullptr;
   os::Mapping board_;
   std::atomic<unsigned> timeouts_ = 0;
   std::atomic<bool> is_overdue_ = false;

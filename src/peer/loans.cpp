@@ -90,7 +90,6 @@ Result<Loans::Parcel> Loans::lend(Borrower& borrower, const Exposed& exposed, Ra
   loan.terms.id = static_cast<LoanId>(loans_.next_number());
   parcel.loan = loan.terms;
   loans_.add(std::move(loan));
-  table_.is_recalled[parcel.loan.id] = false;
   if (parcel.loan.exports == 0) return parcel;
   return fetch(borrower, parcel.loan.id, 0);
 }
@@ -108,6 +107,7 @@ Result<Loans::Parcel> Loans::fetch(const Borrower& borrower, LoanId id, std::siz
 void Loans::take_back(const Borrower& borrower, std::size_t id) noexcept {
   const Loan* loan = loans_.find(id);
   if (loan == nullptr || loan->borrower != &borrower) return;
+  if (table_.is_recalled[id].exchange(false)) --table_.recalled_count;
   loans_.remove(id);
   ++returns_;
 }
@@ -118,11 +118,17 @@ void Loans::take_back_all(const Borrower& borrower) noexcept {
 
 void Loans::announce_returns() noexcept { os::futex_wake_all(returns_); }
 
+void Loans::mark_recalled(std::size_t id) noexcept {
+  if (table_.is_recalled[id]) return;
+  ++table_.recalled_count;
+  table_.is_recalled[id] = true;
+}
+
 std::size_t Loans::recall(Range range) noexcept {
   std::size_t count = 0;
   loans_.for_each([&](std::size_t id, Loan& loan) {
     if (!loan.terms.range.overlaps(range)) return;
-    table_.is_recalled[id] = true;
+    mark_recalled(id);
     if (!std::exchange(loan.has_been_told, true)) loan.borrower->has_news = true;
     ++count;
   });
@@ -135,7 +141,7 @@ std::size_t Loans::recall(Range range) noexcept {
 
 void Loans::mark_freed() noexcept {
   loans_.for_each([&](std::size_t id, const Loan& loan) {
-    if (std::ranges::any_of(loan.allocations, &Allocation::is_freed)) table_.is_recalled[id] = true;
+    if (std::ranges::any_of(loan.allocations, &Allocation::is_freed)) mark_recalled(id);
   });
 }
 

@@ -58,6 +58,7 @@ class Loans {
 
   static void lend_allocations(Loan& loan, const Exposed& exposed, core::Range needed);
   Result<> lend_pages(Loan& loan, const Exposed& exposed, core::Range pages);
+  void mark_recalled(std::size_t id) noexcept;
 
   Table& table_;
   Numbered<Loan> loans_;

@@ -15,8 +15,9 @@ std::atomic<Owner*> current_owner = nullptr;  // Changed under the StateLock.
 
 }  // namespace
 
-Owner::Owner(os::Descriptor table_file, os::Mapping mapping, os::Descriptor listener)
-    : mapping_(std::move(mapping)), table_(*reinterpret_cast<Table*>(mapping_.bytes().data())) {
+Owner::Owner(OwnerId id, os::Descriptor table_file, os::Mapping mapping, os::Descriptor listener)
+    : mapping_(std::move(mapping)), table_(Table::in(mapping_.bytes(), id)) {
+  table_.owner = id;
   table_file_.reset(std::move(table_file));
   listener_.reset(std::move(listener));
 }
@@ -44,8 +45,7 @@ Result<Owner*> Owner::create(bool has_xpmem) {
   if (!listener) return fail_system(listener.error(), "cannot make a socket for peers");
 
   std::unique_ptr<Owner> owner(
-      new Owner(std::move(*read_only), std::move(file->mapping), std::move(*listener)));
-  owner->table_.owner = id;
+      new Owner(id, std::move(*read_only), std::move(file->mapping), std::move(*listener)));
   owner->table_.own_address = reinterpret_cast<std::uintptr_t>(&owner->table_);
   owner->table_.has_xpmem = has_xpmem;
   PINPOOL_TRY(owner->open());

@@ -24,7 +24,7 @@ class Owner final : private process::MemoryListener {
   [[nodiscard]] bool has_writer(core::Range range) const noexcept;
 
  private:
-  Owner(os::Descriptor table_file, os::Mapping mapping, os::Descriptor listener);
+  Owner(OwnerId id, os::Descriptor table_file, os::Mapping mapping, os::Descriptor listener);
   static Result<Owner*> create(bool has_xpmem);
   Result<> open();
   void admit_guests();

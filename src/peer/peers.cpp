@@ -10,6 +10,15 @@ namespace {
 using peer::Copier;
 using peer::ImportCache;
 
+[[gnu::always_inline]] inline Result<> copy_one(pinpool_peers* peers, const Token& token,
+                                                Rights direction, peer::Stretch stretch,
+                                                Copy copy) noexcept {
+  Copier copier(ImportCache::of(peers));
+  if (copier.try_mapped(token, direction, stretch, copy)) [[likely]]
+    return {};
+  return copier.copy(token, direction, stretch, copy);
+}
+
 template <class Local>
 Result<> copy_lists(pinpool_peers* peers, const Token& token, Rights direction,
                     std::span<const RemoteRange> remote, std::span<const Local> local,
@@ -88,14 +97,14 @@ Result<> Peers::flush() noexcept {
 Result<> Peers::read(const Token& token, std::uint64_t address, std::span<std::byte> into,
                      Copy copy) noexcept {
   const peer::Stretch stretch{peer::range_of({address, into.size()}), into.data()};
-  return Copier(ImportCache::of(state_)).copy(token, Rights::read, stretch, copy);
+  return copy_one(state_, token, Rights::read, stretch, copy);
 }
 
 Result<> Peers::write(const Token& token, std::uint64_t address, std::span<const std::byte> from,
                       Copy copy) noexcept {
   const peer::Stretch stretch{peer::range_of({address, from.size()}),
                               const_cast<std::byte*>(from.data())};
-  return Copier(ImportCache::of(state_)).copy(token, Rights::write, stretch, copy);
+  return copy_one(state_, token, Rights::write, stretch, copy);
 }
 
 Result<> Peers::read(const Token& token, std::span<const RemoteRange> from,

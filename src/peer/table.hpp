@@ -28,10 +28,6 @@ inline constexpr std::uint64_t xpmem = 1;
 inline constexpr std::uint64_t pool = 2;
 inline constexpr std::uint64_t chunks = 3;
 inline constexpr std::uint64_t first_allocation = 4;  ///< each that opens as a whole has its own
-
-constexpr bool serves(std::uint64_t mapping, std::uint64_t token) noexcept {
-  return mapping == token || (token == any_host && mapping <= pool);
-}
 }  // namespace space
 
 /// What a live token stands for.
@@ -56,17 +52,36 @@ class alignas(core::cache_line) Record {
   }
   /// Sequentially consistent, so that it comes before what the owner then does to the memory.
   void clear() noexcept {
-    fold_.store(0, std::memory_order_relaxed);
+    fold_.store(~fold_.load(std::memory_order_relaxed), std::memory_order_relaxed);
     head_.store(0);
   }
   /// Whether the token is the record's. If so, `terms` are its own.
   [[nodiscard]] bool read(const Token& token, Terms& terms) const noexcept {
-    if (head_.load(std::memory_order_acquire) != token.words[0]) return false;
+    if (head_.load(std::memory_order_acquire) != token.words[0]) [[unlikely]]
+      return false;
     terms = {{begin_.load(std::memory_order_acquire), end_.load(std::memory_order_acquire)},
              space_.load(std::memory_order_acquire),
              way_.load(std::memory_order_acquire)};
-    const std::uint64_t fold = fold_.load(std::memory_order_relaxed);
-    return fold == fold_of(token) && fold != 0;
+    return still_has(token);
+  }
+  /// As read() and a look at the terms, in fewer steps.
+  [[nodiscard, gnu::always_inline]] bool admits(const Token& token, core::Range range,
+                                                std::uint64_t mapped_space) const noexcept {
+    if (head_.load(std::memory_order_acquire) != token.words[0]) [[unlikely]]
+      return false;
+    if (range.begin < begin_.load(std::memory_order_acquire)) [[unlikely]]
+      return false;
+    if (range.end > end_.load(std::memory_order_acquire)) [[unlikely]]
+      return false;
+    if (const std::uint64_t wanted = space_.load(std::memory_order_acquire); wanted != mapped_space)
+        [[unlikely]] {
+      if (wanted != space::any_host || mapped_space > space::pool) return false;
+    }
+    return still_has(token);
+  }
+  /// For a token that was the record's.
+  [[nodiscard]] bool still_has(const Token& token) const noexcept {
+    return fold_.load(std::memory_order_relaxed) == fold_of(token);
   }
 
  private:
@@ -97,12 +112,22 @@ struct Table {
     return std::nullopt;
   }
 
+  /// In the first page of its file, and at another line for each owner: a peer of many would
+  /// otherwise have all their tables compete for the same few places in its processor's caches.
+  static Table& in(std::span<std::byte> file, OwnerId owner) noexcept {
+    return *reinterpret_cast<Table*>(&file[owner % window_count % colours * core::cache_line]);
+  }
+  static constexpr std::size_t colours = 59;
+
+  // A hit reads these two.
   os::Lifeline lifeline;
+  std::atomic<std::uint32_t> recalled_count;  ///< raised before is_recalled is set
+
   OwnerId owner;
+  std::array<Record, max_exposures> records;
   std::uintptr_t own_address;  ///< of this table in the owner, for a peer to try CMA on
   bool has_xpmem;
   std::atomic<std::size_t> pools_used;
-  std::array<Record, max_exposures> records;
   /// Set once the owner wants a loan back, or has found its memory freed. It stays so until the
   /// peer has returned the loan.
   std::array<std::atomic<bool>, max_loans> is_recalled;
@@ -110,7 +135,8 @@ struct Table {
 };
 
 /// Whole pages, of any size that a kernel may have.
-inline constexpr std::size_t table_size = core::round_up(sizeof(Table), 64_KiB);
+inline constexpr std::size_t table_size =
+    core::round_up(sizeof(Table) + Table::colours * core::cache_line, 64_KiB);
 
 /// The import cache keeps the addresses of a peer apart from those of others by the bits above
 /// this. So no range may cross a multiple of it.
