@@ -134,6 +134,32 @@ struct ByChannel {
   Receiver in;
 };
 
+/// No library at all: each side writes to a buffer of its own, which both have mapped.
+struct ByNothing {
+  void send(const auto& write) {
+    write(out);
+    post.send({}, out);
+  }
+  void receive(const auto& check) {
+    post.receive();
+    check(in);
+  }
+
+  Post post;
+  std::span<std::byte> out;
+  std::span<std::byte> in;
+};
+
+double with_nothing(std::size_t size) {
+  const Shared<std::array<Mailbox, 2>> boxes;
+  const Buffer both(2 * size, MAP_SHARED);
+  return run(2, [&](unsigned side) {
+    ByNothing transport{Post(*boxes, side), both.bytes().subspan(side * size, size),
+                        both.bytes().subspan((1 - side) * size, size)};
+    return time_handovers(side, size, transport);
+  });
+}
+
 template <class Transport>
 double with_tokens(std::size_t size) {
   const Shared<std::array<Mailbox, 2>> boxes;
@@ -187,6 +213,7 @@ std::vector<Row> handover_rows() {
       rows.push_back(beside_open_mpi(key, work, measure, size));
     }
   };
+  add_without_target("floor", "no library, read in place", with_nothing);
   add_without_target("channel", "a pool block by channel, read in place", with_channels);
   add_without_target("cma", "private memory by CMA", with_tokens<ByCopy<Copy::cma>>);
   add_without_target("bounce", "private memory by bounce buffer",

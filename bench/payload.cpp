@@ -1,7 +1,5 @@
 #include "payload.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <stdexcept>
 
@@ -19,9 +17,9 @@ void check_payload(std::span<const std::byte> bytes, std::uint64_t number) {
   if (differences != 0) throw std::runtime_error("the wrong bytes came");
 }
 
-Buffer::Buffer(std::size_t size) {
-  void* const memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+Buffer::Buffer(std::size_t size, int sharing) {
+  void* const memory =
+      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
   bytes_ = {static_cast<std::byte*>(memory), size};
 }

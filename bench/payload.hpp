@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -16,7 +18,7 @@ void check_payload(std::span<const std::byte> bytes, std::uint64_t number);
 /// Private anonymous pages that have been touched.
 class Buffer {
  public:
-  explicit Buffer(std::size_t size);
+  explicit Buffer(std::size_t size, int sharing = MAP_PRIVATE);
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer();

@@ -334,7 +334,7 @@ TEST(Copying, UnderYamaSiblingsUseCmaOnlyIfTheOwnerAsks) {
 }
 
 TEST(Copying, WorksBetweenPidNamespaces) {
-  SKIP_UNLESS_ROOT();
+  if (!can_unshare(CLONE_NEWPID)) GTEST_SKIP() << "needs CAP_SYS_ADMIN, for PID namespaces";
   // Both are PID 1.
   Remote owner([] {}, CLONE_NEWPID);
   Remote neighbour([] {}, CLONE_NEWPID);

@@ -244,9 +244,9 @@ void outlive_an_owner_whose_pid_is_reused() {
 }
 
 TEST(Tokens, AProcessWithTheDeadOwnersPidIsLeftAlone) {
-  SKIP_UNLESS_NAMESPACES(CLONE_NEWPID);
+  if (!can_unshare(CLONE_NEWPID)) SKIP_UNLESS_NAMESPACES(CLONE_NEWPID);
   Child outer([] {
-    enter_namespaces(CLONE_NEWPID);
+    if (::unshare(CLONE_NEWPID) != 0) enter_namespaces(CLONE_NEWPID);
     EXPECT_TRUE(Child(outlive_an_owner_whose_pid_is_reused).succeeds());
   });
   EXPECT_TRUE(outer.succeeds());

@@ -29,7 +29,7 @@ enum class Validation {
 
 enum class Monitor {
   automatic,  ///< "auto": caches pool memory, and private anonymous memory that it can watch
-  off,        ///< caches pool memory alone
+  off,        ///< caches only pool memory and a GPU's
   manual,     ///< caches everything, and relies on Cache::invalidate
 };
 

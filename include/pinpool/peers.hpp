@@ -124,7 +124,7 @@ class PINPOOL_API Mapping {
   }
   void release() noexcept {
     bytes_ = {};
-    if (hold_ != nullptr) pinpool_peers_release(peers_, std::exchange(hold_, nullptr));
+    pinpool_peers_release(peers_, std::exchange(hold_, nullptr));
   }
 
  private:

@@ -81,9 +81,12 @@ pinpool_mapping* pinpool_mapping_retain(const pinpool_mapping* mapping) {
   return mapping != nullptr ? Held{Held::hold_of(mapping).another()}.handle() : nullptr;
 }
 
-void pinpool_peers_release(pinpool_peers* peers, pinpool_mapping* mapping) {
-  if (peers != nullptr && mapping != nullptr)
-    ImportCache::of(peers).release(Held::hold_of(mapping));
+void(pinpool_peers_release)(pinpool_peers* peers, pinpool_mapping* mapping) {
+  pinpool_peers_release(peers, mapping);
+}
+
+void pinpool_peers_release_slowly(pinpool_peers* peers, pinpool_mapping* mapping) {
+  ImportCache::of(peers).release_slowly(Held::hold_of(mapping));
 }
 
 pinpool_status pinpool_peers_counter(const pinpool_peers* peers, const char* name,

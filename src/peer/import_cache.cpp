@@ -210,7 +210,8 @@ Held ImportCache::touch(Held held) noexcept {
   return held;
 }
 
-void ImportCache::finish_release(Hold hold) noexcept {
+void ImportCache::release_slowly(Hold hold) noexcept {
+  if (hold && !cache::RangeCache::release(hold)) return;
   {
     const Lock lock(entries_.mutex());
     entries_.finish_release(hold);

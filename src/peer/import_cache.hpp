@@ -10,7 +10,10 @@
 #include "peer/options.hpp"
 #include "process/chore.hpp"
 
-struct pinpool_peers {};  // NOLINT(readability-identifier-naming): the C interface names it.
+/// What the release that is inline in the C header knows of an import cache.
+struct pinpool_peers {  // NOLINT(readability-identifier-naming): the C interface names it.
+  std::atomic<unsigned> has_lingering = 0;
+};
 
 namespace pinpool::peer {
 
@@ -113,9 +116,10 @@ class ImportCache final : public pinpool_peers {
     return asked != 0 ? asked | static_cast<unsigned>(Rights::read) : 0;
   }
   [[gnu::always_inline]] void release(Hold hold) noexcept {
-    if (cache::RangeCache::release(hold)) [[unlikely]]
-      finish_release(hold);
+    pinpool_peers_release(this, Held{hold}.handle());
   }
+  /// The whole of a release, or with an empty hold the rest of one whose slot has been emptied.
+  void release_slowly(Hold hold) noexcept;
 
   Result<Held> map(const Token& token, RemoteRange range, Rights rights, Flags flags) noexcept;
   Result<Held> find(const Token& token, RemoteRange range, Rights rights) noexcept;
@@ -153,7 +157,6 @@ class ImportCache final : public pinpool_peers {
   [[gnu::cold]] Held retract(cache::Slot& slot) noexcept;
   /// Notes the entry's use, and gives its argument.
   [[gnu::cold]] Held touch(Held held) noexcept;
-  void finish_release(Hold hold) noexcept;
 
   Result<Target> resolve_to_map(const Token& token, RemoteRange range, Rights rights);
   Result<std::shared_ptr<Contact>> contact_for(const Token& token);
@@ -170,8 +173,7 @@ class ImportCache final : public pinpool_peers {
   void forget_parent() noexcept;
 
   const Settings settings_;
-  std::atomic<unsigned> has_lingering_ = 0;
-  cache::RangeCache entries_{has_lingering_};
+  cache::RangeCache entries_{has_lingering};
   Openers openers_;
   std::mutex closing_;
 

@@ -31,6 +31,8 @@ class Owner final : private process::MemoryListener {
   void on_freed() noexcept;
   void on_pool_opened(detail::PoolState& pool) noexcept override;
   void on_pool_closed(core::Range range) noexcept override;
+  void on_events() noexcept override {}
+  void on_watching_ended() noexcept override {}
   void forget_parent() noexcept;
 
   process::UninheritedDescriptor table_file_;

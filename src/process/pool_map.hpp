@@ -26,12 +26,12 @@ class MemoryListener {
   MemoryListener(const MemoryListener&) = delete;
   MemoryListener& operator=(const MemoryListener&) = delete;
 
-  virtual void on_pool_opened(detail::PoolState& /*pool*/) noexcept {}
+  virtual void on_pool_opened(detail::PoolState& pool) noexcept = 0;
   virtual void on_pool_closed(core::Range range) noexcept = 0;
   /// The monitor has logged new events.
-  virtual void on_events() noexcept {}
+  virtual void on_events() noexcept = 0;
   /// The monitor is about to stop watching everything.
-  virtual void on_watching_ended() noexcept {}
+  virtual void on_watching_ended() noexcept = 0;
 
  protected:
   MemoryListener() = default;

@@ -11,7 +11,7 @@
 #include "registration/ledger.hpp"
 #include "registration/pin.hpp"
 
-/// What the release that is inline in pinpool.h knows of a cache.
+/// What the release that is inline in the C header knows of a cache.
 struct pinpool_cache {  // NOLINT(readability-identifier-naming): the C interface names it.
   std::atomic<unsigned> has_lingering = 0;
 };
@@ -212,6 +212,7 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   /// end_hidden() must follow.
   void hide_changed(core::Range range, std::uint32_t only_with) noexcept;
 
+  void on_pool_opened(PoolState& /*pool*/) noexcept override {}
   void on_pool_closed(core::Range range) noexcept override;
   void on_events() noexcept override;
   void on_watching_ended() noexcept override;

@@ -19,8 +19,9 @@ tests/gpu/pinpool_gpu_tests --stand-in --gtest_brief=1 --gtest_filter='*GpuMemor
 examples/example_rdma_write
 
 echo 1 >/proc/sys/kernel/yama/ptrace_scope
-# The guest has all that these need, so none may be skipped.
-report=$(host_suites 'Tokens.*:Import*:Ways/Copies.*:Copying.*:CPeers.*:-*StopsShort:*HasALimit') ||
+# None may be skipped. Those left out are slow here, or need a user namespace, which a chroot forbids.
+peer_suites='Tokens.*:Import*:Ways/Copies.*:Copying.*:CPeers.*'
+report=$(host_suites "$peer_suites:-*StopsShort:*HasALimit:*Another*SaysSo") ||
   { echo "$report" && exit 1; }
 echo "$report"
 [[ $report != *SKIPPED* ]]

@@ -84,6 +84,10 @@ bool can_enter_namespaces(int kinds) {
   return entered.is_raised();
 }
 
+bool can_unshare(int kinds) {
+  return Child([kinds] { ::_exit(::unshare(kinds) == 0 ? 0 : 1); }).succeeds();
+}
+
 void leave_stale_socket(const std::string& path) {
   Child creator([&] {
     become_ordinary();

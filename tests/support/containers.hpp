@@ -44,6 +44,8 @@ void as_user(uid_t user, const std::vector<gid_t>& groups, const std::function<v
 /// A PID namespace is that of the children.
 void enter_namespaces(int kinds);
 bool can_enter_namespaces(int kinds);
+/// Whether this user can make them without a user namespace.
+bool can_unshare(int kinds);
 
 /// What a pool leaves whose last member was killed.
 void leave_stale_socket(const std::string& path);

@@ -110,7 +110,7 @@ PINPOOL_API pinpool_status pinpool_peers_find(pinpool_peers* peers, const pinpoo
 /* Gives another handle of the same mapping, which needs a release of its own. */
 PINPOOL_API pinpool_mapping* pinpool_mapping_retain(const pinpool_mapping* mapping);
 /* Any thread may release. NULL is accepted. */
-PINPOOL_HOT_API void pinpool_peers_release(pinpool_peers* peers, pinpool_mapping* mapping);
+PINPOOL_API void pinpool_peers_release(pinpool_peers* peers, pinpool_mapping* mapping);
 
 /* These three take mappings out of the cache, persistent ones too; each closes once it is idle. The
  * token only names the peer, and may have been revoked. */
@@ -135,12 +135,12 @@ enum {
 };
 
 /* After a failure, any part of the bytes may have been copied. */
-PINPOOL_API pinpool_status pinpool_peers_read(pinpool_peers* peers, const pinpool_token* token,
-                                              uint64_t address, void* into, size_t length,
-                                              int copy);
-PINPOOL_API pinpool_status pinpool_peers_write(pinpool_peers* peers, const pinpool_token* token,
-                                               uint64_t address, const void* from, size_t length,
-                                               int copy);
+PINPOOL_HOT_API pinpool_status pinpool_peers_read(pinpool_peers* peers, const pinpool_token* token,
+                                                  uint64_t address, void* into, size_t length,
+                                                  int copy);
+PINPOOL_HOT_API pinpool_status pinpool_peers_write(pinpool_peers* peers, const pinpool_token* token,
+                                                   uint64_t address, const void* from,
+                                                   size_t length, int copy);
 
 typedef struct pinpool_remote_range {
   uint64_t address;
@@ -175,6 +175,15 @@ PINPOOL_API pinpool_status pinpool_peers_way(pinpool_peers* peers, const pinpool
 PINPOOL_API const char* pinpool_way_name(int way);
 /* Why a copy last fell back to the bounce buffer, or "". The text lasts for ever. */
 PINPOOL_API const char* pinpool_peers_fallback(const pinpool_peers* peers);
+
+/* ---- Not for programs to use ---- */
+
+PINPOOL_API void pinpool_peers_release_slowly(pinpool_peers* peers, pinpool_mapping* mapping);
+
+PINPOOL_INLINE void pinpool_peers_release_inline(pinpool_peers* peers, pinpool_mapping* mapping) {
+  PINPOOL_RELEASE(peers, mapping, pinpool_peers_release_slowly);
+}
+#define pinpool_peers_release(peers, mapping) pinpool_peers_release_inline(peers, mapping)
 
 #ifdef __cplusplus
 }

@@ -236,23 +236,25 @@ PINPOOL_API void pinpool_cache_release_slowly(pinpool_cache* cache,
 
 /* Most releases are one store, which costs less than a call would. An even handle is a word to
  * clear, and a cache begins with a word that is set while releases need a closer look. A library
- * that works otherwise keeps that word set. */
-extern __inline__ __attribute__((__gnu_inline__, __always_inline__)) void
-pinpool_cache_release_inline(pinpool_cache* cache, pinpool_registration* registration) {
-  const unsigned* needs_look = PINPOOL_CAST(const unsigned*, cache);
-  if (!cache || !registration) return;
-  if (__builtin_expect((PINPOOL_CAST(uintptr_t, registration) % 2 |
-                        __atomic_load_n(needs_look, __ATOMIC_RELAXED)) != 0,
-                       0)) {
-    pinpool_cache_release_slowly(cache, registration);
-    return;
-  }
-  __atomic_store_n(PINPOOL_CAST(uintptr_t*, registration), 0, __ATOMIC_RELEASE);
-  /* Whoever sets the word puts a barrier on every thread before it looks for holds. */
-  __atomic_signal_fence(__ATOMIC_SEQ_CST);
-  if (__builtin_expect(__atomic_load_n(needs_look, __ATOMIC_RELAXED) != 0, 0)) {
-    pinpool_cache_release_slowly(cache, NULL);
-  }
+ * that works otherwise keeps that word set. Whoever sets it puts a barrier on every thread before
+ * it looks for holds. */
+#define PINPOOL_RELEASE(cache, handle, slowly)                               \
+  const unsigned* needs_look = PINPOOL_CAST(const unsigned*, cache);         \
+  if (!(cache) || !(handle)) return;                                         \
+  if (__builtin_expect((PINPOOL_CAST(uintptr_t, handle) % 2 |                \
+                        __atomic_load_n(needs_look, __ATOMIC_RELAXED)) != 0, \
+                       0)) {                                                 \
+    slowly(cache, handle);                                                   \
+    return;                                                                  \
+  }                                                                          \
+  __atomic_store_n(PINPOOL_CAST(uintptr_t*, handle), 0, __ATOMIC_RELEASE);   \
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);                                   \
+  if (__builtin_expect(__atomic_load_n(needs_look, __ATOMIC_RELAXED) != 0, 0)) slowly(cache, NULL)
+#define PINPOOL_INLINE extern __inline__ __attribute__((__gnu_inline__, __always_inline__))
+
+PINPOOL_INLINE void pinpool_cache_release_inline(pinpool_cache* cache,
+                                                 pinpool_registration* registration) {
+  PINPOOL_RELEASE(cache, registration, pinpool_cache_release_slowly);
 }
 #define pinpool_cache_release(cache, registration) pinpool_cache_release_inline(cache, registration)
 
