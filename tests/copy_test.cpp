@@ -72,7 +72,7 @@ TEST_P(Copies, ScatterAndGatherListsThatDivideDifferently) {
   std::vector<std::span<const std::byte>> from;
   std::vector<std::span<std::byte>> into;
   for (std::size_t at = 0; at < expected.size(); at += from.back().size()) {
-    from.push_back(
+    from.emplace_back(
         std::span(expected).subspan(at, std::min(random() % 3000, expected.size() - at)));
     into.push_back(std::span(seen).subspan(at, from.back().size()));
   }
@@ -198,6 +198,23 @@ TEST_P(Copies, WriteNothingOnceAWithdrawalHasSucceeded) {
   owner.run([memory] { paint(memory.bytes(), memory.range.address, 2); });
   writer.join();
   EXPECT_TRUE(owner.has_paint(memory.range, 2));
+}
+
+TEST(Copying, AWriteIsMadeOnceThoughANeighbourIsWithdrawnMeanwhile) {
+  Remote owner;
+  const Offer both = owner.make(Where::pool, 4 * page);
+  const Offer own = owner.expose(both.part(0, 2 * page));
+  const Trap trap;
+  if (!trap.works()) GTEST_SKIP() << "needs a userfaultfd for faults in the kernel";
+  Peers peers = make_peers();
+  ASSERT_OK(peers.map(both.token));
+  const std::jthread neighbour([&] {
+    EXPECT_TRUE(trap.has_caught());
+    EXPECT_EQ(owner.withdraw({{}, both.part(3 * page, page)}, 0s), Status::timed_out);
+    trap.open();
+  });
+  EXPECT_OK(peers.write(own.token, own.range.address, trap.bytes()));
+  EXPECT_EQ(peers.stats().hit + peers.stats().miss, 2);
 }
 
 TEST(Copying, PagesThatAreMissingOrReadOnlyGiveAnErrorAndHarmNobody) {

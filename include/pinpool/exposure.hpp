@@ -94,7 +94,7 @@ PINPOOL_API Result<Exposure> expose(std::span<const std::byte> range, Rights rig
 PINPOOL_API Result<Exposure> expose_address_space(Rights rights) noexcept;
 
 /// Revokes the tokens that overlap the range, but for those of the whole address space, and has
-/// peers close their mappings of it. Success means that no other process maps it or is writing to
+/// peers close their mappings of it. Success means that no peer maps it or is writing to
 /// it, so that it may be freed. While one holds a mapping that overlaps it, if only for the sake of
 /// a neighbour, it gives `timed_out`; call it again.
 PINPOOL_API Result<> withdraw(std::span<const std::byte> range, Timeout timeout) noexcept;

@@ -30,7 +30,7 @@ int BounceServer::copy(bool fills, std::size_t step,
   const long copied = ::syscall(fills ? SYS_pwritev : SYS_preadv, file_.get(), parts.data(),
                                 ranges.size(), BounceHeader::offset_of(step), 0);
   if (copied < 0) return errno;
-  return static_cast<std::size_t>(copied) == total ? 0 : EFAULT;
+  return std::cmp_equal(copied, total) ? 0 : EFAULT;
 }
 
 void BounceServer::serve(bool fills, std::size_t step, std::span<const core::Range> ranges,

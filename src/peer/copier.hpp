@@ -32,7 +32,9 @@ class Copier {
     }
     // As in copy(), which then gives the error.
     os::fence(std::memory_order_acquire);
-    const bool is_live = import.still_serves(token);
+    // A recall may be for a neighbour's sake, and a write must not be made twice.
+    const bool is_live =
+        import.is_still_live(token) && (direction == Rights::write || !import.is_recalled());
     cache_.release(held.hold);
     return is_copied && is_live;
   }

@@ -66,14 +66,8 @@ Result<Exposure> expose_as(Range range, Rights rights, const Describe& describe)
   });
 }
 
-Result<> describe_memory(Owner& owner, Exposed& exposed) {
+Result<> describe_outside_host_pools(Owner& owner, Exposed& exposed) {
   const Range range = exposed.terms.range;
-  if (detail::PoolState* pool = process::find_pool(range)) {
-    const PoolKind kind = pool->source().settings().kind;
-    if (kind == PoolKind::shared) exposed.terms = {range, peer::space::pool, Way::pool};
-    // A host pool's reserve may be exposed too, so that one token serves as the pool grows.
-    if (kind != PoolKind::cuda) return {};
-  }
   const auto found = peer::find_gpu_allocations(range);
   PINPOOL_TRY(found);
   if (found->empty()) {
@@ -85,6 +79,26 @@ Result<> describe_memory(Owner& owner, Exposed& exposed) {
   PINPOOL_TRY(allocations);
   exposed.allocations = std::move(*allocations);
   return {};
+}
+
+Result<> describe_memory(Owner& owner, Exposed& exposed) {
+  const Range range = exposed.terms.range;
+  detail::PoolState* pool = process::find_pool(range);
+  if (pool == nullptr) return describe_outside_host_pools(owner, exposed);
+  const PoolKind kind = pool->source().settings().kind;
+  if (kind == PoolKind::shared) exposed.terms = {range, peer::space::pool, Way::pool};
+  // A host pool's reserve may be exposed too, so that one token serves as the pool grows.
+  if (kind != PoolKind::cuda) return {};
+
+  PINPOOL_TRY(pool->ensure_member());
+  if (range.end - pool->reserved_range().begin > pool->heap().size()) {
+    return refuse("expose", range, "it runs past the size of its cuda pool");
+  }
+  // This brings back free chunks that have been trimmed, and keeps them until they are exported.
+  PINPOOL_TRY(pool->pin(range, false));
+  auto described = core::guarded([&] { return describe_outside_host_pools(owner, exposed); });
+  detail::PoolState::unpin(pool->token(), range, false);
+  return described;
 }
 
 }  // namespace

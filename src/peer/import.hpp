@@ -65,9 +65,8 @@ struct alignas(core::cache_line) Import final : cache::Part {
     return !is_recalled();
   }
   /// For a token that it has served.
-  [[nodiscard, gnu::always_inline]] bool still_serves(const Token& token) const noexcept {
-    return table->records[Head::of(token).slot].still_has(token) && !table->lifeline.is_cut() &&
-           !is_recalled();
+  [[nodiscard, gnu::always_inline]] bool is_still_live(const Token& token) const noexcept {
+    return table->records[Head::of(token).slot].still_has(token) && !table->lifeline.is_cut();
   }
   [[nodiscard]] bool is_host() const noexcept { return space <= space::pool; }
   [[nodiscard]] std::byte* local_of(std::uintptr_t address) const noexcept {

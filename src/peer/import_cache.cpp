@@ -15,6 +15,7 @@ Result<ImportCache*> ImportCache::create(const PeersOptions& options) noexcept {
   return core::guarded([&]() -> Result<ImportCache*> {
     const auto settings = Settings::from(options);
     PINPOOL_TRY(settings);
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): guarded() handles it.
     auto* cache = new ImportCache(*settings);
     const auto opened = core::guarded([&] { return cache->entries_.open(); });
     if (opened) return cache;

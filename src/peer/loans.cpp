@@ -74,7 +74,8 @@ Result<Loans::Parcel> Loans::lend(Borrower& borrower, const Exposed& exposed, Ra
                       max_loans);
   }
   wanted = wanted.hull(needed).common(core::all_addresses);
-  Loan loan{&borrower};
+  Loan loan;
+  loan.borrower = &borrower;
   Parcel parcel;
   if (!exposed.terms.is_host()) {
     lend_allocations(loan, exposed, needed);

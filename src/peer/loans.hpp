@@ -49,10 +49,10 @@ class Loans {
 
  private:
   struct Loan {
-    Borrower* borrower;
-    LoanTerms terms{};
-    AllocationList allocations{};
-    std::unique_ptr<Segment> segment{};
+    Borrower* borrower = nullptr;
+    LoanTerms terms;
+    AllocationList allocations;
+    std::unique_ptr<Segment> segment;
     bool has_been_told = false;
   };
 

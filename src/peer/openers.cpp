@@ -57,7 +57,7 @@ Result<> Openers::add_importer(std::string_view name, Importer importer) {
     return core::fail_literal(Status::invalid_argument, "an importer needs both open and close");
   }
   const process::StateLock lock;
-  if (importers_.try_emplace(std::string(name), std::move(importer)).second) return {};
+  if (importers_.insert({std::string(name), std::move(importer)}).second) return {};
   return core::fail(Status::already_exists, "there is an importer {} already", core::quoted(name));
 }
 

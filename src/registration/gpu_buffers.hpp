@@ -23,7 +23,7 @@ struct GpuBuffer {
 // caller's current context as it was.
 
 /// Those under a range, by address and without gaps. None if it starts in other memory than a
-/// GPU's. Refuses a range that runs past them.
+/// GPU's. Refuses a range that runs past them. It readies them for a device to pin.
 Result<std::vector<GpuBuffer>> find_gpu_buffers(core::Range bytes);
 /// Whether it is still allocated. False too if the driver does not answer.
 bool is_still_allocated(const GpuBuffer& buffer) noexcept;

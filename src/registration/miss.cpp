@@ -110,7 +110,9 @@ Result<> Miss::classify_memory() {
   memory_ = std::move(*memory);
   // The entry that could not be checked is most likely valid, and stays.
   if (memory_.is_watched && events_ != Events::complete && saw_stale_) {
+    const bool has_read_only_pages = memory_.has_read_only_pages;
     memory_ = {};
+    memory_.has_read_only_pages = has_read_only_pages;
     memory_.why_not_trusted = events_are_pending;
   }
 

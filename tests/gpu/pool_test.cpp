@@ -211,6 +211,15 @@ GPU_TEST(CudaPool, TheCInterfaceHasIt) {
   pinpool_pool_close(pool);
 }
 
+GPU_TEST(CudaPool, AllOfItCanBeExposedAfterATrim) {
+  Pool pool = create("size=8M,max_size=16M,chunk_size=2M").value();
+  ASSERT_EQ(pool.trim().value(), 8_MiB);
+  EXPECT_OK(expose({pool.base() + 2_MiB, 6_MiB}, Rights::read));
+  EXPECT_EQ(pool.stats()->committed, 6_MiB);
+  EXPECT_EQ(pool.trim().value(), 0U);
+  EXPECT_FAILS(expose({pool.base(), 8_MiB + 1}, Rights::read), invalid_argument, "past the size");
+}
+
 GPU_TEST(CudaPool, AnotherProcessMapsItsBlocksAndEachChunkIsExportedOnce) {
   // Within a chunk, across two, and across three that come by growth.
   constexpr std::array sizes{100UL, 200UL, 3_MiB, 6_MiB};

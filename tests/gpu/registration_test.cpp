@@ -71,6 +71,24 @@ GPU_TEST(CudaRegistrar, OverlappingRangesShareTheirPins) {
   EXPECT_COUNT(host_registrations, 4);
 }
 
+GPU_TEST(CudaRegistrar, TheLibrarysOwnCopiesCrossPins) {
+  const UseGpu gpu;
+  const Pages pages(8);
+  Cache cache = cuda_cache("max_piece=" + std::to_string(2 * page));
+  const Registration pinned = cache.acquire(pages(0, 5)).value();
+  const Bytes local = pages.all().subspan(100);
+  const Bytes on_gpu = allocate_on_gpu(local.size());
+  const Exposure exposure = expose(on_gpu, Rights::read_write).value();
+  Peers peers = Peers::create().value();
+
+  stamp(local, 1);
+  ASSERT_OK(peers.write(exposure.token(), device_pointer(on_gpu.data()), local));
+  EXPECT_TRUE(std::ranges::equal(read_gpu(on_gpu), local));
+  fill_gpu(on_gpu, 2);
+  ASSERT_OK(peers.read(exposure.token(), device_pointer(on_gpu.data()), local));
+  EXPECT_EQ(std::ranges::count(local, std::byte{2}), std::ssize(local));
+}
+
 GPU_TEST(CudaRegistrar, ReplacedPagesArePinnedAfresh) {
   const Pages pages(4);
   Cache cache = cuda_cache();
@@ -286,6 +304,22 @@ GPU_TEST(GpuMemory, NoOtherCallGivesAStaleEntry) {
     EXPECT_TRUE(device.is_live(first_piece(old)));
   }
   EXPECT_EQ(cache.stats().invalidated, ways.size());
+}
+
+GPU_TEST(GpuMemory, BlockingCopiesIntoItFinishOnceItIsRegistered) {
+  const UseGpu gpu;
+  const Bytes memory = allocate_on_gpu(4_MiB);
+  const auto is_synchronous = [&] {
+    auto name = cuda::PointerAttribute::sync_memops;
+    unsigned value = 0;
+    void* result = &value;
+    must(driver().pointer_get_attributes(1, &name, &result, device_pointer(memory.data())));
+    return value != 0;
+  };
+  const RecordingDevice device;
+  EXPECT_FALSE(is_synchronous());
+  EXPECT_OK(device.cache().acquire(memory.last(100)));
+  EXPECT_TRUE(is_synchronous());
 }
 
 GPU_TEST(GpuMemory, FreedMemoryAndOverrunsAreRefused) {

@@ -55,7 +55,7 @@ PINPOOL_API pinpool_status pinpool_expose_handle(const void* address, size_t len
  * PINPOOL_NOT_FOUND unless it is a live token of this process. */
 PINPOOL_API pinpool_status pinpool_revoke(const pinpool_token* token);
 /* Revokes the tokens that overlap the range, but for those of the whole address space, and has
- * peers close their mappings of it. PINPOOL_OK means that no other process maps it or is writing to
+ * peers close their mappings of it. PINPOOL_OK means that no peer maps it or is writing to
  * it, so that it may be freed. While one holds a mapping that overlaps it, if only for the sake of
  * a neighbour: PINPOOL_TIMED_OUT; call it again. */
 PINPOOL_API pinpool_status pinpool_withdraw(const void* address, size_t length, int64_t timeout_ns);

@@ -116,6 +116,14 @@ bool is_page_locked(const Driver& driver, const void* address) noexcept {
   return attributes_at(driver, device_pointer(address)).type == MemoryType::host;
 }
 
+void make_copies_synchronous(const Allocation& allocation) noexcept {
+  const Driver* const driver = Driver::if_initialized();
+  if (driver == nullptr || allocation.kind != AllocationKind::plain) return;
+  const ContextScope scope(*driver, allocation.context);
+  const unsigned on = 1;
+  driver->pointer_set_attribute(&on, PointerAttribute::sync_memops, allocation.range.begin);
+}
+
 Result<std::vector<Allocation>> allocations_under(core::Range range) {
   std::vector<Allocation> found;
   const Driver* const driver = Driver::if_initialized();

@@ -32,6 +32,10 @@ std::optional<std::uint64_t> buffer_id_at(std::uintptr_t address) noexcept;
 /// Whether the address is in host memory that CUDA has page-locked.
 bool is_page_locked(const Driver& driver, const void* address) noexcept;
 
+/// Has a blocking copy into it return only once the bytes are there, as a device that reads it next
+/// needs. Chunks do not allow that.
+void make_copies_synchronous(const Allocation& allocation) noexcept;
+
 /// The allocations under a range, in order: chunks without gaps, or one of any other kind. None if
 /// it begins in host memory, page-locked or not. Refuses a range that runs past them, or
 /// begins where addresses are only reserved.

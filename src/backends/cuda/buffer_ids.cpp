@@ -10,6 +10,7 @@ Result<std::vector<GpuBuffer>> find_gpu_buffers(core::Range bytes) {
   for (const cuda::Allocation& allocation : *allocations) {
     // Its pages move between the host and the GPUs while its id stays.
     if (allocation.kind == cuda::AllocationKind::managed) break;
+    cuda::make_copies_synchronous(allocation);
     buffers.push_back({allocation.range, allocation.buffer_id, allocation.device});
   }
   return buffers;

@@ -1,8 +1,30 @@
 #include "backends/cuda/context.hpp"
 
+#include "backends/cuda/allocations.hpp"
+#include "core/bits.hpp"
+#include "os/memory.hpp"
 #include "process/fork.hpp"
 
 namespace pinpool::cuda {
+namespace {
+
+/// CUDA refuses a copy whose host side crosses the edge of a pin. So one that is refused is halved,
+/// down to single pages.
+// NOLINTNEXTLINE(misc-no-recursion)
+Code copy_in_parts(const Driver& driver, DevicePointer to, DevicePointer from, std::size_t size) {
+  const Code whole = driver.mem_copy(to, from, size);
+  if (whole != Code::invalid_value) return whole;
+  const core::Range on_host =
+      buffer_id_at(to) ? core::Range{from, from + size} : core::Range{to, to + size};
+  const core::Range pages = on_host.rounded_out(os::page_size());
+  if (pages.size() == os::page_size()) return whole;
+  const std::size_t cut =
+      pages.begin + core::round_down(pages.size() / 2, os::page_size()) - on_host.begin;
+  const Code first = copy_in_parts(driver, to, from, cut);
+  return first != Code::success ? first : copy_in_parts(driver, to + cut, from + cut, size - cut);
+}
+
+}  // namespace
 
 Result<Device> choose_device(const Driver& driver, std::optional<std::size_t> ordinal) {
   Device device = 0;
@@ -90,7 +112,7 @@ Result<> copy(const Context& context, void* to, const void* from, std::size_t si
   const Driver& driver = context.driver();
   const ContextScope scope(context);
   PINPOOL_TRY(scope.entered());
-  Code code = driver.mem_copy(device_pointer(to), device_pointer(from), size);
+  Code code = copy_in_parts(driver, device_pointer(to), device_pointer(from), size);
   // A copy into GPU memory may return early.
   if (code == Code::success) code = driver.stream_synchronize(nullptr);
   if (code == Code::success) return {};
