@@ -6,9 +6,14 @@ find_path(PINPOOL_XXHASH_FOLDER xxhash.h REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
 add_executable(pinpool_cli ${sources})
 target_include_directories(pinpool_cli SYSTEM PRIVATE ${PINPOOL_XXHASH_FOLDER})
-# Static, so that the one file can be copied to another machine.
-target_link_libraries(pinpool_cli PRIVATE pinpool_static pinpool_internals pinpool_movers
-                                          CLI11::CLI11 nlohmann_json::nlohmann_json
-                                          PkgConfig::uring)
+# Static, so that the one file can be copied to another machine, where it needs only glibc. The
+# archives come before the shared libraries that the others bring, which then go unused.
+find_library(PINPOOL_URING_ARCHIVE NAMES liburing.a uring HINTS ${uring_LIBRARY_DIRS} REQUIRED)
+find_library(PINPOOL_NUMA_ARCHIVE NAMES libnuma.a numa REQUIRED)
+target_link_libraries(pinpool_cli PRIVATE pinpool_movers pinpool_static pinpool_internals
+  CLI11::CLI11 nlohmann_json::nlohmann_json ${PINPOOL_URING_ARCHIVE} ${PINPOOL_NUMA_ARCHIVE})
+if(NOT PINPOOL_SANITIZE)
+  target_link_options(pinpool_cli PRIVATE LINKER:--as-needed -static-libstdc++ -static-libgcc)
+endif()
 set_target_properties(pinpool_cli PROPERTIES
   OUTPUT_NAME pinpool RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/error.hpp"
+#include "os/memory.hpp"
+
 namespace pinpool::cache {
 namespace {
 
@@ -231,6 +234,14 @@ bool RangeCache::has_holds() const noexcept {
     idle += entry.is(state::kept) && entry.references == 1 ? 1U : 0U;
   });
   return idle != count_ || lanes_.holds_any();
+}
+
+Result<> check_limits(RangeCache::Amount limits) {
+  if (limits.bytes >= os::page_size() && limits.entries != 0) return {};
+  return core::fail(Status::invalid_argument,
+                    "{} leaves no room for one page; for no limit, leave max_bytes out, and to "
+                    "keep nothing, use leave_pinned=off",
+                    limits.entries == 0 ? "max_entries" : "max_bytes");
 }
 
 }  // namespace pinpool::cache

@@ -199,4 +199,7 @@ class RangeCache {
   std::size_t late_candidates_left_ = 0;
 };
 
+/// For the options max_bytes and max_entries.
+Result<> check_limits(RangeCache::Amount limits);
+
 }  // namespace pinpool::cache

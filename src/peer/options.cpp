@@ -47,12 +47,7 @@ Result<peer::Settings> peer::Settings::from(PeersOptions options) {
       .device = options.device,
       .stall_timeout = options.stall_timeout.value_or(pool::default_stall_timeout),
       .print_stats = options.print_stats.value_or(false)};
-  if (settings.limits.bytes < os::page_size() || settings.limits.entries == 0) {
-    return core::fail(Status::invalid_argument,
-                      "{} leaves no room for one page; for no limit, leave max_bytes out, and to "
-                      "keep nothing, use leave_pinned=off",
-                      settings.limits.entries == 0 ? "max_entries" : "max_bytes");
-  }
+  PINPOOL_TRY(cache::check_limits(settings.limits));
   if (!std::has_single_bit(settings.attach_alignment) ||
       settings.attach_alignment < os::page_size() || settings.attach_alignment > 1_TiB) {
     return core::fail(Status::invalid_argument,

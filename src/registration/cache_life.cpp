@@ -19,12 +19,7 @@ Result<registration::Settings> registration::Settings::from(CacheOptions options
       .strict = options.validation != Validation::relaxed && core::is_on(core::Guard::strict_check),
       .monitor = options.monitor.value_or(Monitor::automatic),
       .print_stats = options.print_stats.value_or(false)};
-  if (settings.limits.bytes < os::page_size() || settings.limits.entries == 0) {
-    return core::fail(Status::invalid_argument,
-                      "{} leaves no room for one page; for no limit, leave max_bytes out, and to "
-                      "keep nothing, use leave_pinned=off",
-                      settings.limits.entries == 0 ? "max_entries" : "max_bytes");
-  }
+  PINPOOL_TRY(cache::check_limits(settings.limits));
   return settings;
 }
 

@@ -13,6 +13,8 @@ mv first prefix
 library=$(find "$PWD/prefix" -name libpinpool.so)
 folder=$(dirname "$library")
 prefix/bin/pinpool demo "$library"
+# The command can be copied alone to a machine that has only glibc.
+if readelf --dynamic prefix/bin/pinpool | grep NEEDED | grep -vE '\[(libc|libm|ld-linux.*)\.so'; then exit 1; fi
 
 readelf --dynamic "$library" >dynamic
 grep 'SONAME.*\[libpinpool\.so\.0\]' dynamic

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 
+#include "os/symbols.hpp"
 #include "process/fork.hpp"
 
 namespace pinpool::cuda {
@@ -20,15 +21,11 @@ std::atomic<unsigned> initialized_at_fork_depth = never;
 /// No lock, which a fork could leave taken: racing threads all look, and one copy stays.
 Result<const Driver*> find_entry_points(void* library) {
   auto fresh = std::make_unique<Driver>();
-  const char* missing = nullptr;
-  const auto find = [&]<class Function>(Function*& function, const char* symbol) {
-    function = reinterpret_cast<Function*>(::dlsym(library, symbol));
-    if (function == nullptr) missing = symbol;
-  };
+  os::SymbolFinder find(library);
 #define PINPOOL_FIND(name, symbol, parameters) find(fresh->name, #symbol);
   PINPOOL_CUDA_ENTRY_POINTS(PINPOOL_FIND)
 #undef PINPOOL_FIND
-  if (missing != nullptr) {
+  if (const char* missing = find.missing()) {
     return core::fail(Status::unsupported, "{} lacks {}; install a driver for CUDA 11.1 or later",
                       file_name, missing);
   }

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/error.hpp"
+#include "os/symbols.hpp"
 
 namespace pinpool::verbs {
 namespace {
@@ -20,13 +21,8 @@ Result<Library> open_library() {
                       "is libibverbs1 and ibverbs-providers",
                       ::dlerror());
   }
-  const char* missing = nullptr;
   // By version, since many of the names also have a form with the structs of libibverbs 1.0.
-  const auto find = [&]<class Function>(Function*& function, const char* name,
-                                        const char* version = "IBVERBS_1.1") {
-    function = reinterpret_cast<Function*>(::dlvsym(handle, name, version));
-    if (function == nullptr) missing = name;
-  };
+  os::SymbolFinder find(handle, "IBVERBS_1.1");
   Library library{};
   find(library.get_device_list, "ibv_get_device_list");
   find(library.free_device_list, "ibv_free_device_list");
@@ -47,7 +43,7 @@ Result<Library> open_library() {
   find(library.modify_qp, "ibv_modify_qp");
   find(library.destroy_qp, "ibv_destroy_qp");
   find(library.wc_status_str, "ibv_wc_status_str");
-  if (missing != nullptr) {
+  if (const char* missing = find.missing()) {
     return core::fail(Status::unsupported, "{} lacks {}; install rdma-core 28 or later", file_name,
                       missing);
   }

@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "os/memory.hpp"
+#include "os/symbols.hpp"
 #include "process/fork.hpp"
 
 namespace pinpool::xpmem {
@@ -30,11 +31,7 @@ Result<Library> open_library() {
                       "cannot load libxpmem ({}); install it, or add its folder to LD_LIBRARY_PATH",
                       ::dlerror());
   }
-  const char* missing = nullptr;
-  const auto find = [&]<class Function>(Function*& function, const char* name) {
-    function = reinterpret_cast<Function*>(::dlsym(handle, name));
-    if (function == nullptr) missing = name;
-  };
+  os::SymbolFinder find(handle);
   Library library{};
   find(library.version, "xpmem_version");
   find(library.make, "xpmem_make");
@@ -42,7 +39,7 @@ Result<Library> open_library() {
   find(library.get, "xpmem_get");
   find(library.release, "xpmem_release");
   find(library.attach, "xpmem_attach");
-  if (missing != nullptr) {
+  if (const char* missing = find.missing()) {
     return core::fail(Status::unsupported, "{} lacks {}; install XPMEM 2", file_name, missing);
   }
   return library;
