@@ -34,6 +34,17 @@ find_package(fmt 9 REQUIRED)
 find_package(tl-expected REQUIRED)
 find_library(PINPOOL_NUMA_LIBRARY numa REQUIRED)
 
+# Parsing these is nearly half of the time of a build. A project that fetches pinpool builds without,
+# which also shows that every file has the includes that it needs.
+function(pinpool_precompile target)
+  set(headers algorithm array atomic chrono functional list map memory memory_resource mutex optional
+              span string thread vector fmt/core.h tl/expected.hpp ${ARGN})
+  list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+  if(PROJECT_IS_TOP_LEVEL)
+    target_precompile_headers(${target} PRIVATE ${headers})
+  endif()
+endfunction()
+
 add_subdirectory(src)
 if(PINPOOL_CLI OR (PROJECT_IS_TOP_LEVEL AND BUILD_TESTING))
   add_subdirectory(cli/movers)

@@ -5,6 +5,7 @@ find_path(PINPOOL_XXHASH_FOLDER xxhash.h REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
 add_executable(pinpool_cli ${sources})
+pinpool_precompile(pinpool_cli filesystem fstream random)
 target_include_directories(pinpool_cli SYSTEM PRIVATE ${PINPOOL_XXHASH_FOLDER})
 # Static, so that the one file can be copied to another machine, where it needs only glibc. The
 # archives come before the shared libraries that the others bring, which then go unused.

@@ -6,6 +6,7 @@ include(GoogleTest)
 # Static, since some tests reach the crash points and the shared layout.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
+pinpool_precompile(test_support filesystem fstream random gtest/gtest.h)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC pinpool_static pinpool_internals GTest::gmock_main)
 # -O0 compiles much faster, and leaves the library under test as it is. The warning is about
@@ -14,6 +15,7 @@ target_compile_options(test_support PUBLIC -O0 -Wno-dangling-else)
 
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp *.c)
 add_executable(pinpool_tests ${host_sources})
+pinpool_precompile(pinpool_tests filesystem fstream random gtest/gtest.h)
 target_link_libraries(pinpool_tests PRIVATE test_support rapidcheck pinpool_movers)
 find_path(PINPOOL_XPMEM_FOLDER xpmem.h)
 if(PINPOOL_XPMEM_FOLDER)
