@@ -7,13 +7,15 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
 add_executable(pinpool_cli ${sources})
 pinpool_precompile(pinpool_cli filesystem fstream random)
 target_include_directories(pinpool_cli SYSTEM PRIVATE ${PINPOOL_XXHASH_FOLDER})
-# Static, so that the one file can be copied to another machine, where it needs only glibc. The
-# archives come before the shared libraries that the others bring, which then go unused.
-find_library(PINPOOL_URING_ARCHIVE NAMES liburing.a uring HINTS ${uring_LIBRARY_DIRS} REQUIRED)
-find_library(PINPOOL_NUMA_ARCHIVE NAMES libnuma.a numa REQUIRED)
 target_link_libraries(pinpool_cli PRIVATE pinpool_movers pinpool_static pinpool_internals
-  CLI11::CLI11 nlohmann_json::nlohmann_json ${PINPOOL_URING_ARCHIVE} ${PINPOOL_NUMA_ARCHIVE})
+                                          CLI11::CLI11 nlohmann_json::nlohmann_json)
+# Static, so that the one file can be copied to another machine, where it needs only glibc. The
+# archives come before the shared libraries that the others bring. Those must then be dropped, since
+# two copies of libnuma get in each other's way, and a sanitizer's link keeps them.
 if(NOT PINPOOL_SANITIZE)
+  find_library(PINPOOL_URING_ARCHIVE NAMES liburing.a uring HINTS ${uring_LIBRARY_DIRS} REQUIRED)
+  find_library(PINPOOL_NUMA_ARCHIVE NAMES libnuma.a numa REQUIRED)
+  target_link_libraries(pinpool_cli PRIVATE ${PINPOOL_URING_ARCHIVE} ${PINPOOL_NUMA_ARCHIVE})
   target_link_options(pinpool_cli PRIVATE LINKER:--as-needed -static-libstdc++ -static-libgcc)
 endif()
 set_target_properties(pinpool_cli PROPERTIES

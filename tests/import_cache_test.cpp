@@ -370,6 +370,7 @@ TEST(Imports, AChildOfForkStartsEmptyAndLeavesItsParentsAlone) {
 }
 
 TEST(Imports, LackOfDescriptorsIsNamedAndLosesNothing) {
+  if (is_sanitized) GTEST_SKIP() << "the sanitizer needs descriptors of its own";
   Remote owner;
   const Offer block = owner.make(Where::pool, page);
   Child child([&] {
