@@ -7,12 +7,8 @@ using detail::CacheState;
 
 namespace {
 
-std::span<const std::byte> range_of(const void* address, size_t length) noexcept {
-  return {static_cast<const std::byte*>(address), length};
-}
-
 Request request_of(const void* address, size_t length, unsigned access) noexcept {
-  return {range_of(address, length), Access{access & access_bits}, Flags{access & ~access_bits}};
+  return {bytes_at(address, length), Access{access & access_bits}, Flags{access & ~access_bits}};
 }
 
 pinpool_status deliver_hold(const Result<cache::Hold>& hold,
@@ -111,7 +107,7 @@ pinpool_status pinpool_cache_find_overlapping(pinpool_cache* cache, const void* 
   PINPOOL_REQUIRE(cache);
   PINPOOL_REQUIRE(count);
   if (*count != 0) PINPOOL_REQUIRE(registrations);
-  auto holds = CacheState::of(cache).find_overlapping(range_of(address, length));
+  auto holds = CacheState::of(cache).find_overlapping(bytes_at(address, length));
   for (size_t at = *count; holds && at < holds->size(); ++at)
     CacheState::of(cache).release((*holds)[at]);
   return deliver_list(std::move(holds), registrations, count,
@@ -156,7 +152,7 @@ pinpool_status pinpool_registration_pieces(const pinpool_registration* registrat
 
 pinpool_status pinpool_cache_invalidate(pinpool_cache* cache, const void* address, size_t length) {
   PINPOOL_REQUIRE(cache);
-  return status_of(CacheState::of(cache).invalidate(range_of(address, length)));
+  return status_of(CacheState::of(cache).invalidate(bytes_at(address, length)));
 }
 
 pinpool_status pinpool_cache_flush(pinpool_cache* cache, pinpool_leftover* leftovers,

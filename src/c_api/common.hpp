@@ -48,6 +48,10 @@ pinpool_status deliver_handle(Result<T> result, Handle** handle) noexcept {
   return *handle != nullptr ? PINPOOL_OK : report(core::no_memory().value());
 }
 
+inline std::span<const std::byte> bytes_at(const void* address, size_t length) noexcept {
+  return {static_cast<const std::byte*>(address), length};
+}
+
 inline Timeout to_timeout(int64_t nanoseconds) noexcept {
   return nanoseconds < 0 ? forever : Timeout(nanoseconds);
 }

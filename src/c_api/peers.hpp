@@ -7,10 +7,6 @@
 
 namespace pinpool::c_api {
 
-inline std::span<const std::byte> bytes_at(const void* address, size_t length) noexcept {
-  return {static_cast<const std::byte*>(address), length};
-}
-
 /// Both are the same words. A copy would show in the time of a hit.
 inline const Token& from_c(const pinpool_token& token) noexcept {
   return reinterpret_cast<const Token&>(token);

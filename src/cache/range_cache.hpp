@@ -48,6 +48,11 @@ class RangeCache {
 
   [[nodiscard]] Lanes& lanes() noexcept { return lanes_; }
   [[nodiscard]] const Lanes& lanes() const noexcept { return lanes_; }
+  /// Takes the lock only the first time that a thread asks.
+  Result<Lane*> own_lane() {
+    if (Lane* lane = lanes_.mine()) return lane;
+    return lanes_.lease(mutex_);
+  }
   [[nodiscard]] const PageIndex& index() const noexcept { return index_; }
   /// Holds a candidate, if it is still an entry. Check it afterwards.
   static Hold hold(Lane& lane, Entry& entry) noexcept;

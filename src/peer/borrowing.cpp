@@ -193,8 +193,7 @@ Result<Held> Borrowing::borrow(Range wanted, Way way) {
   auto reply = link_.ask(question);
   PINPOOL_TRY(reply);
   const LoanTerms loan = reply->answer.loan;
-  if (loan.id >= max_loans || !loan.range.contains(needed_) ||
-      loan.range.begin / address_window != (loan.range.end - 1) / address_window) {
+  if (loan.id >= max_loans || !loan.range.contains(needed_) || !is_in_one_window(loan.range)) {
     return core::fail_literal(Status::corrupt, "the token's owner has lent another range");
   }
   Room room(cache_);

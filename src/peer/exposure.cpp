@@ -36,7 +36,7 @@ Result<> check_range(const char* verb, Range range) {
   if (range.end < range.begin) {
     return refuse(verb, range, "the range wraps around the end of the address space");
   }
-  if (range.begin / peer::address_window != (range.end - 1) / peer::address_window) {
+  if (!peer::is_in_one_window(range)) {
     return refuse(verb, range, "the range crosses a multiple of 256 TiB");
   }
   return {};

@@ -119,11 +119,6 @@ Result<Target> ImportCache::resolve_to_map(const Token& token, RemoteRange range
   return target;
 }
 
-Result<cache::Lane*> ImportCache::lane() {
-  if (cache::Lane* lane = entries_.lanes().mine()) return lane;
-  return entries_.lanes().lease(entries_.mutex());
-}
-
 std::optional<Way> ImportCache::way_to_map(const Target& target, Range range) const {
   if (target.terms.way != Way::xpmem) return target.terms.way;
   if (target.table->pool_around(range)) return Way::pool;
@@ -147,7 +142,7 @@ Held ImportCache::look_up(const Target& target, Range range, bool must_persist) 
 }
 
 Result<Held> ImportCache::acquire(const Target& target, Range range, Flags flags) {
-  const auto own_lane = lane();
+  const auto own_lane = entries_.own_lane();
   PINPOOL_TRY(own_lane);
   const auto look = [&] {
     if (has(flags, Flags::bypass)) return Held();
@@ -179,7 +174,7 @@ Result<Held> ImportCache::map(const Token& token, RemoteRange range, Rights righ
 
 Result<Held> ImportCache::find(const Token& token, RemoteRange range, Rights rights) noexcept {
   return core::guarded([&]() -> Result<Held> {
-    const auto own_lane = lane();
+    const auto own_lane = entries_.own_lane();
     PINPOOL_TRY(own_lane);
     auto held = [&]() -> Result<Held> {
       const auto target = resolve_to_map(token, range, rights);
@@ -261,8 +256,7 @@ Result<> ImportCache::release_range(const Token& token, RemoteRange range) noexc
                                 "the range is empty, or wraps around the end of the address space");
     }
     const OwnerId owner = owner_of(token);
-    const bool is_in_one_window = meant.begin / address_window == (meant.end - 1) / address_window;
-    let_go(keys_of(owner, is_in_one_window ? meant : Range{0, address_window}),
+    let_go(keys_of(owner, is_in_one_window(meant) ? meant : Range{0, address_window}),
            [&](const Import& each) { return each.owner == owner && each.remote.overlaps(meant); });
     return {};
   });

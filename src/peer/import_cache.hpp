@@ -160,7 +160,6 @@ class ImportCache final : public pinpool_peers {
 
   Result<Target> resolve_to_map(const Token& token, RemoteRange range, Rights rights);
   Result<std::shared_ptr<Contact>> contact_for(const Token& token);
-  Result<cache::Lane*> lane();
   /// Takes the lock. Gives a counted hold.
   Held look_up(const Target& target, core::Range range, bool must_persist);
   /// Takes the entries for which `is_meant` out of the cache, and closes those that are idle.

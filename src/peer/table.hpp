@@ -143,4 +143,9 @@ inline constexpr std::size_t table_size =
 inline constexpr std::uintptr_t address_window = std::uintptr_t{1} << 48U;
 static_assert(window_count * address_window == core::address_limit);
 
+/// For a range that is not empty.
+inline bool is_in_one_window(core::Range range) noexcept {
+  return range.begin / address_window == (range.end - 1) / address_window;
+}
+
 }  // namespace pinpool::peer

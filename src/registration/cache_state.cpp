@@ -99,17 +99,11 @@ Result<Wish> CacheState::check(const Request& request, const char* verb) const {
     return refuse(core::format("the access has unknown bits, {:#x}", rights & ~state::rights));
   }
   PINPOOL_TRY(registration::check_flags(request.flags));
-  return Wish{
-      .bytes = range,
-      .pages = {core::round_down(range.begin, page_size_), core::round_up(range.end, page_size_)},
-      .bits = rights | (has(request.flags, Flags::relaxed_ordering) ? state::relaxed : 0) |
-              (has(request.flags, Flags::persist) ? state::persistent : 0),
-      .bypass = has(request.flags, Flags::bypass)};
-}
-
-Result<cache::Lane*> CacheState::lane() {
-  if (cache::Lane* lane = entries_.lanes().mine()) return lane;
-  return entries_.lanes().lease(entries_.mutex());
+  return Wish{.bytes = range,
+              .pages = range.rounded_out(page_size_),
+              .bits = rights | (has(request.flags, Flags::relaxed_ordering) ? state::relaxed : 0) |
+                      (has(request.flags, Flags::persist) ? state::persistent : 0),
+              .bypass = has(request.flags, Flags::bypass)};
 }
 
 bool CacheState::fits(const Entry& entry, const Wish& wish) const noexcept {
@@ -223,7 +217,7 @@ Result<cache::Hold> CacheState::acquire(const Request& request, Events& events,
   return core::guarded([&]() -> Result<Hold> {
     auto wish = check(request, "register");
     PINPOOL_TRY(wish);
-    auto own_lane = lane();
+    auto own_lane = entries_.own_lane();
     PINPOOL_TRY(own_lane);
     for (;;) {
       bool saw_stale = false;
@@ -295,7 +289,7 @@ Result<cache::Hold> CacheState::find(const Request& request) noexcept {
     if (wish->bypass) {
       return core::fail_literal(Status::invalid_argument, "a find cannot bypass the cache");
     }
-    auto own_lane = lane();
+    auto own_lane = entries_.own_lane();
     PINPOOL_TRY(own_lane);
     Events events = Events::unchecked;
     bool saw_stale = false;
@@ -319,7 +313,7 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
   return core::guarded([&]() -> Result<std::vector<Hold>> {
     auto wish = check({range}, "find");
     PINPOOL_TRY(wish);
-    auto own_lane = lane();
+    auto own_lane = entries_.own_lane();
     PINPOOL_TRY(own_lane);
     Events events = Events::unchecked;
     if (!has_all_events(events) && process::find_pool(wish->pages) == nullptr)

@@ -193,7 +193,6 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   void retract(Hold hold) noexcept;
 
   Result<Wish> check(const Request& request, const char* verb) const;
-  Result<cache::Lane*> lane();
   [[nodiscard]] bool fits(const cache::Entry& entry, const Wish& wish) const noexcept;
   bool has_all_events(Events& events) const noexcept;
   /// For when registering afresh is no way out: waits much longer.

@@ -34,8 +34,7 @@ Result<MemoryKind> classify_in_pool(Range pages, detail::PoolState& pool) {
 
 MemoryKind classify_on_gpu(std::shared_ptr<const GpuBuffers> buffers) {
   MemoryKind kind;
-  kind.trusted = {core::round_down(buffers->extent().begin, os::page_size()),
-                  core::round_up(buffers->extent().end, os::page_size())};
+  kind.trusted = buffers->extent().rounded_out(os::page_size());
   kind.memory = Memory::cuda;
   kind.device = buffers->device();
   kind.buffers = std::move(buffers);
