@@ -101,6 +101,21 @@ Peers make_peers(std::string_view options) {
   return Peers::create(PeersOptions::parse(options).value()).value();
 }
 
+std::string counts(const Peers& peers) {
+  const PeersStats now = peers.stats();
+  std::string text;
+  for (const auto& [name, value] : {std::pair("hit", now.hit),
+                                    {"valid", now.valid},
+                                    {"invalid", now.invalid},
+                                    {"miss", now.miss},
+                                    {"evicted", now.evicted},
+                                    {"found", now.found},
+                                    {"notfound", now.notfound}}) {
+    if (value != 0) text += (text.empty() ? "" : " ") + (name + ("=" + std::to_string(value)));
+  }
+  return text;
+}
+
 testing::AssertionResult reads_paint(Peers& peers, const Offer& offered, RemoteRange range,
                                      unsigned seed, Copy copy) {
   std::vector<std::byte> bytes(range.size);

@@ -92,6 +92,8 @@ class Remote {
 };
 
 Peers make_peers(std::string_view options = "");
+/// The seven counters, with those that are 0 left out.
+std::string counts(const Peers& peers);
 /// Whether the range reads as painted, by that way of copying.
 testing::AssertionResult reads_paint(Peers& peers, const Offer& offered, RemoteRange range,
                                      unsigned seed, Copy copy = Copy::automatic);
