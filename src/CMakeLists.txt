@@ -1,5 +1,5 @@
 # A folder includes only folders that come before it here; tools/lint checks that.
-set(layers os core process heap cache pool registration peer backends c_api)
+set(layers os core process heap cache pool registration peer backends runtime c_api)
 list(TRANSFORM layers APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 

@@ -75,7 +75,7 @@ class PINPOOL_API Attachment {
   Result<> reallocate(PinnedBlock& pinned, std::size_t size, Flags flags = Flags::none) noexcept;
 
   /// The piece under any address of the pool, in constant time. Pins it if it is not pinned yet.
-  /// Its keys last as long as the attachment.
+  /// Its keys last as long as the attachment, or until a checkpoint.
   Result<Piece> piece(const void* address, Flags flags = Flags::none) noexcept;
   /// The pieces that are pinned, by address. Unless it is lazy, first pins what the pool has
   /// gained.

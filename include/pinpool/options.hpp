@@ -21,6 +21,7 @@ enum class PoolKind {
   shared,           ///< "shared": other processes may join
   process_private,  ///< "private": this process alone
   cuda,             ///< "cuda": a GPU's memory, which others reach through tokens
+  window,           ///< "window": a PCI BAR, part of a file, or the caller's own range
 };
 
 enum class Allocator {
@@ -60,7 +61,8 @@ struct PINPOOL_API PoolOptions {
   /// What others open the pool by. Without one, they join by descriptor or by fork.
   /// One with a `/` is the path of a socket, which other containers and users can reach.
   std::optional<std::string> name{};
-  /// What can be allocated, all of it committed at once. Default: 64 MiB.
+  /// What can be allocated, all of it committed at once. Default: 64 MiB, or what the snapshot had,
+  /// or the rest of a window's BAR or file.
   std::optional<std::size_t> size{};
   /// How far the pool may grow. Default: size.
   std::optional<std::size_t> max_size{};
@@ -87,6 +89,23 @@ struct PINPOOL_API PoolOptions {
   std::optional<std::size_t> device{};
   /// For a cuda pool: the unit in which it grows and is exported.
   std::optional<std::size_t> chunk_size{};
+  /// For a shared pool: a snapshot, whose blocks and roots it starts with.
+  std::optional<std::string> restore{};
+
+  // A window has one of `pci`, `path` and `address`.
+
+  /// A PCI device's address, as `lspci` shows it.
+  std::optional<std::string> pci{};
+  /// Which of that device's BARs: 0 to 5. Default: 0.
+  std::optional<std::size_t> bar{};
+  /// Maps that BAR write-combining. Default: uncached.
+  std::optional<bool> write_combining{};
+  /// A device's file or an ordinary one, which exists.
+  std::optional<std::string> path{};
+  /// Where the window begins in the BAR or file. Default: 0.
+  std::optional<std::size_t> offset{};
+  /// The caller's own range of `size` bytes, which stays mapped while the pool is open.
+  std::optional<void*> address{};
 
   static Result<PoolOptions> parse(std::string_view text) noexcept;
   /// Sets one option from text, such as a flag's value, that has no escapes.
@@ -127,6 +146,15 @@ struct PINPOOL_API ChannelOptions {
   static Result<ChannelOptions> parse(std::string_view text) noexcept;
   Result<> set(std::string_view key, std::string_view value) noexcept;
   Result<> read_environment() noexcept;
+};
+
+/// Its option has no variable.
+struct PINPOOL_API SnapshotOptions {
+  /// How long to keep trying while blocks or roots change. Default: 5 s.
+  std::optional<Timeout> timeout{};
+
+  static Result<SnapshotOptions> parse(std::string_view text) noexcept;
+  Result<> set(std::string_view key, std::string_view value) noexcept;
 };
 
 // NOLINTEND(readability-redundant-member-init)

@@ -8,6 +8,8 @@
 #define PINPOOL_PINPOOL_H
 
 #include <pinpool/c/base.h>
+#include <pinpool/c/checkpoint.h>
+#include <pinpool/c/hints.h>
 #include <pinpool/c/peers.h>
 #include <pinpool/c/pools.h>
 #include <pinpool/c/registration.h>

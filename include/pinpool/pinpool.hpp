@@ -5,7 +5,9 @@
 #include <pinpool/block.hpp>
 #include <pinpool/cache.hpp>
 #include <pinpool/channel.hpp>
+#include <pinpool/checkpoint.hpp>
 #include <pinpool/exposure.hpp>
+#include <pinpool/hints.hpp>
 #include <pinpool/hold.hpp>
 #include <pinpool/log.hpp>
 #include <pinpool/members.hpp>

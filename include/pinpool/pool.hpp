@@ -46,6 +46,13 @@ struct Placement {
   std::string fallback;                    ///< why preferred huge pages are not in use, or empty
 };
 
+/// What a snapshot has.
+struct SnapshotSummary {
+  std::size_t blocks = 0;
+  std::size_t bytes = 0;  ///< of those blocks
+  std::size_t roots = 0;
+};
+
 /// While this lives, no member's trim takes the pages of its range. It keeps the pool open.
 class PINPOOL_API Pin {
  public:
@@ -72,6 +79,8 @@ class PINPOOL_API Pool {
   static Result<Pool> open_or_create(const PoolOptions& options) noexcept;
   /// Joins by what export_descriptor() gave. The descriptor stays the caller's, and stays usable.
   static Result<Pool> open_descriptor(int descriptor, const OpenOptions& options = {}) noexcept;
+  /// Another handle of the open pool in which an address lies. The membership ends with the last.
+  static Result<Pool> find(const void* address) noexcept;
 
   Pool(Pool&& other) noexcept;
   Pool& operator=(Pool&& other) noexcept;
@@ -98,6 +107,15 @@ class PINPOOL_API Pool {
   Result<std::size_t> block_size(const void* block) noexcept;
   /// For std::pmr containers; lasts as long as the pool is open. Failure throws std::bad_alloc.
   [[nodiscard]] std::pmr::memory_resource* memory_resource() noexcept;
+  /// Whether pinpool::allocate() may choose this pool when its hints do not name it. At first it
+  /// may. This holds for this process alone.
+  void set_serves_hints(bool serves) noexcept;
+
+  // Copies between the program's memory and any range of the pool, in the way that its kind of
+  // memory needs. The ranges do not overlap. What is copied in is ordered before later stores.
+
+  Result<> copy_in(void* to, std::span<const std::byte> from) noexcept;
+  Result<> copy_out(std::span<std::byte> to, const void* from) noexcept;
 
   // Owners
 
@@ -180,6 +198,11 @@ class PINPOOL_API Pool {
   Result<Placement> placement() noexcept;
   /// Verifies the bookkeeping. Exact while no member is at work; never a false `corrupt`.
   Result<> check() noexcept;
+  /// Saves a shared pool's roots and live blocks, for PoolOptions::restore. The file replaces an
+  /// older one only once it is whole. Gives `busy` if blocks or roots keep changing. Pausing writes
+  /// to the blocks is the caller's job.
+  Result<SnapshotSummary> snapshot(std::string_view file,
+                                   const SnapshotOptions& options = {}) noexcept;
 
  private:
   friend struct detail::Handles;

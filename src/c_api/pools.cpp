@@ -2,7 +2,7 @@
 #include <array>
 
 #include "c_api/common.hpp"
-#include "core/option_values.hpp"
+#include "pool/options.hpp"
 
 using namespace pinpool;
 using namespace pinpool::c_api;
@@ -13,18 +13,6 @@ struct pinpool_pin {
 };
 
 namespace {
-
-Result<PoolKind> parse_kind(std::string_view text) {
-  const std::string kind = core::folded(text);
-  if (kind == "shared") return PoolKind::shared;
-  if (kind == "private") return PoolKind::process_private;
-  if (kind == "cuda") return PoolKind::cuda;
-  if (kind == "window") {
-    return core::fail(Status::unsupported, "this version of pinpool has no {} pools", kind);
-  }
-  return core::fail(Status::invalid_argument, "unknown pool kind {}; use shared, private or cuda",
-                    core::quoted(text));
-}
 
 Result<std::size_t> read_counter(Pool& pool, std::string_view name) {
   using Counter = std::pair<std::string_view, std::size_t PoolStats::*>;
@@ -55,7 +43,7 @@ pinpool_status pinpool_pool_create(const char* kind, const char* options, pinpoo
   PINPOOL_REQUIRE(kind);
   PINPOOL_REQUIRE(pool);
   const auto create = [&]() -> Result<Pool> {
-    auto parsed_kind = parse_kind(kind);
+    auto parsed_kind = pool::parse_kind(kind);
     PINPOOL_TRY(parsed_kind);
     return with_options<PoolOptions>(options, [&](PoolOptions& parsed) {
       parsed.kind = *parsed_kind;

@@ -14,6 +14,8 @@ namespace {
 using core::fail_literal;
 using core::OptionParser;
 
+constexpr std::array kind_names{"shared", "private", "cuda", "window"};  // By PoolKind.
+
 Result<std::string> parse_text(std::string_view text) { return std::string(text); }
 
 Result<Allocator> parse_allocator(std::string_view text) {
@@ -29,16 +31,6 @@ Result<WhenFull> parse_when_full(std::string_view text) {
   if (word == "fail") return WhenFull::fail;
   if (word == "drop_oldest" || word == "drop-oldest") return WhenFull::drop_oldest;
   return fail_literal(Status::invalid_argument, "expected block, fail or drop_oldest");
-}
-
-Result<Numa> parse_numa(std::string_view text) {
-  const std::string word = core::folded(text);
-  if (word == "any" || word == "off") return Numa{};
-  if (word == "interleave") return Numa::interleaved();
-  if (const auto node = core::parse_count(word); node && *node < os::max_numa_nodes) {
-    return Numa::on_node(static_cast<int>(*node));
-  }
-  return fail_literal(Status::invalid_argument, "expected a node's number, interleave or any");
 }
 
 using LookUp = os::SysResult<id_t> (*)(const std::string&);
@@ -94,7 +86,7 @@ OptionParser parser_for_host_pool(PoolOptions& options) {
       .add("size", options.size, core::parse_size, "64MiB")
       .add("max_size", options.max_size, core::parse_size, "(size)")
       .add("allocator", options.allocator, parse_allocator, "heap")
-      .add("numa", options.numa, parse_numa, "any", if_host)
+      .add("numa", options.numa, pool::parse_numa, "any", if_host)
       .add("huge_pages", options.huge_pages, core::parse_preference<HugePages>, "off", if_host)
       .add("huge_page_size", options.huge_page_size, core::parse_size, "2MiB", if_host)
       .add("mlock", options.mlock, core::parse_switch, "off", if_host)
@@ -142,6 +134,29 @@ OptionParser parser_for(ChannelOptions& options) {
 }
 
 }  // namespace
+
+Result<Numa> pool::parse_numa(std::string_view text) {
+  const std::string word = core::folded(text);
+  if (word == "any" || word == "off") return Numa{};
+  if (word == "interleave") return Numa::interleaved();
+  if (const auto node = core::parse_count(word); node && *node < os::max_numa_nodes) {
+    return Numa::on_node(static_cast<int>(*node));
+  }
+  return fail_literal(Status::invalid_argument, "expected a node's number, interleave or any");
+}
+
+const char* pool::kind_name(PoolKind kind) noexcept {
+  const auto index = static_cast<std::size_t>(kind);
+  return index < kind_names.size() ? kind_names[index] : "unknown";
+}
+
+Result<PoolKind> pool::parse_kind(std::string_view text) {
+  const auto* name = std::ranges::find(kind_names, core::folded(text));
+  if (name != kind_names.end()) return static_cast<PoolKind>(name - kind_names.begin());
+  return core::fail(Status::invalid_argument,
+                    "unknown pool kind {}; use shared, private, window or cuda",
+                    core::quoted(text));
+}
 
 std::vector<core::ParameterGroup> pool::parameters() {
   PoolOptions on_gpu{.kind = PoolKind::cuda};

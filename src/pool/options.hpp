@@ -1,8 +1,14 @@
 #pragma once
 
+#include <pinpool/options.hpp>
+
 #include "core/option_parser.hpp"
 
 namespace pinpool::pool {
+
+const char* kind_name(PoolKind kind) noexcept;
+Result<PoolKind> parse_kind(std::string_view text);
+Result<Numa> parse_numa(std::string_view text);
 
 /// The options of pools and channels.
 std::vector<core::ParameterGroup> parameters();

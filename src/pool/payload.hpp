@@ -20,6 +20,8 @@ class Payload {
     int device = -1;  ///< the GPU's ordinal
     /// Whether committing it could wake the OOM killer, instead of failing.
     bool needs_headroom = false;
+    /// False for a device's memory, which no dumper of processes can save.
+    bool can_be_dumped = true;
     std::optional<int> node;  ///< the NUMA node to which it is bound
   };
 

@@ -13,8 +13,8 @@ extern "C" {
 
 typedef struct pinpool_pool pinpool_pool;
 
-/* kind: "shared", "private" or "cuda" ("window" gives PINPOOL_UNSUPPORTED).
- * Example options: "name=frames,size=256MiB". */
+/* kind: "shared", "private", "window" or "cuda". Example options: "name=frames,size=256MiB",
+ * "restore=frames.snapshot", and for a window "pci=03:00.0,bar=2" or "path=FILE,offset=1MiB". */
 PINPOOL_API pinpool_status pinpool_pool_create(const char* kind, const char* options,
                                                pinpool_pool** pool);
 /* Joins the shared pool of that name. A name with a slash is a socket's path. Options include
@@ -30,8 +30,10 @@ PINPOOL_API pinpool_status pinpool_pool_export_descriptor(pinpool_pool* pool, in
 /* The descriptor stays the caller's, and stays usable. */
 PINPOOL_API pinpool_status pinpool_pool_open_descriptor(int descriptor, const char* options,
                                                         pinpool_pool** pool);
-/* Leaves the pool, once its senders, receivers, watches and pins are closed too. That drops this
- * member's holds. Blocks stay valid for the members that remain. */
+/* Another handle of the open pool in which an address lies. Close it too. */
+PINPOOL_API pinpool_status pinpool_pool_find(const void* address, pinpool_pool** pool);
+/* Leaves the pool, once its other handles, senders, receivers, watches and pins are closed too.
+ * That drops this member's holds. Blocks stay valid for the members that remain. */
 PINPOOL_API void pinpool_pool_close(pinpool_pool* pool);
 /* Verifies the bookkeeping. Exact while no member is at work; never a false PINPOOL_CORRUPT. */
 PINPOOL_API pinpool_status pinpool_pool_check(pinpool_pool* pool);
@@ -48,6 +50,19 @@ PINPOOL_API pinpool_status pinpool_pool_placement(pinpool_pool* pool, uint64_t* 
                                                   size_t* nodes, uint64_t* locked_bytes);
 /* Returns free pages that are not pinned to the system. bytes may be NULL. */
 PINPOOL_API pinpool_status pinpool_pool_trim(pinpool_pool* pool, uint64_t* bytes);
+
+typedef struct pinpool_snapshot_summary {
+  uint64_t blocks;
+  uint64_t bytes; /* of those blocks */
+  uint64_t roots;
+} pinpool_snapshot_summary;
+
+/* Saves a shared pool's roots and live blocks, for the option restore. The file replaces an older
+ * one only once it is whole. PINPOOL_BUSY if blocks or roots keep changing; the option timeout says
+ * for how long. Pausing writes to the blocks is the caller's job. summary may be NULL. */
+PINPOOL_API pinpool_status pinpool_pool_snapshot(pinpool_pool* pool, const char* file,
+                                                 const char* options,
+                                                 pinpool_snapshot_summary* summary);
 
 /* Commits a range and keeps every member's trim off it. Caches and attachments do this themselves;
  * take one before a device pins pool memory in another way. */
@@ -75,6 +90,13 @@ PINPOOL_API pinpool_status pinpool_block_size(pinpool_pool* pool, const void* bl
 /* An offset means the same block in every member. Outside the pool: UINT64_MAX, or NULL. */
 PINPOOL_API uint64_t pinpool_offset(const pinpool_pool* pool, const void* address);
 PINPOOL_API void* pinpool_address(const pinpool_pool* pool, uint64_t offset);
+
+/* Copies between the program's memory and any range of the pool, in the way that its kind of memory
+ * needs. The ranges do not overlap. What is copied in is ordered before later stores. */
+PINPOOL_API pinpool_status pinpool_copy_in(pinpool_pool* pool, void* to, const void* from,
+                                           size_t length);
+PINPOOL_API pinpool_status pinpool_copy_out(pinpool_pool* pool, void* to, const void* from,
+                                            size_t length);
 
 /* ---- Owners ---- */
 

@@ -220,7 +220,7 @@ PINPOOL_API pinpool_status pinpool_attachment_free(pinpool_attachment* attachmen
                                                    pinpool_pinned_block* pinned);
 
 /* The keys of any address of the pool, in constant time. Pins its piece if it is not pinned yet.
- * They last as long as the attachment. */
+ * They last as long as the attachment, or until a checkpoint. */
 PINPOOL_API pinpool_status pinpool_attachment_keys(pinpool_attachment* attachment,
                                                    const void* address, unsigned flags,
                                                    pinpool_keys* keys);

@@ -26,7 +26,10 @@ class PoolChunks final : public pool::Payload {
  public:
   PoolChunks(Context context, core::Range reservation, std::byte* base,
              std::size_t chunk_size) noexcept
-      : Payload(base, {.memory = Memory::cuda, .device = context.device(), .node = {}}),
+      : Payload(base, {.memory = Memory::cuda,
+                       .device = context.device(),
+                       .can_be_dumped = false,
+                       .node = {}}),
         context_(std::move(context)),
         driver_(context_.driver()),
         reservation_(reservation),
