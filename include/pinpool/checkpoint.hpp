@@ -27,7 +27,7 @@ enum class CheckpointEvent {
 };
 
 /// The caches and attachments of one registrar use another from now on, which has the same
-/// max_piece and overlap, or more.
+/// max_piece, overlap and threads, or allows more.
 struct Replacement {
   const Registrar* before = nullptr;
   const Registrar* after = nullptr;

@@ -21,8 +21,8 @@ enum {
   PINPOOL_EVENT_TERMINATE = 3
 };
 
-/* The caches and attachments of one registrar use another from now on, which has the same max_piece
- * and overlap, or more. */
+/* The caches and attachments of one registrar use another from now on, which has the same
+ * max_piece, overlap and threads, or allows more. */
 typedef struct pinpool_replacement {
   const pinpool_registrar* before;
   const pinpool_registrar* after;
