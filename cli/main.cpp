@@ -3,6 +3,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "completion.hpp"
 #include "core/option_values.hpp"
 #include "core/text.hpp"
 #include "demo.hpp"
@@ -268,6 +269,10 @@ int run(int count, char** words) {
   for (const auto add : {add_ls, add_stat, add_check, add_reclaim, add_hold, add_transfers,
                          add_info, add_selftest}) {
     add(app, arguments);
+  }
+  if (count > 1 && words[1] == completion_command) {
+    print(complete(app, std::span(words + 2, words + count)));
+    return 0;
   }
   try {
     app.parse(count, words);

@@ -6,6 +6,12 @@ install(DIRECTORY include/pinpool TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 if(PINPOOL_CLI)
   install(TARGETS pinpool_cli)
+  install(FILES cli/pinpool.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  set(data ${CMAKE_INSTALL_DATADIR})
+  install(FILES cli/shells/pinpool.bash DESTINATION ${data}/bash-completion/completions
+          RENAME pinpool)
+  install(FILES cli/shells/_pinpool DESTINATION ${data}/zsh/site-functions)
+  install(FILES cli/shells/pinpool.fish DESTINATION ${data}/fish/vendor_completions.d)
 endif()
 
 install(EXPORT pinpool NAMESPACE pinpool:: FILE pinpool-targets.cmake DESTINATION ${package_folder})

@@ -43,12 +43,18 @@ if(PINPOOL_CLI)
   target_link_libraries(pinpool_test_worker PRIVATE pinpool_static pinpool_internals)
   set(programs TESTED_COMMAND=$<TARGET_FILE:pinpool_cli>
                TEST_WORKER=$<TARGET_FILE:pinpool_test_worker>)
-  foreach(suite command command_looking command_joining command_host)
+  foreach(suite command command_looking command_joining command_host command_manual)
     # -B keeps the shared module's bytecode out of the source tree.
     add_test(NAME ${suite}
              COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.py -v)
     set_tests_properties(${suite} PROPERTIES TIMEOUT 300 ENVIRONMENT "${programs}")
   endforeach()
+  set(completion Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/command_completion_test.py -v)
+  add_test(NAME completion COMMAND ${completion} Offers Bash)
+  add_test(NAME completion_elsewhere COMMAND ${completion} Zsh Fish)
+  set_tests_properties(completion completion_elsewhere PROPERTIES TIMEOUT 300
+                                                                  ENVIRONMENT "${programs}")
+  set_tests_properties(completion_elsewhere PROPERTIES LABELS slow)
   add_test(NAME guest_selftest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest
            ${CMAKE_CURRENT_SOURCE_DIR}/guest/selftest.sh $<TARGET_FILE:pinpool_cli>)
   # After the other, so that the two do not both build the guest's image.

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -67,6 +68,29 @@ def refusing(system_call, error=errno.EPERM, second_argument=None):
         libc.prctl(set_seccomp, by_filter, struct.pack("HP", 6, ctypes.addressof(program)))
 
     return install
+
+
+def output_of(*arguments):
+    return subprocess.check_output([os.environ["TESTED_COMMAND"], *arguments], text=True)
+
+
+class Help:
+    """What --help says of the command or a subcommand."""
+
+    def __init__(self, *subcommand):
+        text = output_of(*subcommand, "--help")
+        # Where a description has not fitted beside its flag, it is on the next line.
+        rows = re.sub(r"\n {10,}(?=[^\s-])", "  ", text)
+        self.subcommands = re.findall(r"^  (\w+) ", rows.partition("ubcommands:")[2], re.I | re.M)
+        self.flags = {}  # {flag: (its value's name, its description)}
+        for names, value, rest in re.findall(
+            r"^ +(-\S*(?: +--\S+)?) ?([A-Z=]+\b)?(.*)", rows, re.M
+        ):
+            self.flags |= dict.fromkeys(re.split("[, ]+", names), (value, rest.strip()))
+        usage = re.findall(r"(\[?)([A-Z]+)(\.\.\.)?", re.search(r"\[OPTIONS\](.*)", text)[1])
+        # (its name, whether it is required, whether there may be more)
+        self.arguments = [(name, not optional, bool(more)) for optional, name, more in usage]
+        self.choices = re.findall(r"[\w-]+", "".join(re.findall(r"\{.*?\}", text)))
 
 
 class CommandTest(unittest.TestCase):
