@@ -10,6 +10,7 @@
 #include "pool/options.hpp"
 #include "pool/settings.hpp"
 #include "registration/options.hpp"
+#include "runtime/options.hpp"
 
 namespace pinpool::cli {
 namespace {
@@ -58,6 +59,7 @@ std::vector<ParameterGroup> take_parameters() {
   std::vector<ParameterGroup> groups = pool::parameters();
   std::ranges::move(registration::parameters(), std::back_inserter(groups));
   std::ranges::move(peer::parameters(), std::back_inserter(groups));
+  std::ranges::move(runtime::parameters(), std::back_inserter(groups));
   for (const ParameterGroup& group : groups) {
     for (const Parameter& parameter : group.parameters) {
       if (parameter.given) ::unsetenv(parameter.variable.c_str());

@@ -39,6 +39,12 @@ void note_first(std::uintptr_t& first, std::uintptr_t page) noexcept {
 
 bool finds_areas_directly() { return maps_for_queries() != no_queries; }
 
+void close_maps() noexcept {
+  const process::StateLock lock;
+  maps_number = not_opened;
+  if (maps != nullptr) maps->descriptor.reset();
+}
+
 Survey survey(core::Range pages) {
   Survey found{
       .is_known = true, .is_private_anonymous = true, .extent = pages, .extent_and_reserve = pages};

@@ -30,6 +30,8 @@ void for_each_area(std::vector<core::Range> ranges,
                    const std::function<void(const os::MappedArea&)>& visit);
 /// Whether that takes no longer in a process that has many mappings.
 bool finds_areas_directly();
+/// Until one of those three needs it again. None of them is running.
+void close_maps() noexcept;
 
 /// A watched mapping never merges with a neighbour, nor with what is mapped into a hole in it. Each
 /// such case costs mappings, of which the kernel allows a process only so many.

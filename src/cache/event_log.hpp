@@ -44,8 +44,9 @@ class EventLog {
   }
 
   /// The reader's work. It takes no lock and allocates nothing, since a thread that has any lock
-  /// may be waiting for it. Signals `news` after each batch, and returns if the userfaultfd fails.
-  void fill_from(int userfault, int news) noexcept;
+  /// may be waiting for it. Signals `news` after each batch. Gives true once `stop` is readable,
+  /// and false if the userfaultfd fails.
+  bool fill_from(int userfault, int news, int stop) noexcept;
   void forget_reader() noexcept { sequence_ = end(); }
 
  private:

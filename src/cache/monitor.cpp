@@ -1,13 +1,12 @@
 #include "cache/monitor.hpp"
 
-#include <pthread.h>
-
 #include <list>
 #include <mutex>
 
 #include "cache/address_space.hpp"
 #include "cache/event_log.hpp"
 #include "cache/range_set.hpp"
+#include "cache/reader.hpp"
 #include "core/deadline.hpp"
 #include "core/error.hpp"
 #include "os/event.hpp"
@@ -63,9 +62,9 @@ class Watcher {
   tl::expected<Claim, const char*> watch(Range mappings);
   void unwatch_soon() noexcept { tidying_.request(unwatch_delay); }
   void tidy(std::size_t most_ranges);
+  void stop();
 
  private:
-  static void* read_events(void* self);
   /// Tells whether there is room for more holes.
   bool renew_allowances();
   bool may_watch_another();
@@ -74,14 +73,15 @@ class Watcher {
   void unwatch(std::vector<Range> ranges);
   void forget_parent() noexcept;
 
-  process::UninheritedDescriptor userfault_;
+  Reader reader_;
   process::UninheritedDescriptor news_;
   process::Watch news_watch_;
   process::Chore tidying_;
   const char* lasting_refusal_ = nullptr;
   std::uint64_t seen_unmappings_ = 0;
 
-  /// Guards the rest, and keeps watching and unwatching apart. The reader never takes it.
+  /// Guards the rest, and keeps watching, unwatching and stopping apart. It comes before the
+  /// StateLock, and the reader never takes it.
   std::mutex mutex_;
   std::list<WatchedRange> ranges_;
   RangeSet<WatchedRange> by_address_;
@@ -104,16 +104,6 @@ void Watcher::forget_parent() noexcept {
   process::abandon(ranges_);
   process::abandon(by_address_);
   is_giving_up_ = false;
-}
-
-void* Watcher::read_events(void* self) {
-  ::pthread_setname_np(::pthread_self(), "pinpool-monitor");
-  const int userfault = static_cast<Watcher*>(self)->userfault_.get();
-  const int news = static_cast<Watcher*>(self)->news_.get();
-  running_userfault = userfault;
-  event_log.fill_from(userfault, news);
-  // Somebody has closed the descriptor. Ending would free the stack, which may be watched.
-  for (;;) ::pause();
 }
 
 const char* Watcher::start() {
@@ -141,11 +131,15 @@ const char* Watcher::start() {
       !news_watch_.start(news_.get(), on_news)) {
     return cannot_start;
   }
-  userfault_.reset(std::move(*userfault));
-  if (!os::start_guarded_thread(read_events, this)) return cannot_start;
-  // A starting thread may allocate and unmap, so nothing may be watched until it is past that.
-  while (running_userfault < 0) std::this_thread::yield();
-  return nullptr;
+  return reader_.start(std::move(*userfault), news_.get()) ? nullptr : cannot_start;
+}
+
+void Watcher::stop() {
+  // Closing alone would not end the watches while a child that has not yet run exec has a copy.
+  tidy(SIZE_MAX);
+  const std::lock_guard lock(mutex_);
+  const process::StateLock state_lock;
+  reader_.stop();
 }
 
 bool Watcher::renew_allowances() {
@@ -164,7 +158,8 @@ bool Watcher::may_watch_another() {
 
 void Watcher::limit_holes() {
   std::unique_lock lock(mutex_);
-  if (has_given_up_ || event_log.unmappings() < census_due_at_ || renew_allowances()) return;
+  if (running_userfault < 0 || has_given_up_) return;
+  if (event_log.unmappings() < census_due_at_ || renew_allowances()) return;
   std::vector<Range> all;
   for (const WatchedRange& watched : ranges_) all.push_back(watched.extent);
   is_giving_up_ = true;
@@ -194,7 +189,7 @@ tl::expected<Claim, const char*> Watcher::watch(Range mappings) {
   ++known->claims;
   Claim claim(*known);
   // Also if it is known: those addresses may have been mapped anew.
-  const auto watched = os::watch_range(userfault_.get(), mappings.begin, mappings.size());
+  const auto watched = os::watch_range(reader_.userfault(), mappings.begin, mappings.size());
   if (watched) return claim;
   return tl::unexpected<const char*>(watched.error() == EBUSY ? has_other_watcher
                                                               : watch_was_refused);
@@ -224,13 +219,14 @@ void Watcher::tidy(std::size_t most_ranges) {
 
 // By the mappings as they are now, since one may have grown in place.
 void Watcher::unwatch(std::vector<Range> ranges) {
+  if (running_userfault < 0) return;
   for_each_area(std::move(ranges), [&](const os::MappedArea& area) {
     const auto is_claimed = [this](const WatchedRange& other) {
       return other.claims != 0 && !has_given_up_;
     };
     if (area.private_anonymous &&
         by_address_.find_overlapping({area.begin, area.end}, is_claimed) == nullptr) {
-      os::unwatch_range(userfault_.get(), area.begin, area.end - area.begin);
+      os::unwatch_range(reader_.userfault(), area.begin, area.end - area.begin);
     }
   });
 }
@@ -280,12 +276,17 @@ void unwatch_unclaimed() noexcept {
   });
 }
 
+void stop_monitor() {
+  if (running_userfault >= 0) watcher->stop();
+  close_maps();
+}
+
 bool await_events(bool strict, Timeout patience) noexcept {
   // The reader ends a batch as soon as it gets a processor.
   const Timeout patience_with_reader = std::max<Timeout>(patience, 20ms);
   if (running_userfault < 0) return true;
-  if (strict && !has_no_pending_event() && !holds_within(patience, has_no_pending_event))
-    return false;
+  const auto is_quiet = [] { return has_no_pending_event() || running_userfault < 0; };
+  if (strict && !is_quiet() && !holds_within(patience, is_quiet)) return false;
   const std::uint64_t seen = event_log.sequence();
   return seen % 2 == 0 ||
          holds_within(patience_with_reader, [seen] { return event_log.sequence() != seen; });

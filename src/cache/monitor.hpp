@@ -43,8 +43,11 @@ extern const char* const watch_was_refused;
 tl::expected<Claim, const char*> watch(core::Range mappings);
 /// Stops watching what nobody claims now, instead of a little later.
 void unwatch_unclaimed() noexcept;
+/// Closes its descriptors, until the next watch(). Nothing is claimed, and no activity is under
+/// way.
+void stop_monitor();
 
-/// The userfaultfd, or -1 until its reader runs.
+/// The userfaultfd, or -1 unless its reader runs.
 extern constinit std::atomic<int> running_userfault [[gnu::visibility("hidden")]];
 
 /// One system call. Call it only once something is watched.

@@ -163,6 +163,7 @@ class RangeCache {
   [[nodiscard]] bool has_inherited_entries() const noexcept { return has_inherited_entries_; }
 
  private:
+  friend class Freeze;
   struct Candidate {
     Entry* entry;
     std::uint64_t used;

@@ -12,6 +12,7 @@
 #include <climits>
 #include <csignal>
 #include <system_error>
+#include <utility>
 
 #include "os/time.hpp"
 
@@ -92,9 +93,12 @@ bool allow_process_barriers() noexcept {
 }
 
 void process_barrier() noexcept {
-  // Once allowed, it fails only while the kernel is out of memory.
+  bool has_asked = false;
+  // Once allowed, it fails only while the kernel is out of memory, or in a process that has been
+  // restored from a dump, which must be allowed anew.
   while (::syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) != 0 &&
-         errno == ENOMEM) {
+         (errno == ENOMEM ||
+          (errno == EPERM && !std::exchange(has_asked, true) && allow_process_barriers()))) {
     std::this_thread::yield();
   }
 }

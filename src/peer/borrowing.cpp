@@ -213,10 +213,11 @@ Result<Held> Borrowing::borrow(Range wanted, Way way) {
   // If the token is still live, what was opened is the memory that it stands for.
   PINPOOL_TRY(target_.recheck());
 
+  if (has(flags_, Flags::persist)) import->persist_for(target_.token, needed_);
   const Held held = publish(import);
   room.hand_over();
   // News that came meanwhile found no entry.
-  if (Import::of(held.hold.entry()).is_recalled() || link_.is_gone()) cache_.tidying_.request();
+  if (Import::of(held.hold.entry()).is_recalled() || link_.is_ending()) cache_.tidying_.request();
   cache_.close_ended();
   return held;
 }

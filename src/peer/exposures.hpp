@@ -23,9 +23,13 @@ class Exposures {
   /// Null unless all of the token is right.
   [[nodiscard]] const Exposed* find(const Token& token) noexcept;
   bool revoke(const Token& token) noexcept;
+  template <class Visit>
+  void for_each(const Visit& visit) {
+    live_.for_each([&](std::size_t, const Exposed& exposed) { visit(exposed); });
+  }
   template <class Predicate>
   void revoke_if(const Predicate& is_meant) noexcept {
-    live_.for_each([&](std::size_t, const Exposed& exposed) {
+    for_each([&](const Exposed& exposed) {
       if (is_meant(exposed)) revoke(exposed.token);
     });
   }

@@ -1,6 +1,7 @@
 #include "peer/guest.hpp"
 
 #include "os/unix_socket.hpp"
+#include "process/activity.hpp"
 
 namespace pinpool::peer {
 namespace {
@@ -29,6 +30,10 @@ Result<> Guest::start(os::Descriptor socket, std::function<void()> on_end) {
 bool Guest::is_writing_to(core::Range range) const noexcept {
   const auto* board = reinterpret_cast<const WriteBoard*>(board_.bytes().data());
   return board != nullptr && board->has_write_to(range);
+}
+
+void Guest::dismiss() noexcept {
+  if (!is_dismissed_) is_dismissed_ = send(socket_.get(), {.status = Status::busy}, -1).has_value();
 }
 
 bool Guest::serve_next() noexcept {
@@ -62,6 +67,13 @@ Result<Loans::Parcel> Guest::prepare(const Question& question, os::Descriptor de
   const Exposed* exposed = exposures_.find(question.token);
   if (exposed == nullptr) return revoked();
   if (question.kind == Kind::greet) {
+    if (process::stage() == process::Stage::terminated) {
+      return core::fail_literal(Status::peer_gone, "the token's owner has had the event terminate");
+    }
+    if (process::stage() >= process::Stage::dismissing) {
+      return core::fail_literal(Status::busy,
+                                "the token's owner is in a checkpoint; try again once it goes on");
+    }
     auto board = map_peers_file(descriptor.get(), WriteBoard::file_size, os::Rights::read);
     PINPOOL_TRY(board);
     board_ = std::move(*board);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <memory>
 
 #include "cache/entry.hpp"
@@ -21,7 +22,13 @@ struct Contact {
   Bounce bounce;
 };
 
-/// A loan, and its mapping here. It does not change once it is in an entry.
+/// A map with Flags::persist, as it would be asked for again.
+struct PersistentMap {
+  Token token;
+  core::Range range;
+};
+
+/// A loan, and its mapping here. What a hit reads does not change once it is in an entry.
 struct alignas(core::cache_line) Import final : cache::Part {
   Import(std::shared_ptr<Link> lender, const LoanTerms& terms) noexcept
       : owner(lender->table().owner),
@@ -68,6 +75,12 @@ struct alignas(core::cache_line) Import final : cache::Part {
   [[nodiscard, gnu::always_inline]] bool is_still_live(const Token& token) const noexcept {
     return table->records[Head::of(token).slot].still_has(token) && !table->lifeline.is_cut();
   }
+  void persist_for(const Token& token, core::Range range) const {
+    persists_for.remove_if([this](const PersistentMap& map) { return !is_still_live(map.token); });
+    const auto known = std::ranges::find(persists_for, token, &PersistentMap::token);
+    if (known == persists_for.end()) return persists_for.push_back({token, range});
+    known->range = known->range.hull(range);
+  }
   [[nodiscard]] bool is_host() const noexcept { return space <= space::pool; }
   [[nodiscard]] std::byte* local_of(std::uintptr_t address) const noexcept {
     return local + (address - remote.begin);
@@ -84,7 +97,8 @@ struct alignas(core::cache_line) Import final : cache::Part {
 
   std::shared_ptr<Link> link;
   std::unique_ptr<Opened> opened;
-  Import* next = nullptr;  ///< among those that are to be closed
+  mutable std::list<PersistentMap> persists_for;  ///< under the entries' lock; one for each token
+  Import* next = nullptr;                         ///< among those that are to be closed
 };
 
 /// Where an owner's address is in the range cache, in which all owners' entries lie.

@@ -18,9 +18,10 @@ Result<ImportCache*> ImportCache::create(const PeersOptions& options) noexcept {
     // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): guarded() handles it.
     auto* cache = new ImportCache(*settings);
     const auto opened = core::guarded([&] { return cache->entries_.open(); });
-    if (opened) return cache;
-    delete cache;
-    return core::Failure(opened.error());
+    if (!opened) delete cache;
+    PINPOOL_TRY(opened);
+    cache->seat_.join();
+    return cache;
   });
 }
 
@@ -30,6 +31,8 @@ bool ImportCache::has_holds() const noexcept {
 }
 
 void ImportCache::close() noexcept {
+  const auto closing = process::Activity::begin_regardless();
+  seat_.leave();
   tidying_.stop();
   if (settings_.print_stats) core::print_counters("peers", counters, stats());
   flush();
@@ -37,6 +40,8 @@ void ImportCache::close() noexcept {
   openers_.let_go_of_gpu();
   if (used_.entries == 0 && !entries_.has_inherited_entries()) return delete this;
   entries_.lanes().close();
+  // So that a checkpoint finds what is still held.
+  seat_.join();
 }
 
 // Mappings that are held stay, for the handles that the child has inherited.
@@ -52,6 +57,7 @@ void ImportCache::forget_parent() noexcept {
   openers_.forget_parent();
   process::abandon(closing_);
   process::abandon(contacts_);
+  process::abandon(saved_);
   used_ = {};
   counted_ = {};
   cma_copies = bounce_copies = 0;
@@ -73,25 +79,36 @@ Result<std::shared_ptr<Contact>> ImportCache::contact_for(const Token& token) {
   auto link = Link::connect(token, settings_.stall_timeout, [this] { tidying_.request(); });
   PINPOOL_TRY(link);
   const auto contact = std::make_shared<Contact>(std::move(*link));
-  const Lock lock(entries_.mutex());
+  Lock lock(entries_.mutex());
   // The news may have come before there was anything to tidy.
   if (contact->link->is_gone()) return Link::gone();
-  return contacts_.try_emplace(owner_of(token), contact).first->second;
+  if (contact->link->is_ending()) tidying_.request();
+  const auto [known, is_new] = contacts_.try_emplace(owner_of(token), contact);
+  if (!is_new) return known->second;
+  lock.unlock();
+  restore_from(contact);
+  return contact;
 }
 
 Result<Target> ImportCache::resolve(const Token& token) {
   PINPOOL_TRY(check_form(token));
-  Target target{.token = token, .terms = {}, .table = nullptr, .contact = {}};
-  if (const Owner* self = Owner::current();
-      self != nullptr && self->table().owner == owner_of(token)) {
+  Target target{.activity = {}, .token = token, .terms = {}, .table = nullptr, .contact = {}};
+  const Owner* self = Owner::current();
+  if (self != nullptr && self->table().owner == owner_of(token)) {
     target.table = &self->table();
-  } else {
-    auto contact = contact_for(token);
-    PINPOOL_TRY(contact);
-    target.contact = std::move(*contact);
-    target.table = &target.contact->link->table();
-    if (target.contact->link->is_gone()) return Link::gone();
+    if (!target.table->read(token, target.terms)) return revoked();
+    if (target.terms.is_host()) return target;
   }
+  auto activity = process::Activity::begin("use the token");
+  PINPOOL_TRY(activity);
+  target.activity = std::move(*activity);
+  if (target.table != nullptr) return target;
+
+  auto contact = contact_for(token);
+  PINPOOL_TRY(contact);
+  target.contact = std::move(*contact);
+  target.table = &target.contact->link->table();
+  if (target.contact->link->is_gone()) return Link::gone();
   if (!target.table->read(token, target.terms)) return revoked();
   return target;
 }
@@ -131,10 +148,9 @@ Held ImportCache::look_up(const Target& target, Range range, bool must_persist) 
   const Lock lock(entries_.mutex());
   for (Entry* entry : entries_.overlapping(keys_of(owner_of(target.token), range))) {
     const Import& import = Import::of(*entry);
-    if ((entry->state & state::rights) != kind || !import.serves(target.token, range) ||
-        !entry->try_reference()) {
-      continue;
-    }
+    if ((entry->state & state::rights) != kind || !import.serves(target.token, range)) continue;
+    if (must_persist) import.persist_for(target.token, range);
+    if (!entry->try_reference()) continue;
     if (must_persist) cache::RangeCache::make_persistent(*entry);
     return touch({Hold::counted(*entry), import.local_of(range.begin)});
   }
@@ -244,6 +260,7 @@ void ImportCache::let_go(Range keys, const Predicate& is_meant) noexcept {
 }
 
 void ImportCache::flush() noexcept {
+  if (const Lock lock(entries_.mutex()); true) saved_.clear();
   let_go(core::all_addresses, [](const Import&) { return true; });
 }
 
@@ -256,6 +273,11 @@ Result<> ImportCache::release_range(const Token& token, RemoteRange range) noexc
                                 "the range is empty, or wraps around the end of the address space");
     }
     const OwnerId owner = owner_of(token);
+    if (const Lock lock(entries_.mutex()); true) {
+      saved_.remove_if([&](const PersistentMap& map) {
+        return owner_of(map.token) == owner && map.range.overlaps(meant);
+      });
+    }
     let_go(keys_of(owner, is_in_one_window(meant) ? meant : Range{0, address_window}),
            [&](const Import& each) { return each.owner == owner && each.remote.overlaps(meant); });
     return {};
@@ -271,14 +293,23 @@ Result<> ImportCache::drop(const Token& token) noexcept {
 }
 
 void ImportCache::tidy() {
-  let_go(core::all_addresses,
-         [](const Import& import) { return import.is_recalled() || import.link->is_gone(); });
-  std::vector<std::shared_ptr<Contact>> gone;
-  const Lock lock(entries_.mutex());
-  for (const auto& [owner, contact] : contacts_) {
-    if (contact->link->is_gone()) gone.push_back(contact);
+  // Listed first and dropped last, so that the next connection finds the persistent entries saved.
+  std::vector<std::shared_ptr<Contact>> ending;
+  if (const Lock lock(entries_.mutex()); true) {
+    for (const auto& [owner, contact] : contacts_) {
+      if (contact->link->is_ending()) ending.push_back(contact);
+    }
   }
-  for (const auto& contact : gone) contacts_.erase(contact->link->table().owner);
+  let_go(core::all_addresses, [this](const Import& import) {
+    if (!import.link->is_ending()) return import.is_recalled();
+    save(import);
+    return true;
+  });
+  const Lock lock(entries_.mutex());
+  for (const auto& contact : ending) {
+    const auto known = contacts_.find(contact->link->table().owner);
+    if (known != contacts_.end() && known->second == contact) contacts_.erase(known);
+  }
 }
 
 PeersStats ImportCache::stats() const noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <pinpool/checkpoint.hpp>
 #include <pinpool/peers.hpp>
 
 #include <unordered_map>
@@ -8,7 +9,9 @@
 #include "peer/import.hpp"
 #include "peer/openers.hpp"
 #include "peer/options.hpp"
+#include "process/activity.hpp"
 #include "process/chore.hpp"
+#include "process/roster.hpp"
 
 /// What the release that is inline in the C header knows of an import cache.
 struct pinpool_peers {  // NOLINT(readability-identifier-naming): the C interface names it.
@@ -36,6 +39,7 @@ struct Target {
   /// Whether it still is.
   Result<> recheck() const;
 
+  process::Activity activity;  ///< first, so that it outlasts the contact
   Token token;
   Terms terms;
   const Table* table = nullptr;
@@ -135,6 +139,13 @@ class ImportCache final : public pinpool_peers {
   Result<> release_range(const Token& token, RemoteRange range) noexcept;
   Result<> drop(const Token& token) noexcept;
 
+  // For the events of a checkpoint; see FrozenImports.
+  /// Closes all that has been given up, and every connection.
+  void suspend();
+  /// Maps the persistent entries again. Those of an owner that cannot serve yet come back with the
+  /// next connection to it.
+  void restore(CheckpointReport& report);
+
   [[nodiscard]] PeersStats stats() const noexcept;
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] Openers& openers() noexcept { return openers_; }
@@ -146,6 +157,7 @@ class ImportCache final : public pinpool_peers {
 
  private:
   friend class Borrowing;
+  friend class FrozenImports;
   using Lock = std::unique_lock<std::mutex>;
 
   explicit ImportCache(const Settings& settings) noexcept
@@ -160,6 +172,10 @@ class ImportCache final : public pinpool_peers {
 
   Result<Target> resolve_to_map(const Token& token, RemoteRange range, Rights rights);
   Result<std::shared_ptr<Contact>> contact_for(const Token& token);
+  /// Under the lock: notes a persistent entry that ends for a checkpoint, here or at its owner.
+  void save(const Import& import) noexcept;
+  std::list<PersistentMap> take_saved(OwnerId owner) noexcept;
+  void restore_from(const std::shared_ptr<Contact>& contact);
   /// Takes the lock. Gives a counted hold.
   Held look_up(const Target& target, core::Range range, bool must_persist);
   /// Takes the entries for which `is_meant` out of the cache, and closes those that are idle.
@@ -167,7 +183,7 @@ class ImportCache final : public pinpool_peers {
   void let_go(core::Range keys, const Predicate& is_meant) noexcept;
   /// Closes the entries that have ended, and waits for those that others are closing.
   void close_ended() noexcept;
-  /// Drops the peers that have gone, and the loans that are recalled.
+  /// Drops the peers whose links are ending, and the loans that are recalled.
   void tidy();
   void forget_parent() noexcept;
 
@@ -180,8 +196,11 @@ class ImportCache final : public pinpool_peers {
   std::unordered_map<OwnerId, std::shared_ptr<Contact>> contacts_;
   cache::RangeCache::Amount used_;  // With what is being opened or closed.
   PeersStats counted_;              // What the lanes do not count.
+  std::list<PersistentMap> saved_;
 
+  std::atomic<std::size_t> lost_ = 0;  // Persistent entries, since the last report.
   process::Chore tidying_;
+  process::Roster<ImportCache>::Seat seat_{*this};
   process::ForkHook fork_hook_{[this] { forget_parent(); }};
 };
 

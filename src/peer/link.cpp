@@ -135,8 +135,9 @@ void Link::read_packet() noexcept {
   watch_.repeat();
   if (!packet || packet->size != sizeof answer) return;
   is_overdue_ = false;
-  if (answer.serial == Answer::news) return on_news_();
-  deliver(answer, std::move(*packet));
+  if (answer.serial != Answer::news) return deliver(answer, std::move(*packet));
+  if (answer.status == Status::busy) is_dismissed_ = true;
+  on_news_();
 }
 
 void Link::deliver(const Answer& answer, os::Received packet) noexcept {

@@ -22,7 +22,7 @@ class Link {
     os::Descriptor descriptor;
   };
 
-  /// `on_news` runs under the StateLock when loans are recalled, or the owner has gone.
+  /// `on_news` runs under the StateLock when loans are recalled, or it is_ending().
   static Result<std::shared_ptr<Link>> connect(const Token& token, Timeout stall_timeout,
                                                std::function<void()> on_news);
   Link(Timeout stall_timeout, std::function<void()> on_news) noexcept
@@ -35,6 +35,8 @@ class Link {
   /// 0 if this PID namespace does not show the owner. Once it has gone, the PID may be another's.
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
   [[nodiscard]] bool is_gone() const noexcept { return has_hung_up_ || table().lifeline.is_cut(); }
+  /// Whether the owner has gone, or has asked to be left alone for a checkpoint.
+  [[nodiscard]] bool is_ending() const noexcept { return is_dismissed_ || is_gone(); }
   [[nodiscard]] Timeout stall_timeout() const noexcept { return stall_timeout_; }
 
   /// An answer that is an error comes as one.
@@ -71,6 +73,7 @@ class Link {
   std::atomic<unsigned> timeouts_ = 0;
   std::atomic<bool> is_overdue_ = false;
   std::atomic<bool> has_hung_up_ = false;
+  std::atomic<bool> is_dismissed_ = false;
   std::mutex asking_;  // One question at a time. It comes before the StateLock.
   std::atomic<std::uint32_t> wakes_ = 0;
 

@@ -19,7 +19,7 @@ class Openers {
   OpenResult open(OwnerId owner, const LoanTerms& loan, std::span<const Export> exports,
                   bool is_writable);
   Result<GpuImporter*> gpu();
-  /// Once nothing more will be opened or copied.
+  /// While nothing is being opened or copied.
   void let_go_of_gpu() noexcept { gpu_.reset(); }
   void forget_parent() noexcept;
 

@@ -71,9 +71,10 @@ void Owner::admit_guests() {
   const auto admitted = core::guarded([&]() -> Result<> {
     if (!socket) return fail_system(socket.error(), "cannot accept its connection");
     watch_.repeat();
-    PINPOOL_TRY(check_same_user(socket->get()));
+    const auto pid = check_same_user(socket->get());
+    PINPOOL_TRY(pid);
     std::list<Guest> added;
-    const auto guest = added.emplace(added.end(), exposures_, loans_, table_file_.get());
+    const auto guest = added.emplace(added.end(), exposures_, loans_, table_file_.get(), *pid);
     PINPOOL_TRY(guest->start(std::move(*socket), [this, guest] { guests_.erase(guest); }));
     guests_.splice(guests_.end(), added);
     return {};
@@ -85,6 +86,23 @@ void Owner::admit_guests() {
 bool Owner::has_writer(Range range) const noexcept {
   return std::ranges::any_of(guests_,
                              [range](const Guest& each) { return each.is_writing_to(range); });
+}
+
+void Owner::dismiss_guests(core::ShortList& connected) {
+  for (Guest& guest : guests_) {
+    if (!guest.is_admitted()) continue;
+    guest.dismiss();
+    connected.add(core::format(
+        "the connection of {}, which holds a mapping of this one's memory or is stopped",
+        guest.pid() != 0 ? core::format("process {}", guest.pid())
+                         : "a process in another namespace"));
+  }
+}
+
+void Owner::name_device_memory(core::ShortList& holdings) {
+  exposures_.for_each([&](const Exposed& exposed) {
+    if (!exposed.terms.is_host()) holdings.add("a token for device memory", exposed.terms.range);
+  });
 }
 
 void Owner::on_freed() noexcept {

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "peer/guest.hpp"
+#include "core/short_list.hpp"
 #include "process/pool_map.hpp"
 
 namespace pinpool::peer {
@@ -22,6 +23,10 @@ class Owner final : private process::MemoryListener {
   [[nodiscard]] Loans& loans() noexcept { return loans_; }
   /// Whether a peer is writing there by CMA.
   [[nodiscard]] bool has_writer(core::Range range) const noexcept;
+  /// Asks every peer to close its connection, and names those that have not done so yet.
+  void dismiss_guests(core::ShortList& connected);
+  /// Names the tokens for memory that is not the host's.
+  void name_device_memory(core::ShortList& holdings);
 
  private:
   Owner(OwnerId id, os::Descriptor table_file, os::Mapping mapping, os::Descriptor listener);

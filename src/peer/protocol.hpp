@@ -63,7 +63,8 @@ struct LoanTerms {
 };
 
 struct Answer {
-  /// Comes unasked: some loans have been recalled.
+  /// Comes unasked: some loans have been recalled, or with the status `busy`, the owner prepares a
+  /// checkpoint and wants the connection closed.
   static constexpr std::uint32_t news = 0;
 
   std::uint32_t serial = news;

@@ -21,7 +21,7 @@ class FilePayload final : public Payload {
   static Result<std::unique_ptr<FilePayload>> map(int file, const Settings& settings,
                                                   os::Rights rights);
 
-  Result<> apply_numa_policy();
+  Result<> apply_numa_policy() override;
   [[nodiscard]] bool has_huge_pages() const noexcept { return page_size_ > os::page_size(); }
 
   Result<> commit(std::uint64_t offset, std::size_t length) override;

@@ -44,6 +44,7 @@ class Payload {
 
   // The rest concerns only pages that the kernel manages.
 
+  virtual Result<> apply_numa_policy() { return {}; }
   /// Maps committed pages into this process.
   virtual Result<> touch(std::uint64_t /*offset*/, std::size_t /*length*/) { return {}; }
   virtual Result<> add_to_placement(Placement& /*placement*/, std::uint64_t /*offset*/,

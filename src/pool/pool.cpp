@@ -38,6 +38,7 @@ template <class Open>
 Result<Pool> opened_by(const Open& open) noexcept {
   auto state = core::guarded(open);
   PINPOOL_TRY(state);
+  (*state)->enroll();
   return Handles::make_pool(std::move(*state));
 }
 

@@ -65,6 +65,7 @@ Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source>
 }
 
 PoolState::~PoolState() {
+  seat_.leave();
   name_.reset();
   patrol_.stop();
   process::remove_pool(reserved_range());
@@ -116,6 +117,19 @@ Result<> PoolState::become_member() {
                static_cast<std::uint64_t>(membership_.self()));
   set_token(++last_token_serial * process::max_thread_slots + slot());
   return {};
+}
+
+Result<> PoolState::settle_again() {
+  if (token() == no_token) return {};
+  pool::Payload& payload = source_->payload();
+  if (const auto applied = payload.apply_numa_policy(); !applied) {
+    process::log(LogLevel::warning, "{} has lost its NUMA policy: {}", recovery_.pool_text(),
+                 applied.error().message());
+  }
+  payload.forget_locks();
+  PINPOOL_TRY(payload.lock_up_to(heap_.size()));
+  // A dumper may leave out pages of zeroes, and those must not be missed later, with a SIGBUS.
+  return heap_.residency().for_each_present(std::bind_front(&pool::Payload::touch, &payload));
 }
 
 void PoolState::forget_parent() noexcept {

@@ -19,11 +19,13 @@
 #include "pool/roots.hpp"
 #include "pool/shares.hpp"
 #include "pool/source.hpp"
+#include "process/roster.hpp"
 
 namespace pinpool::detail {
 
 /// One membership of a pool: all of its parts, and their life across fork.
-class PoolState final : public std::pmr::memory_resource {
+class PoolState final : public std::pmr::memory_resource,
+                        public std::enable_shared_from_this<PoolState> {
  public:
   static Result<std::shared_ptr<PoolState>> join(std::unique_ptr<pool::Source> source,
                                                  Timeout stall_timeout);
@@ -36,6 +38,12 @@ class PoolState final : public std::pmr::memory_resource {
   /// For a member that did not come by the name, if the pool has one.
   void take_part_in_name();
 
+  /// Once it is ready for the program: lets hints, addresses and checkpoints find it.
+  void enroll() noexcept { seat_.join(); }
+  /// In a process that has been restored from a dump, which keeps neither policies nor locks.
+  Result<> settle_again();
+  std::atomic<bool> serves_hints = true;
+
   /// Call before anything that acts as a member: in a child of fork, this joins anew.
   Result<> ensure_member() {
     if (token() != no_token) [[likely]] {
@@ -43,6 +51,9 @@ class PoolState final : public std::pmr::memory_resource {
     }
     return rejoin();
   }
+
+  /// Whether this process is a child of the one that opened it.
+  [[nodiscard]] bool is_inherited() const noexcept { return inherited_; }
 
   /// Runs `body` as a member, and lets no exception out.
   template <class Body>
@@ -150,6 +161,7 @@ class PoolState final : public std::pmr::memory_resource {
   std::map<heap::PageIndex, unsigned> pinned_;  // By region.
   std::size_t writing_pins_ = 0;
   bool device_writes_ = false;  // As the program has said.
+  process::Roster<PoolState>::Seat seat_{*this};
   process::ForkHook fork_hook_{[this] { forget_parent(); }};
 };
 

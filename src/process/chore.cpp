@@ -16,6 +16,7 @@ Result<> Chore::start(std::function<void()> work) {
   if (!timer) return core::fail_system(timer.error(), "cannot create a timer");
   timer_.reset(std::move(*timer));
   work_ = std::move(work);
+  due_ = false;
   PINPOOL_TRY(watch_.start(timer_.get(), [this] { on_due(); }));
   started_ = true;
   return {};

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "os/memory.hpp"
+#include "process/activity.hpp"
 #include "process/log.hpp"
 
 namespace pinpool::detail {
@@ -65,31 +66,50 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<P
   auto cache = CacheState::create(device, {.max_piece = geometry.piece_size}, {});
   PINPOOL_TRY(cache);
   state->cache_ = *cache;
-  if (state->is_lazy_) return state;
+  state->device_ = device.get();
+  if (state->is_lazy_) {
+    state->seat_.join();
+    return state;
+  }
 
+  // Until it has a seat, no checkpoint would find its pins.
+  const auto activity = process::Activity::begin("attach");
+  PINPOOL_TRY(activity);
   state->followed_ = state->pool_->heap().size();
   PINPOOL_TRY(state->pin_pieces(0, state->followed_, state->is_relaxed_));
   if (device->traits().threads == Threads::any && state->followed_ < geometry.max_size) {
     PINPOOL_TRY(state->follow_growth());
   }
+  state->seat_.join();
   return state;
 }
 
 AttachmentState::~AttachmentState() {
   growth_checks_.stop();
   following_.stop();
-  for (const Table& table : tables_) {
-    for (const Piece* piece : table) {
-      if (piece != nullptr && notice_) notice_(PieceEvent::unpinning, *piece);
+  const auto closing = process::Activity::begin_regardless();
+  seat_.leave();
+  unpin_all();
+  if (cache_ != nullptr) cache_->close();
+}
+
+void AttachmentState::unpin_all() noexcept {
+  for (Table& table : tables_) {
+    for (auto& entry : table) {
+      const Piece* piece = entry;
+      if (piece == nullptr) continue;
+      if (notice_) notice_(PieceEvent::unpinning, *piece);
+      entry = nullptr;
     }
   }
   registrations_.clear();
-  if (cache_ != nullptr) cache_->close();
 }
 
 void AttachmentState::forget_parent() noexcept {
   process::abandon(pinning_);
   process::abandon(registrations_);
+  process::abandon(pieces_);
+  process::abandon(saved_);
   for (Table& table : tables_) {
     for (auto& piece : table) {
       // Looks first, so that a large table is not copied for the child.
@@ -127,7 +147,7 @@ Result<> AttachmentState::pin_run(std::size_t first, std::size_t count, bool rel
   PINPOOL_TRY(hold);
   registrations_.push_back(Caches::make_registration(*cache_, *hold));
   for (cache::Part* part : hold->entry().parts.all()) {
-    const Piece& piece = registration::pin_of(part).piece;
+    const Piece& piece = pieces_.emplace_back(registration::pin_of(part).piece);
     if (notice_) notice_(PieceEvent::pinned, piece);
     tables_.at(relaxed ? 1 : 0)[first++] = &piece;
   }
@@ -141,6 +161,8 @@ Result<> AttachmentState::pin_pieces(std::size_t begin, std::size_t end, bool re
       std::span(table).first(((end - 1) >> piece_shift_) + 1).subspan(begin >> piece_shift_);
   if (std::ranges::all_of(wanted, is_pinned)) return {};
   PINPOOL_TRY(pool_->ensure_member());
+  const auto activity = process::Activity::begin("pin");
+  PINPOOL_TRY(activity);
   const std::lock_guard lock(pinning_);
   for (auto at = wanted.begin();
        (at = std::find_if_not(at, wanted.end(), is_pinned)) != wanted.end();) {
@@ -149,6 +171,19 @@ Result<> AttachmentState::pin_pieces(std::size_t begin, std::size_t end, bool re
                         static_cast<std::size_t>(count), relaxed));
   }
   return {};
+}
+
+Result<Piece> AttachmentState::pin_and_find(std::size_t begin, std::size_t end, bool relaxed) {
+  // Again if a checkpoint has come in between.
+  for (;;) {
+    PINPOOL_TRY(pin_pieces(begin, end, relaxed));
+    if (const Piece* piece = tables_.at(relaxed ? 1 : 0)[begin >> piece_shift_]) return *piece;
+  }
+}
+
+Result<> AttachmentState::pin_block(const void* block, std::size_t size) {
+  const std::uint64_t offset = pool_->heap().offset_of(block);
+  return pin_pieces(offset, offset + std::max<std::size_t>(size, 1), is_relaxed_);
 }
 
 Result<bool> AttachmentState::is_relaxed(Flags flags) const {
@@ -178,8 +213,7 @@ Result<Piece> AttachmentState::piece(const void* address, Flags flags) noexcept 
     }
     auto relaxed = is_relaxed(flags);
     PINPOOL_TRY(relaxed);
-    PINPOOL_TRY(pin_pieces(offset, offset + 1, *relaxed));
-    return *tables_.at(*relaxed ? 1 : 0)[offset >> piece_shift_];
+    return pin_and_find(offset, offset + 1, *relaxed);
   });
 }
 
@@ -209,8 +243,9 @@ Result<AttachmentState::Keyed> AttachmentState::find_keys(void* block, std::size
                  Caches::make_registration(*cache_, *hold)};
   }
   const std::uint64_t offset = pool_->heap().offset_of(block);
-  PINPOOL_TRY(pin_pieces(offset, offset + size, *relaxed));
-  return Keyed{block, *tables_.at(*relaxed ? 1 : 0)[offset >> piece_shift_], {}};
+  auto first = pin_and_find(offset, offset + size, *relaxed);
+  PINPOOL_TRY(first);
+  return Keyed{block, *first, {}};
 }
 
 Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::size_t alignment,

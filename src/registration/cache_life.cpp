@@ -4,6 +4,7 @@
 #include "core/error.hpp"
 #include "core/guards.hpp"
 #include "os/memory.hpp"
+#include "process/activity.hpp"
 #include "process/log.hpp"
 #include "registration/cache_state.hpp"
 
@@ -24,13 +25,8 @@ Result<registration::Settings> registration::Settings::from(CacheOptions options
 }
 
 namespace detail {
-namespace {
 
 using registration::Pin;
-
-CacheState* closed_caches = nullptr;  // So that no leak checker reports them. Under the StateLock.
-
-}  // namespace
 
 CacheState::CacheState(std::shared_ptr<Device> device, const registration::Settings& settings,
                        PieceNotice notice)
@@ -45,7 +41,9 @@ Result<CacheState*> CacheState::create(const Registrar& registrar, const CacheOp
     const std::shared_ptr<Device>& device = Devices::of(registrar);
     auto settings = registration::Settings::from(options, device->traits());
     PINPOOL_TRY(settings);
-    return create(device, *settings, std::move(notice));
+    auto cache = create(device, *settings, std::move(notice));
+    if (cache) (*cache)->seat_.join();
+    return cache;
   });
 }
 
@@ -67,6 +65,7 @@ void CacheState::forget_parent() noexcept {
   pinner_.forget_parent();
   ledger_.forget_parent();
   process::abandon(miss_ended_);
+  process::abandon(saved_);
   misses_ = nullptr;
   counted_ = {};
   applied_ = cache::event_log.end();
@@ -75,6 +74,7 @@ void CacheState::forget_parent() noexcept {
 Result<std::vector<Leftover>> CacheState::flush() noexcept {
   auto flushed = core::guarded([&]() -> Result<std::vector<Leftover>> {
     Lock lock(entries_.mutex());
+    saved_.clear();
     entries_.end_idle(entries_.overlapping(core::all_addresses));
     ledger_.unpin_all_unused(lock);
 
@@ -104,20 +104,25 @@ Result<> CacheState::try_close() {
                               "tells which");
   }
   PINPOOL_TRY(flush());
-  {
-    const Lock lock(entries_.mutex());
-    const Pin* refused = nullptr;
-    ledger_.for_each_unused([&](const Pin& pin) { refused = &pin; });
-    if (refused != nullptr) return core::Failure(pinner_.unpin_error(*refused));
-  }
+  if (const Lock lock(entries_.mutex()); true) PINPOOL_TRY(check_none_refused());
   close();
   return {};
+}
+
+Result<> CacheState::check_none_refused() const {
+  const Pin* refused = nullptr;
+  ledger_.for_each_unused([&](const Pin& pin) { refused = &pin; });
+  if (refused == nullptr) return {};
+  return core::Failure(pinner_.unpin_error(*refused));
 }
 
 void CacheState::close() noexcept {
   process::remove_listener(*this);
   ledger_.stop_background();
+  const auto closing = process::Activity::begin_regardless();
+  seat_.leave();
   Lock lock(entries_.mutex());
+  saved_.clear();
   entries_.hide(core::all_addresses, [](const cache::Entry&) { return true; });
   entries_.end_hidden();
   ledger_.unpin_all_unused(lock);
@@ -136,8 +141,8 @@ void CacheState::close() noexcept {
     process::log(LogLevel::warning, "a cache closed with {} that are held or cannot be unpinned",
                  core::size_text(bytes));
   }
-  const process::StateLock state_lock;
-  next_closed_ = std::exchange(closed_caches, this);
+  // So that a checkpoint finds what is still held, and no leak checker reports it.
+  seat_.join();
 }
 
 CacheStats CacheState::stats() const noexcept {

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "core/guards.hpp"
+#include "process/activity.hpp"
 #include "registration/miss.hpp"
 
 pinpool::Result<> pinpool::registration::check_flags(Flags flags) {
@@ -228,6 +229,8 @@ Result<cache::Hold> CacheState::acquire(const Request& request, Events& events,
       has_all_events(events);
       // A persistent entry's key is worth a wait.
       if (!saw_stale || events == Events::complete || (wish->bits & state::persistent) == 0) {
+        const auto activity = process::Activity::begin("pin");
+        PINPOOL_TRY(activity);
         if (find_run) wish->run = find_run(wish->pages);
         auto hold = registration::Miss(*this, *wish, events, saw_stale).serve(**own_lane);
         if (!registration::Miss::is_for_lack_of_events(hold.status(), events)) return hold;
@@ -364,6 +367,9 @@ void CacheState::deregister(Hold hold) noexcept {
 void CacheState::hide_changed(Range range, std::uint32_t only_with) noexcept {
   counted_.invalidated +=
       entries_.hide(range, [&](const Entry& entry) { return entry.is(only_with); });
+  saved_.remove_if([&](const registration::SavedEntry& saved) {
+    return saved.range.overlaps(range) && (saved.bits & only_with) == only_with;
+  });
   ledger_.stop_sharing(range);
   registration::Miss::spoil(misses_, range);
 }

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <pinpool/cache.hpp>
+#include <pinpool/checkpoint.hpp>
 
 #include <condition_variable>
+#include <list>
 #include <optional>
 
 #include "cache/event_log.hpp"
 #include "cache/range_cache.hpp"
+#include "core/short_list.hpp"
 #include "process/pool_map.hpp"
+#include "process/roster.hpp"
 #include "registration/ledger.hpp"
 #include "registration/pin.hpp"
 
@@ -18,6 +22,7 @@ struct pinpool_cache {  // NOLINT(readability-identifier-naming): the C interfac
 
 namespace pinpool::registration {
 
+class FrozenCache;
 class Miss;
 
 struct Settings {
@@ -53,6 +58,12 @@ struct Wish {
   std::uint32_t bits = 0;  ///< as in cache::state: the rights, `relaxed` and `persistent`
   bool bypass = false;
   core::Range run = pages;  ///< with those of the batch's next requests that overlap them
+};
+
+/// A persistent entry that a checkpoint has ended.
+struct SavedEntry {
+  core::Range range;
+  std::uint32_t bits = 0;  ///< its state
 };
 
 /// Whether the monitor's events are all in, for one call of the program's.
@@ -158,12 +169,27 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   [[nodiscard]] CacheStats stats() const noexcept;
   [[nodiscard]] const char* fallback() const noexcept { return fallback_.load(); }
 
+  // For the events of a checkpoint; see FrozenCache.
+  void count_unpins_from_now() noexcept;
+  /// Unpins all that has been given up.
+  Result<> suspend(CheckpointReport& report);
+  /// Pins the persistent entries again. After a failure the rest stay noted.
+  Result<> restore(CheckpointReport& report);
+  [[nodiscard]] std::vector<core::Range> ranges_held_beside(
+      std::span<const Registration> registrations) const;
+  /// Null once it is closed.
+  [[nodiscard]] const Device* device() const noexcept;
+  // No activity is under way during these two.
+  Result<> check_replacement(const Device& device) const;
+  void replace_device(std::shared_ptr<Device> device) noexcept;
+
   /// Null if the hold has no such page.
   static const Piece* piece_at(Hold hold, const void* address) noexcept;
   [[gnu::cold]] static Error no_piece_at(Hold hold, const void* address) noexcept;
   static Result<std::vector<Piece>> pieces_of(Hold hold) noexcept;
 
  private:
+  friend class registration::FrozenCache;
   friend class registration::Miss;
   using Events = registration::Events;
   using Lock = registration::Lock;
@@ -208,6 +234,7 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   /// Lets go of the lock to ask the driver. If the entry is stale, hides it and ends the hold.
   bool drop_if_freed(Lock& lock, Hold hold) noexcept;
   void apply_events() noexcept;
+  Result<> check_none_refused() const;
   /// end_hidden() must follow.
   void hide_changed(core::Range range, std::uint32_t only_with) noexcept;
 
@@ -232,8 +259,11 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   std::condition_variable miss_ended_;
   CacheStats counted_;  // What the lanes and the ledger do not count.
   bool is_closed_ = false;
-  CacheState* next_closed_ = nullptr;
+  std::list<registration::SavedEntry> saved_;
+  std::uint64_t reported_unpins_ = 0;  // As the ledger counts.
 
+  // An open cache of an attachment has none, as the attachment answers for it.
+  process::Roster<CacheState>::Seat seat_{*this};
   process::ForkHook fork_hook_{[this] { forget_parent(); }};
 };
 
@@ -241,6 +271,9 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
 struct Caches {
   static Registration make_registration(CacheState& cache, cache::Hold hold) noexcept {
     return {&cache, hold.handle()};
+  }
+  static cache::Hold hold_of(const Registration& registration) noexcept {
+    return cache::Hold(registration.hold_);
   }
   /// Takes the hold out of its handle.
   static cache::Hold take_hold(Registration& registration) noexcept {

@@ -73,6 +73,9 @@ struct Devices {
 /// Refuses memory of a kind that the device cannot pin.
 Result<> check_can_pin(const Device::Traits& device, Memory memory);
 
+/// Refuses a device that cannot do all on which a cache of the other has come to rely.
+Result<> check_replaces(const Device::Traits& after, const Device::Traits& before);
+
 /// What the option `max_piece` comes to, in whole pages, for a device that can pin `most` at once.
 Result<std::size_t> choose_max_piece(std::optional<std::size_t> wanted, std::size_t most);
 

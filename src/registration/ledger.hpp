@@ -83,6 +83,7 @@ class Ledger {
   [[nodiscard]] std::uint64_t evicted() const noexcept { return evicted_; }
   [[nodiscard]] bool is_empty() const noexcept { return entries_.size() == 0 && bytes_ == 0; }
 
+  void forget_device() noexcept { is_background_refused_ = is_crowded_ = false; }
   void forget_parent() noexcept;
 
  private:

@@ -48,7 +48,13 @@ class Pinner {
       : traits_(device->traits()), device_(std::move(device)), notice_(std::move(notice)) {}
 
   [[nodiscard]] const detail::Device::Traits& traits() const noexcept { return traits_; }
+  [[nodiscard]] const detail::Device* device() const noexcept { return device_.get(); }
   Result<> check_usable() const;
+  /// No pin is left, and none is on its way.
+  void replace_device(std::shared_ptr<detail::Device> device) noexcept {
+    traits_ = device->traits();
+    device_ = std::move(device);
+  }
 
   /// Keeps every member's trim off the pins' pages, until they are unpinned.
   static Result<> record(std::span<Pin* const> pins, detail::PoolState& pool);

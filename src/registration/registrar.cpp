@@ -56,6 +56,20 @@ Result<> detail::check_can_pin(const Device::Traits& device, Memory memory) {
                     device.instead_of_gpu_memory);
 }
 
+Result<> detail::check_replaces(const Device::Traits& after, const Device::Traits& before) {
+  std::string cause;
+  if (after.max_piece < before.max_piece) {
+    cause = core::format("its max_piece is only {}", core::size_text(after.max_piece));
+  }
+  if (before.overlap && !after.overlap) cause = "it cannot pin a page twice (overlap=no)";
+  if (before.threads == Threads::any && after.threads != Threads::any) {
+    cause = "the library's threads may not call it (threads=caller)";
+  }
+  if (cause.empty()) return {};
+  return core::fail(Status::invalid_argument, "the new registrar allows less than the old: {}",
+                    cause);
+}
+
 Result<std::size_t> detail::choose_max_piece(std::optional<std::size_t> wanted, std::size_t most) {
   const std::size_t size = std::min(wanted.value_or(most), most);
   if (size < os::page_size()) {

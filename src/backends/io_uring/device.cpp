@@ -1,7 +1,5 @@
 #include "registration/device.hpp"
 
-#include <fcntl.h>
-
 #include <mutex>
 #include <numeric>
 #include <thread>
@@ -9,8 +7,8 @@
 
 #include "backends/io_uring/buffer_table.hpp"
 #include "backends/io_uring/late_refunds.hpp"
+#include "backends/io_uring/ring_copy.hpp"
 #include "core/error.hpp"
-#include "os/descriptor.hpp"
 #include "process/log.hpp"
 
 namespace pinpool {
@@ -57,7 +55,7 @@ int as_device_error(int error) noexcept { return error == EEXIST ? Device::wrong
 
 class RingDevice final : public Device {
  public:
-  RingDevice(os::Descriptor ring, const Slots& slots, std::size_t max_piece)
+  RingDevice(int ring, const Slots& slots, std::size_t max_piece)
       : Device({.name = "io_uring",
                 .max_piece = max_piece,
                 .pins_in_parallel = false,  // The kernel pins under the ring's lock.
@@ -65,12 +63,13 @@ class RingDevice final : public Device {
                 .implied = Access::local_write,
                 .instead_of_gpu_memory =
                     "copy the bytes through host memory, such as an attached pool's"}),
-        ring_(std::move(ring)),
+        ring_(ring),
         slots_(slots),
         free_(slots) {}
 
   ~RingDevice() override {
-    if (!has_made_table_ || is_inherited()) return;
+    ring_.keep();
+    if (!has_made_table_ || is_inherited() || ring_.reopen() != 0) return;
     if (const int error = destroy_table(ring_.get()); error != 0) {
       process::log(LogLevel::warning, "a table of fixed buffers stays until its ring is closed: {}",
                    error == EEXIST ? "the registrar ended on a thread that the ring refuses"
@@ -79,6 +78,7 @@ class RingDevice final : public Device {
   }
 
   int claim_slots() noexcept {
+    if (const int error = ring_.open(); error != 0) return error;
     if (!slots_.are_own_table) return check_slot(ring_.get(), slots_.last());
     const int error = create_table(ring_.get(), slots_.count);
     has_made_table_ = error == 0;
@@ -86,6 +86,7 @@ class RingDevice final : public Device {
   }
 
   int pin(const Request& request, Keys& keys) noexcept override {
+    if (const int error = ring_.reopen(); error != 0) return error;
     const auto slot = free_.take();
     if (!slot) return ENOSPC;
     if (const int error = fill(*slot, request.range); error != 0) {
@@ -122,6 +123,9 @@ class RingDevice final : public Device {
         return "io_uring pins only pages that are mapped and writable, even to read them, and no "
                "shared mapping of a file on disk; copy the bytes, or use a request without a "
                "fixed buffer";
+      case ESTALE:
+        return "the ring's descriptor from before the checkpoint has been closed; give the event "
+               "a registrar on a new ring as a replacement";
       case ENXIO:
         return "the ring's table of buffers has been unregistered; keep it while the registrar "
                "lives";
@@ -142,7 +146,7 @@ class RingDevice final : public Device {
     return error;
   }
 
-  os::Descriptor ring_;
+  RingCopy ring_;
   Slots slots_;
   bool has_made_table_ = false;
   FreeSlots free_;
@@ -211,11 +215,7 @@ Result<Registrar> make_registrar(int ring, const IoUringOptions& options) {
   PINPOOL_TRY(slots);
   auto max_piece = detail::choose_max_piece(options.max_piece, max_buffer);
   PINPOOL_TRY(max_piece);
-  // The caller may close its descriptor first, and the number may then come to name another ring.
-  auto copy = os::Descriptor::from(::fcntl(ring, F_DUPFD_CLOEXEC, 0));
-  // EINVAL is what a limit of 0 gives.
-  if (!copy) return refusal(copy.error() == EINVAL ? EMFILE : copy.error(), ring, *slots);
-  auto device = std::make_shared<RingDevice>(std::move(*copy), *slots, *max_piece);
+  auto device = std::make_shared<RingDevice>(ring, *slots, *max_piece);
   if (const int error = device->claim_slots(); error != 0) return refusal(error, ring, *slots);
   return detail::Devices::make_registrar(std::move(device));
 }

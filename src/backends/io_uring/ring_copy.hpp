@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <tuple>
+
+#include "os/descriptor.hpp"
+#include "process/roster.hpp"
+
+namespace pinpool::uring {
+
+/// A registrar's own descriptor of a ring. The caller may close its descriptor first, and that
+/// number may then come to name another ring. No dumper can save a ring, so a checkpoint closes it.
+class RingCopy {
+ public:
+  explicit RingCopy(int original) noexcept : original_(original) { seat_.join(); }
+
+  /// Both give 0 or an errno.
+  int open() noexcept;
+  /// If it has been closed, copies the caller's descriptor again; ESTALE unless it is the same
+  /// ring.
+  int reopen() noexcept;
+  [[nodiscard]] int get() const noexcept { return copy_.get(); }
+
+  /// Nothing is pinned, and no activity is under way.
+  static void close_all() noexcept;
+  /// For the owner's destructor: no checkpoint closes it from now on.
+  void keep() noexcept { seat_.leave(); }
+
+ private:
+  /// With the time, since the numbers alone could come again after a restart.
+  using Identity = std::tuple<dev_t, ino_t, std::int64_t, std::int64_t>;
+
+  const int original_;
+  Identity identity_;
+  os::Descriptor copy_;  // Set under the StateLock, and published by the next.
+  std::atomic<bool> is_open_ = false;
+  process::Roster<RingCopy>::Seat seat_{*this};
+};
+
+}  // namespace pinpool::uring

@@ -1,0 +1,97 @@
+// An import cache across a checkpoint, here or at an owner.
+
+#include "peer/import_checkpoint.hpp"
+
+#include <set>
+#include <thread>
+
+#include "process/log.hpp"
+
+namespace pinpool::peer {
+
+void FrozenImports::name_held(core::ShortList& holdings) const {
+  for (const cache::Entry* entry : freeze_.held()) {
+    const Import& import = Import::of(*entry);
+    const pid_t pid = import.link->pid();
+    holdings.add("a mapping", import.remote,
+                 pid != 0 ? core::format(" in process {}", pid) : " in another process");
+  }
+}
+
+void FrozenImports::give_up(CheckpointReport& report) noexcept {
+  freeze_.for_each_listed([&](const cache::Entry& entry) {
+    cache_.save(Import::of(entry));
+    ++report.unmapped;
+  });
+  freeze_.hide_all();
+}
+
+void ImportCache::save(const Import& import) noexcept {
+  if (!import.is_recalled() && !import.link->is_gone())
+    saved_.splice(saved_.end(), import.persists_for);
+}
+
+void ImportCache::suspend() {
+  tidying_.stop();
+  std::unordered_map<OwnerId, std::shared_ptr<Contact>> contacts;
+  // A lookup that is about to fail may have an entry.
+  for (bool is_empty = false; !is_empty; std::this_thread::yield()) {
+    close_ended();
+    const Lock lock(entries_.mutex());
+    is_empty = used_.entries == 0;
+    if (is_empty) contacts.swap(contacts_);
+  }
+  openers_.let_go_of_gpu();
+}
+
+void ImportCache::restore_from(const std::shared_ptr<Contact>& contact) {
+  const Table& table = contact->link->table();
+  for (const PersistentMap& map : take_saved(table.owner)) {
+    Target target{
+        .activity = {}, .token = map.token, .terms = {}, .table = &table, .contact = contact};
+    const auto held = table.read(map.token, target.terms)
+                          ? acquire(target, map.range, Flags::persist)
+                          : Result<Held>(revoked());
+    if (held) {
+      release(held->hold);
+      continue;
+    }
+    process::log(LogLevel::warning, "a persistent mapping is lost in a checkpoint: {}",
+                 held.error().message());
+    ++lost_;
+  }
+}
+
+std::list<PersistentMap> ImportCache::take_saved(OwnerId owner) noexcept {
+  std::list<PersistentMap> taken;
+  const Lock lock(entries_.mutex());
+  for (auto next = saved_.begin(); next != saved_.end();) {
+    const auto map = next++;
+    if (owner_of(map->token) == owner) taken.splice(taken.end(), saved_, map);
+  }
+  return taken;
+}
+
+void ImportCache::restore(CheckpointReport& report) {
+  std::vector<Token> tokens;
+  if (const Lock lock(entries_.mutex()); true) {
+    for (const PersistentMap& map : saved_) tokens.push_back(map.token);
+  }
+  std::set<OwnerId> tried;
+  for (const Token& token : tokens) {
+    if (tried.contains(owner_of(token))) continue;
+    // Connecting restores them. A token that has been revoked cannot, but another of its owner may.
+    const Status status = resolve(token).status();
+    if (status == Status::not_found) {
+      const Lock lock(entries_.mutex());
+      lost_ += saved_.remove_if([&](const PersistentMap& map) { return map.token == token; });
+      continue;
+    }
+    tried.insert(owner_of(token));
+    if (status != Status::ok && status != Status::busy && status != Status::timed_out)
+      lost_ += take_saved(owner_of(token)).size();
+  }
+  report.lost += lost_.exchange(0);
+}
+
+}  // namespace pinpool::peer

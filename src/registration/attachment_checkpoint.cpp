@@ -1,0 +1,56 @@
+// An attachment across a checkpoint.
+
+#include "core/error.hpp"
+#include "registration/attachment_state.hpp"
+
+namespace pinpool::detail {
+
+void AttachmentState::name_held(core::ShortList& holdings) {
+  const std::lock_guard lock(pinning_);
+  for (const core::Range range : cache_->ranges_held_beside(registrations_)) {
+    holdings.add("a block's own registration", range,
+                 core::format(" with {}", device()->traits().name));
+  }
+}
+
+Result<> AttachmentState::suspend(CheckpointReport& report) {
+  const std::lock_guard lock(pinning_);
+  for (const bool relaxed : {false, true}) {
+    const Table& table = tables_.at(relaxed ? 1 : 0);
+    for (std::size_t index = 0; index < table.size(); ++index) {
+      if (table[index] != nullptr) saved_.insert({relaxed, index << piece_shift_});
+    }
+  }
+  cache_->count_unpins_from_now();
+  unpin_all();
+  return cache_->suspend(report);
+}
+
+Result<> AttachmentState::restore(CheckpointReport& report) {
+  const std::size_t piece_size = std::size_t{1} << piece_shift_;
+  while (!saved_.empty()) {
+    // Neighbours together, so that they are pinned in parallel.
+    const auto [relaxed, begin] = *saved_.begin();
+    auto next = saved_.begin();
+    std::size_t end = begin;
+    for (; next != saved_.end() && *next == std::pair(relaxed, end); ++next) end += piece_size;
+    PINPOOL_TRY(pin_pieces(begin, end, relaxed));
+    report.repinned += (end - begin) >> piece_shift_;
+    saved_.erase(saved_.begin(), next);
+  }
+  // What the pool has gained meanwhile. A child of fork pins only what it comes to use.
+  if (is_lazy_ || !following_.is_started()) return {};
+  return pin_pieces(0, pool_->heap().size(), is_relaxed_);
+}
+
+Result<> AttachmentState::check_replacement(const Device& device) const {
+  PINPOOL_TRY(check_can_pin(device.traits(), pool_->source().payload().traits().memory));
+  return cache_->check_replacement(device);
+}
+
+void AttachmentState::replace_device(std::shared_ptr<Device> device) noexcept {
+  device_ = device.get();
+  cache_->replace_device(std::move(device));
+}
+
+}  // namespace pinpool::detail

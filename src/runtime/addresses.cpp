@@ -1,0 +1,99 @@
+// The calls that are given only an address.
+
+#include <pinpool/hints.hpp>
+
+#include "pool/handles.hpp"
+#include "runtime/parts.hpp"
+
+namespace pinpool {
+namespace {
+
+using detail::AttachmentState;
+using detail::PoolState;
+using runtime::Attachments;
+using runtime::Pools;
+
+core::Failure in_no_pool(const void* address) {
+  return core::fail(Status::not_found, "the address {} is in no open pool", address);
+}
+
+/// Calls `action` with the innermost pool around an address: a window may lie in another pool.
+template <class Action>
+auto with_pool_around(const void* address, const Action& action) noexcept {
+  return core::guarded([&]() -> decltype(action(std::declval<PoolState&>())) {
+    const auto at = reinterpret_cast<std::uintptr_t>(address);
+    Pools::Use found;
+    {
+      const process::StateLock lock;
+      const PoolState* innermost = nullptr;
+      Pools::for_each([&](const PoolState& pool) {
+        const core::Range range = pool.reserved_range();
+        if (at < range.begin || at >= range.end) return;
+        if (innermost == nullptr || range.size() <= innermost->reserved_range().size())
+          innermost = &pool;
+      });
+      found = Pools::find([&](const PoolState& pool) { return &pool == innermost; });
+    }
+    if (!found) return in_no_pool(address);
+    return action(*found);
+  });
+}
+
+}  // namespace
+
+Result<Pool> Pool::find(const void* address) noexcept {
+  return with_pool_around(address, [&](PoolState& pool) -> Result<Pool> {
+    auto state = pool.weak_from_this().lock();
+    if (!state) return in_no_pool(address);
+    return detail::Handles::make_pool(std::move(state));
+  });
+}
+
+Result<> deallocate(void* block) noexcept {
+  if (block == nullptr) return {};
+  return with_pool_around(block, [&](PoolState& pool) {
+    return heap::free_cached(pool.slot(), block) ? Result<>() : pool.free_block(block);
+  });
+}
+
+Result<BlockInfo> look_up(const void* address) noexcept {
+  return with_pool_around(address, [&](PoolState& pool) -> Result<BlockInfo> {
+    PINPOOL_TRY(pool.ensure_member());
+    heap::Heap& heap = pool.heap();
+    const std::uint64_t offset = heap.offset_of(address);
+    const std::uint64_t start =
+        offset < heap.size() ? heap::start_of_block(heap.tables(), offset) : offset;
+    const auto [place, state] = heap::observe(heap.tables(), start);
+    if (!heap::is_live(state) || offset - start >= place.size) {
+      return core::fail(Status::not_found, "the address {} is in {}, but in no live block", address,
+                        pool.recovery().pool_text());
+    }
+    // The caller is told that it may use all its room.
+    heap.shadow().show(start, place.size);
+    const pool::Settings& settings = pool.source().settings();
+    BlockInfo info{.bytes = {heap.base() + start, place.size},
+                   .offset = Offset{start},
+                   .kind = settings.kind,
+                   .page_size = settings.geometry.granule,
+                   .numa = settings.numa};
+    Attachments::for_each(
+        [&](AttachmentState& each) { info.registrars += &each.pool() == &pool ? 1U : 0U; });
+    return info;
+  });
+}
+
+Result<Piece> look_up(const void* address, const Registrar& registrar) noexcept {
+  return with_pool_around(address, [&](PoolState& pool) -> Result<Piece> {
+    // First, since a checkpoint waits for a closing attachment, which waits for its users.
+    const auto activity = process::Activity::begin_regardless();
+    const auto attachment = Attachments::find([&](AttachmentState& each) {
+      return &each.pool() == &pool && each.device() == detail::Devices::of(registrar).get();
+    });
+    if (attachment) return attachment->piece(address, Flags::none);
+    return core::fail(Status::not_found,
+                      "the address {} is in {}, to which that registrar is not attached", address,
+                      pool.recovery().pool_text());
+  });
+}
+
+}  // namespace pinpool
