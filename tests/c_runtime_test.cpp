@@ -57,7 +57,8 @@ TEST_F(CRuntime, TakesTheEventsOfACheckpoint) {
                  PINPOOL_INVALID_ARGUMENT, "9 is none");
   EXPECT_C_FAILS(pinpool_checkpoint_event(PINPOOL_EVENT_RESTART, nullptr, nullptr, 1, nullptr),
                  PINPOOL_INVALID_ARGUMENT, "replacements");
-  EXPECT_C_OK(pinpool_checkpoint_event(PINPOOL_EVENT_CHECKPOINT, "timeout=1min", nullptr, 0, nullptr));
+  EXPECT_C_OK(
+      pinpool_checkpoint_event(PINPOOL_EVENT_CHECKPOINT, "timeout=1min", nullptr, 0, nullptr));
   const pinpool_replacement replacement{registrars[0], registrars[1]};
   pinpool_checkpoint_report report{};
   EXPECT_C_OK(pinpool_checkpoint_event(PINPOOL_EVENT_RESTART, nullptr, &replacement, 1, &report));

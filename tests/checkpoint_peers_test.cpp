@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "core/text.hpp"
 #include "support/checkpoints.hpp"
 #include "support/remote.hpp"
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "cache/monitor.hpp"
+#include "core/text.hpp"
 #include "movers/ring.hpp"
 #include "support/checkpoints.hpp"
 #include "support/movers.hpp"
@@ -211,7 +212,8 @@ TEST_F(Checkpoint, AnEventThatADeviceHasFailedCanBeGivenAgain) {
   use(cache, pages(0), writable, Flags::persist);
 
   error = EBUSY;
-  EXPECT_FAILS(checkpoint(), system_error, "not all is released; give the event again: cannot unpin");
+  EXPECT_FAILS(checkpoint(), system_error,
+               "not all is released; give the event again: cannot unpin");
   error = 0;
   EXPECT_EQ(checkpoint().value().unpinned, 5U);
   error = EIO;

@@ -16,6 +16,7 @@ void test_pool_map();
 void test_cma();
 void test_bounce();
 void test_xpmem();
+void test_checkpoint();
 
 // These tell on what they ran, and what they measured.
 std::string test_cuda_ipc();

@@ -33,6 +33,7 @@ constexpr std::array selftests{
     Selftest{"pool-map", describe_shared_pools, test_pool_map},
     Selftest{"cma", describe_cma, test_cma},
     Selftest{"bounce", describe_shared_pools, test_bounce},
+    Selftest{"checkpoint", describe_shared_pools, test_checkpoint},
     Selftest{"xpmem", xpmem::describe_ability, test_xpmem},
     Selftest{"cuda-ipc", cuda::describe_ability, test_cuda_ipc},
     Selftest{"cuda-vmm", cuda::describe_ability, test_cuda_vmm},

@@ -17,8 +17,7 @@ class ShortList {
   }
   /// "<what> of 4 KiB at 0x1000<where>".
   void add(std::string_view what, Range range, std::string_view where = {}) {
-    add(core::format("{} of {} at {:#x}{}", what, size_text(range.size()), range.begin,
-                     where));
+    add(core::format("{} of {} at {:#x}{}", what, size_text(range.size()), range.begin, where));
   }
 
   [[nodiscard]] bool empty() const noexcept { return count_ == 0; }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cache/freeze.hpp"
-#include "peer/import_cache.hpp"
 #include "core/short_list.hpp"
+#include "peer/import_cache.hpp"
 
 namespace pinpool::peer {
 

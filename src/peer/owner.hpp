@@ -2,8 +2,8 @@
 
 #include <list>
 
-#include "peer/guest.hpp"
 #include "core/short_list.hpp"
+#include "peer/guest.hpp"
 #include "process/pool_map.hpp"
 
 namespace pinpool::peer {

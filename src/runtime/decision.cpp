@@ -13,9 +13,9 @@ namespace pinpool::runtime {
 namespace {
 
 using namespace std::chrono_literals;
+using core::ShortList;
 using detail::Device;
 using detail::Devices;
-using core::ShortList;
 using process::Stage;
 
 /// For holds that other threads have only for a moment, as for a copy. The caches stand still.

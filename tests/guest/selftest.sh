@@ -17,7 +17,7 @@ passes_all() {
   done
   grep -q '^xpmem: skipped' <<<"$report"
   report=$(grep -vE '^(cuda-|xpmem)' <<<"$report")
-  [[ $report == "$(printf '%s: ok\n' shared numa hugepages monitor io_uring verbs pool-map cma bounce)" ]]
+  [[ $report == "$(printf '%s: ok\n' shared numa hugepages monitor io_uring verbs pool-map cma bounce checkpoint)" ]]
 }
 
 passes_all env
