@@ -29,6 +29,7 @@ std::vector<Row> cache_rows();
 std::vector<Row> channel_rows();
 std::vector<Row> fan_out_rows();
 std::vector<Row> handover_rows();
+std::vector<Row> hint_rows();
 std::vector<Row> hold_rows();
 std::vector<Row> import_rows();
 std::vector<Row> memory_rows();

@@ -18,7 +18,13 @@ from command_support import (
 )
 
 SELFTESTS = ["shared", "numa", "hugepages", "monitor", "io_uring", "verbs"]
-PEER_SELFTESTS = {"pool-map": "shared", "cma": "cma", "bounce": "shared", "xpmem": "xpmem"}
+NEEDING_ANOTHER = {
+    "pool-map": "shared",
+    "cma": "cma",
+    "bounce": "shared",
+    "checkpoint": "shared",
+    "xpmem": "xpmem",
+}
 GPU_SELFTESTS = ["cuda-ipc", "cuda-vmm", "cuda-host"]
 IO_URING_ENTER = 426
 PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}[platform.machine()]
@@ -168,8 +174,8 @@ class Selftest(HostTest):
         found = self.abilities(preexec_fn=user)
         lines = self.text("selftest", preexec_fn=user).splitlines()
         found.update(dict.fromkeys(GPU_SELFTESTS, found["cuda"]))
-        found.update({name: found[needed] for name, needed in PEER_SELFTESTS.items()})
-        for name, line in zip([*SELFTESTS, *PEER_SELFTESTS, *GPU_SELFTESTS], lines, strict=True):
+        found.update({name: found[needed] for name, needed in NEEDING_ANOTHER.items()})
+        for name, line in zip([*SELFTESTS, *NEEDING_ANOTHER, *GPU_SELFTESTS], lines, strict=True):
             verdict = "ok" if found[name]["available"] else f"skipped ({found[name]['detail']})"
             self.assertEqual(line, f"{name}: {verdict}")
 

@@ -2,6 +2,7 @@
 
 #include "backends/io_uring/ability.hpp"
 #include "backends/verbs/ability.hpp"
+#include "support/checkpoints.hpp"
 #include "support/movers.hpp"
 
 namespace test {
@@ -44,6 +45,21 @@ TEST_P(Device, AHitGivesKeysThatWork) {
   EXPECT_EQ(first_piece(hit).keys.lkey, first.lkey);
   EXPECT_EQ(cache.stats().valid, 1U);
   EXPECT_TRUE(moves_both_ways(*mover, first_piece(hit), part));
+}
+
+TEST_P(Device, ItsKeysEndWithACheckpointAndNewOnesWork) {
+  Pool pool = make_pool(1_MiB);
+  Attachment attachment = pool.attach(mover->registrar(), writable).value();
+  const Block block = pinpool::allocate(page).value();
+  const auto keys = [&] { return look_up(block.data(), mover->registrar()); };
+  const Piece before = keys().value();
+  EXPECT_TRUE(moves_both_ways(*mover, before, block.bytes()));
+
+  ASSERT_OK(checkpoint());
+  EXPECT_EQ(keys().status(), Status::busy);
+  EXPECT_FALSE(moves_both_ways(*mover, before, block.bytes()));
+  EXPECT_TRUE(resume().value().keys_changed);
+  EXPECT_TRUE(moves_both_ways(*mover, keys().value(), block.bytes()));
 }
 
 TEST_P(Device, ALongRangeComesInPiecesWithAKeyEach) {

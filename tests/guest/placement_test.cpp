@@ -125,6 +125,23 @@ TEST(HugePagePools, PreferredOnesFallBackAndSayWhy) {
   EXPECT_TRUE(is_all_free(large));
 }
 
+TEST(HugePagePools, HintsFindThePageSizeThatAPoolGotAndItsNode) {
+  const auto make = [](std::size_t size, int node) {
+    return Pool::create(
+               {.size = size, .numa = Numa::on_node(node), .huge_pages = HugePages::preferred})
+        .value();
+  };
+  const std::array pools{make(32_MiB, 1), make(2_MiB, 0), make(2_MiB, 1)};
+  const auto chosen = [](const Hints& hints) {
+    return Pool::find(pinpool::allocate(64, hints).value().data()).value().base();
+  };
+  EXPECT_EQ(chosen({.page_size = 4_KiB}), pools[0].base());
+  EXPECT_EQ(chosen({.page_size = 2_MiB}), pools[1].base());
+  EXPECT_EQ(chosen({.page_size = 2_MiB, .numa = Numa::on_node(1)}), pools[2].base());
+  const Hints too_much{.page_size = 2_MiB, .fallback = true};
+  EXPECT_EQ(look_up(pinpool::allocate(3_MiB, too_much).value().data()).value().page_size, 4_KiB);
+}
+
 TEST(Cgroup, APoolBeyondTheHeadroomIsRefusedNotKilled) {
   const std::filesystem::path limited = "/sys/fs/cgroup/limited";
   std::ofstream("/sys/fs/cgroup/cgroup.subtree_control") << "+memory";
