@@ -18,12 +18,19 @@ void* touched(void* block) {
   return block;
 }
 
+/// In a worker, before it allocates.
 template <class Allocator>
+void start(Allocator& allocator) {
+  if constexpr (requires { allocator.start(); }) allocator.start();
+}
+
+template <class Allocator, std::size_t PoolSize = small_pool>
 double pairs(unsigned processes) {
-  Allocator allocator(small_pool);
+  Allocator allocator(PoolSize);
   const Shared<Barrier> barrier;
   constexpr std::size_t count = operations / Allocator::slowness;
   return run(processes, [&](unsigned) {
+    start(allocator);
     return time_passes(count, *barrier, processes, [&] {
       for (std::size_t pair = 0; pair < count; ++pair) {
         allocator.free(touched(allocator.allocate(64)));
@@ -37,6 +44,7 @@ double churn(const Churn& shape, std::size_t pool_size, std::size_t count, unsig
   Allocator allocator(pool_size);
   const Shared<Barrier> barrier;
   return run(processes, [&](unsigned index) {
+    start(allocator);
     const auto steps = shape.steps(count, index);
     std::vector<void*> blocks(shape.live);
     const auto fill = [&](Churn::Step step) {
@@ -71,6 +79,7 @@ double batches(unsigned processes) {
   const Shared<Barrier> barrier;
   constexpr std::size_t count = operations / Allocator::slowness;
   return run(processes, [&](unsigned) {
+    start(allocator);
     std::array<void*, 1000> blocks{};
     return time_passes(count, *barrier, processes, [&] {
       for (std::size_t done = 0; done < count; done += blocks.size()) {
@@ -105,6 +114,18 @@ double batched_handover(unsigned sides) {
   return handover<Allocator, 64>(sides);
 }
 
+Row window_row(const char* key, const char* work, double (*window)(unsigned),
+               double (*shared)(unsigned)) {
+  return {.key = key,
+          .work = work,
+          .unit = "ns",
+          .pinpool = std::bind_front(window, 1U),
+          .peer_name = "shared pool",
+          .peer = std::bind_front(shared, 1U),
+          .target = 1.1,
+          .repetitions = 7};
+}
+
 }  // namespace
 
 // A function template cannot be passed by name in any other way.
@@ -131,6 +152,15 @@ std::vector<Row> allocation_rows() {
       ROW("batched_handover", "the same, the ring making room 64 at a time", batched_handover, 2U,
           1.2, 21),
       ROW("large", "128 KiB to 16 MiB, 1,000 live", random_large, 1U, 0.1, 5),
+      window_row("window_pair", "in a window: 64 B", pairs<Window>, pairs<Pinpool>),
+      window_row("window_random", "in a window: random 16 B to 64 KiB", random_small<Window>,
+                 random_small<Pinpool>),
+      window_row("window_batch", "in a window: 1,000, then their frees", batches<Window>,
+                 batches<Pinpool>),
+      window_row("window_large", "in a window: 128 KiB to 16 MiB", random_large<Window>,
+                 random_large<Pinpool>),
+      window_row("window_small", "in a window of 4 KiB: 64 B", pairs<Window, 4_KiB>,
+                 pairs<Pinpool, 4_KiB>),
   };
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <mimalloc.h>
 #include <pinpool/pinpool.h>
 #include <unistd.h>
@@ -39,6 +40,39 @@ class Pinpool {
   [[nodiscard]] double in_use() const { return counter("in_use"); }
 
  private:
+  pinpool_pool* pool_ = nullptr;
+};
+
+/// A window on a memfd, whose pages are there before any timing, as a shared pool's are. It begins
+/// and ends within a page. A child of fork cannot use one, so each worker opens its own.
+class Window {
+ public:
+  static constexpr std::size_t slowness = 1;
+
+  explicit Window(std::size_t size) : file_(::memfd_create("window", 0)) {
+    if (::fallocate(file_, 0, 0, static_cast<off_t>(size + lead)) != 0) {
+      throw std::runtime_error("cannot make a file for a window");
+    }
+  }
+  Window(const Window&) = delete;
+  Window& operator=(const Window&) = delete;
+  ~Window() {
+    pinpool_pool_close(pool_);
+    ::close(file_);
+  }
+
+  void start() {
+    const std::string options =
+        "path=/proc/self/fd/" + std::to_string(file_) + ",offset=" + std::to_string(lead);
+    require_ok(pinpool_pool_create("window", options.c_str(), &pool_));
+  }
+  [[nodiscard]] void* allocate(std::size_t size) const { return pinpool_alloc(pool_, size, 0); }
+  void free(void* block) const { pinpool_free(pool_, block); }
+
+ private:
+  static constexpr std::size_t lead = 64;
+
+  int file_;
   pinpool_pool* pool_ = nullptr;
 };
 

@@ -36,6 +36,7 @@ struct Arguments {
   std::optional<MemberId> member;
   ReclaimOptions reclaim;
   std::vector<std::string> tests;
+  std::optional<PoolOptions> window;
 
   int exit_status = 0;
 };
@@ -242,14 +243,36 @@ void add_info(CLI::App& app, Arguments& arguments) {
       .callback([&] { print_report(gather_info(), arguments); });
 }
 
+Result<PoolOptions> parse_window(std::string_view text) {
+  auto options = PoolOptions::parse(text);
+  if (!options) return options;
+  if (options->address || (!options->pci && !options->path)) {
+    return core::fail_literal(Status::invalid_argument, "give pci or path");
+  }
+  options->kind = PoolKind::window;
+  return options;
+}
+
 void add_selftest(CLI::App& app, Arguments& arguments) {
   auto& selftest = add_reporter(app, "selftest", "Move real bytes through each path", arguments);
   selftest.add_option("NAME", arguments.tests, "Without any, all of them")
       ->check(CLI::IsMember(selftest_names()));
+  const auto set_window = [&](const std::string& text) {
+    arguments.window = flag_value("--overwrite-window", text, parse_window);
+  };
+  selftest
+      .add_option_function<std::string>(
+          "--overwrite-window", set_window,
+          "Test this window, as in pci=03:00.0,bar=2, and overwrite its bytes")
+      ->type_name("OPTIONS");
   selftest.callback([&] {
+    if (arguments.window && !arguments.tests.empty() &&
+        std::ranges::count(arguments.tests, "window") == 0) {
+      throw CLI::ValidationError("--overwrite-window concerns the test window, which is not named");
+    }
     std::vector<SelftestResult> results;
     for (const std::string& name : arguments.tests.empty() ? selftest_names() : arguments.tests) {
-      const SelftestResult& result = results.emplace_back(run_selftest(name));
+      const SelftestResult& result = results.emplace_back(run_selftest(name, arguments.window));
       if (!arguments.json) print(as_text(result));
       if (result.outcome == SelftestResult::Outcome::failed) arguments.exit_status = failed;
     }

@@ -31,7 +31,8 @@ target_link_libraries(pinpool_guest_tests PRIVATE test_support)
 add_executable(pinpool_criu_job criu/job.cpp)
 target_link_libraries(pinpool_criu_job PRIVATE pinpool_movers pinpool_static pinpool_internals)
 target_compile_options(pinpool_criu_job PRIVATE -O0)
-add_test(NAME guest COMMAND ${PROJECT_SOURCE_DIR}/tools/run-in-guest
+add_test(NAME guest COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/guest/host_peer.py
+  ${PROJECT_SOURCE_DIR}/tools/run-in-guest
   ${CMAKE_CURRENT_SOURCE_DIR}/guest/run.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(guest PROPERTIES LABELS guest SKIP_RETURN_CODE 77 TIMEOUT 900)
 

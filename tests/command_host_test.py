@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from command_support import (
 
 SELFTESTS = ["shared", "numa", "hugepages", "monitor", "io_uring", "verbs"]
 NEEDING_ANOTHER = {
+    "window": "shared",
     "pool-map": "shared",
     "cma": "cma",
     "bounce": "shared",
@@ -201,6 +203,21 @@ class Selftest(HostTest):
     def test_pools_and_the_bounce_buffer_need_no_cma(self):
         text = self.text("selftest", "pool-map", "bounce", preexec_fn=refusing(PROCESS_VM_READV))
         self.assertEqual(text, "pool-map: ok\nbounce: ok\n")
+
+    def test_only_a_window_that_is_given_is_overwritten(self):
+        with tempfile.NamedTemporaryFile() as file:
+            file.truncate(3 * 4096)
+            flag = ["--overwrite-window", f"path={file.name},offset=4096,size=4096"]
+            _, errors = self.finish(self.start("selftest", "shared", *flag), status=2)
+            self.assertIn("not named", errors)
+            self.assertFalse(any(Path(file.name).read_bytes()))
+            self.assertRegex(self.text("selftest", "window", *flag), "window: ok .*given window")
+            pages = [any(file.read(4096)) for _ in range(3)]
+            self.assertEqual(pages, [False, True, False])
+        text = self.text("selftest", "window", *flag, status=1)
+        self.assertRegex(text, "window: failed .*No such file")
+        for options in ("", "address=4096,size=1", "pth=x"):
+            self.finish(self.start("selftest", "--overwrite-window", options), status=2)
 
     def test_variables_are_ignored(self):
         environment = variables(NAME="/no/such/path", MAX_SIZE="junk", MONITOR="manual")

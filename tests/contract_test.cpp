@@ -169,11 +169,50 @@ TEST_P(Contract, OffsetsAndAddressesAgree) {
   const Offset inside{static_cast<std::uint64_t>(block.data() - pool.base()) + 7};
   EXPECT_EQ(pool.offset(block.data() + 7), inside);
   EXPECT_EQ(pool.address(inside), block.data() + 7);
-  EXPECT_EQ(pool.offset(pool.base() + 2_MiB), std::nullopt);
+  EXPECT_EQ(pool.offset(pool.base() + pool.size()), std::nullopt);
   EXPECT_EQ(pool.offset(&pool), std::nullopt);
   EXPECT_EQ(pool.offset(nullptr), std::nullopt);
-  EXPECT_EQ(pool.address(Offset{2_MiB}), nullptr);
+  EXPECT_EQ(pool.address(Offset{pool.size()}), nullptr);
   EXPECT_EQ(pool.address(Offset{UINT64_MAX}), nullptr);
+}
+
+TEST_P(Contract, CopiesMoveJustTheirRange) {
+  Pool pool = create({.size = 2_MiB});
+  const Block block = pool.allocate(2_MiB).value();
+  fill(block.data(), 2_MiB, 0);
+  auto expected = read(block.bytes());
+  for (const std::size_t size : {1UL, 63UL, 4097UL, 100'001UL}) {
+    const auto bytes = noise(size, 1);
+    for (const std::size_t offset : {0UL, 500'003UL, 2_MiB - size}) {
+      ASSERT_OK(pool.copy_in(block.data() + offset, bytes));
+      std::ranges::copy(bytes, &expected[offset]);
+      EXPECT_TRUE(copied_out(pool, block.bytes().subspan(offset, size)) == bytes);
+    }
+  }
+  EXPECT_TRUE(read(block.bytes()) == expected);
+}
+
+TEST_P(Contract, CopiesReachWhatATrimHasTaken) {
+  Pool pool = create({.size = 4_MiB});
+  pool.trim().value();
+  ASSERT_OK(pool.copy_in(pool.base() + 2_MiB - 50, noise(100, 1)));
+  EXPECT_EQ(copied_out(pool, {pool.base() + 2_MiB - 50, 100}), noise(100, 1));
+  EXPECT_TRUE(is_all_free(pool));
+}
+
+TEST_P(Contract, BadCopiesAreRefused) {
+  Pool pool = create({.size = 2_MiB});
+  std::byte* const end = pool.base() + pool.size();
+  std::array<std::byte, 8> bytes{};
+  EXPECT_FAILS(pool.copy_in(end - 7, bytes), invalid_argument, "not within the pool");
+  EXPECT_FAILS(pool.copy_out(bytes, pool.base() - 1), invalid_argument, "not within the pool");
+  EXPECT_FAILS(pool.copy_in(nullptr, bytes), invalid_argument, "not within the pool");
+  EXPECT_FAILS(pool.copy_out({bytes.data(), SIZE_MAX - 3}, end - 8), invalid_argument,
+               "not within");
+  EXPECT_FAILS(pool.copy_out({static_cast<std::byte*>(nullptr), 8}, end - 8), invalid_argument,
+               "null");
+  EXPECT_FAILS(pool.copy_in(end - 8, {end - 12, 8}), invalid_argument, "overlap");
+  EXPECT_OK(pool.copy_in(end, {}));
 }
 
 TEST_P(Contract, BadFreesAreRefused) {
@@ -238,6 +277,7 @@ TEST_P(Contract, WhatWasFreedInOneSizeServesAnother) {
 }
 
 TEST_P(Contract, ThePoolGrowsInPlaceUpToMaxSize) {
+  if (is_window()) GTEST_SKIP() << "a window cannot grow";
   Pool pool = create({.size = 1_MiB, .max_size = 16_MiB});
   const std::byte* base = pool.base();
   std::vector<Block> blocks;
@@ -255,6 +295,7 @@ TEST_P(Contract, ThePoolGrowsInPlaceUpToMaxSize) {
 }
 
 TEST_P(Contract, ARequestThatCannotFitDoesNotGrowThePool) {
+  if (is_window()) GTEST_SKIP() << "a window cannot grow";
   Pool pool = create({.size = 2_MiB, .max_size = 4_MiB});
   const Block block = pool.allocate(512_KiB).value();
   EXPECT_FAILS(pool.allocate(4_MiB), out_of_memory, "max_size 4 MiB");
@@ -282,7 +323,8 @@ TEST_P(Contract, NoSmallerBlockCrossesAPiece) {
 }
 
 TEST_P(Contract, StatisticsFollowUse) {
-  Pool pool = create({.size = 8_MiB, .max_size = 1_GiB});
+  const std::size_t max_size = is_window() ? 8_MiB : 1_GiB;
+  Pool pool = create({.size = 8_MiB, .max_size = max_size});
   Block block = pool.allocate(3_MiB).value();
   EXPECT_EQ(pool.stats()->in_use, 3_MiB);
   block = {};
@@ -290,7 +332,7 @@ TEST_P(Contract, StatisticsFollowUse) {
   EXPECT_EQ(stats.in_use, 0U);
   EXPECT_EQ(stats.high_water, 3_MiB);
   EXPECT_EQ(stats.committed, 8_MiB);
-  EXPECT_EQ(stats.max_size, 1_GiB);
+  EXPECT_EQ(stats.max_size, max_size);
   EXPECT_EQ(stats.piece_size, 1_GiB);
   EXPECT_GT(stats.bookkeeping, 0U);
   EXPECT_LT(stats.bookkeeping, 1_MiB);

@@ -4,6 +4,7 @@
 #include "backends/verbs/ability.hpp"
 #include "support/checkpoints.hpp"
 #include "support/movers.hpp"
+#include "support/windows.hpp"
 
 namespace test {
 namespace {
@@ -60,6 +61,13 @@ TEST_P(Device, ItsKeysEndWithACheckpointAndNewOnesWork) {
   EXPECT_FALSE(moves_both_ways(*mover, before, block.bytes()));
   EXPECT_TRUE(resume().value().keys_changed);
   EXPECT_TRUE(moves_both_ways(*mover, keys().value(), block.bytes()));
+}
+
+TEST_P(Device, AWindowOnOrdinaryMemoryCanBeAttached) {
+  Pool pool = window_over(map_apart(256_KiB).subspan(100, 200'000));
+  Attachment attachment = pool.attach(mover->registrar(), writable).value();
+  const PinnedBlock pinned = attachment.allocate(200'000, 4).value();
+  EXPECT_TRUE(moves_both_ways(*mover, pinned.piece, pinned.block.bytes()));
 }
 
 TEST_P(Device, ALongRangeComesInPiecesWithAKeyEach) {

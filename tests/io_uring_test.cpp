@@ -141,6 +141,12 @@ TEST_F(IoUring, AFileOnDiskIsRefusedWithTheReason) {
   EXPECT_NE(held.error().message().find("a file on disk"), std::string::npos)
       << held.error().message();
   EXPECT_EQ(cache.stats().entries, 0U);
+
+  const std::string path = "/proc/self/fd/" + std::to_string(file.get());
+  Pool window = Pool::create({.kind = PoolKind::window, .path = path}).value();
+  const auto attachment = window.attach(registrar().value(), writable);
+  EXPECT_TRUE(fails(attachment, held.status(), "cannot pin the window on \"" + path));
+  EXPECT_TRUE(fails(attachment, held.status(), "a file on disk"));
 }
 
 TEST_F(IoUring, BadRingsAndOptionsAreNamed) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pinpool/options.hpp>
+
 #include <string>
 
 // Each returns if the bytes arrived, and otherwise throws: Skipped if the host lacks something.
@@ -9,6 +11,7 @@ namespace pinpool::cli {
 void test_shared();
 void test_numa();
 void test_huge_pages();
+void test_window();
 void test_monitor();
 void test_io_uring();
 void test_verbs();
@@ -19,6 +22,7 @@ void test_xpmem();
 void test_checkpoint();
 
 // These tell on what they ran, and what they measured.
+std::string test_given_window(const PoolOptions& window);
 std::string test_cuda_ipc();
 std::string test_cuda_vmm();
 std::string test_cuda_host();

@@ -30,6 +30,7 @@ constexpr std::array selftests{
     Selftest{"monitor", cache::describe_monitor, test_monitor},
     Selftest{"io_uring", uring::describe_ability, test_io_uring},
     Selftest{"verbs", verbs::describe_ability, test_verbs},
+    Selftest{"window", describe_shared_pools, test_window},
     Selftest{"pool-map", describe_shared_pools, test_pool_map},
     Selftest{"cma", describe_cma, test_cma},
     Selftest{"bounce", describe_shared_pools, test_bounce},
@@ -49,12 +50,13 @@ std::vector<std::string> selftest_names() {
   return names;
 }
 
-SelftestResult run_selftest(std::string_view name) {
+SelftestResult run_selftest(std::string_view name, const std::optional<PoolOptions>& window) {
   using enum SelftestResult::Outcome;
   const Selftest& test = *std::ranges::find(selftests, name, &Selftest::name);
   take_parameters();
   try {
     or_skip(test.ability());
+    if (name == "window" && window) return {test.name, ok, "", test_given_window(*window)};
     if (test.run.index() == 1) return {test.name, ok, "", std::get<1>(test.run)()};
     std::get<0>(test.run)();
     return {test.name, ok, ""};

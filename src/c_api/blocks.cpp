@@ -82,6 +82,16 @@ pinpool_status pinpool_pool_blocks(pinpool_pool* pool, uint64_t owner, pinpool_e
   });
 }
 
+pinpool_status pinpool_copy_in(pinpool_pool* pool, void* to, const void* from, size_t length) {
+  PINPOOL_REQUIRE(pool);
+  return status_of(pool->handle.copy_in(to, bytes_at(from, length)));
+}
+
+pinpool_status pinpool_copy_out(pinpool_pool* pool, void* to, const void* from, size_t length) {
+  PINPOOL_REQUIRE(pool);
+  return status_of(pool->handle.copy_out({static_cast<std::byte*>(to), length}, from));
+}
+
 uint64_t pinpool_offset(const pinpool_pool* pool, const void* address) {
   if (pool == nullptr) return UINT64_MAX;
   return static_cast<uint64_t>(pool->handle.offset(address).value_or(Offset{UINT64_MAX}));

@@ -54,6 +54,12 @@ class OptionParser {
   /// A key that is known, and always refused with `reason`.
   OptionParser& add_unsupported(std::string_view key, const char* reason);
 
+  /// None of the options so far has a variable.
+  OptionParser& drop_variables() noexcept {
+    for (Option& option : options_) option.wants_variable = false;
+    return *this;
+  }
+
   /// Case does not matter in a key, and '-' stands for '_'.
   Result<> set(std::string_view key, std::string_view value) const;
   /// "key=value" pairs separated by commas; a backslash escapes any character. The last wins.

@@ -1,6 +1,7 @@
 #include "core/option_values.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <initializer_list>
 #include <limits>
 #include <optional>
@@ -101,6 +102,16 @@ Result<std::size_t> parse_size(std::string_view text) {
     }
   }
   return fail_literal(Status::invalid_argument, "expected a size such as 4096, 64M or 1.5 GiB");
+}
+
+Result<std::size_t> parse_position(std::string_view text) {
+  const std::string word = folded(text);
+  if (!word.starts_with("0x")) return parse_size(text);
+  const std::string_view digits = std::string_view(word).substr(2);
+  std::size_t number = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number, 16);
+  if (error == std::errc() && end == digits.end()) return number;
+  return fail_literal(Status::invalid_argument, "expected up to 16 hexadecimal digits after 0x");
 }
 
 Result<std::size_t> parse_count(std::string_view text) {

@@ -21,6 +21,8 @@ std::string folded(std::string_view text);
 
 /// "4096", "64M", "64MiB", "1.5 GiB", "64mb". K, M, G and T are always powers of 1024.
 Result<std::size_t> parse_size(std::string_view text);
+/// A size, or "0x1f000".
+Result<std::size_t> parse_position(std::string_view text);
 Result<std::size_t> parse_count(std::string_view text);
 /// "250ms", "1.5 s", "2 min", "forever". A bare number is seconds.
 Result<Timeout> parse_duration(std::string_view text);

@@ -18,8 +18,14 @@ inline constexpr const char* run_lock_subject = "the pool's free space";
 /// instructions, in a region that it has visited, where the sweep mends it if the thread dies.
 class CentralHeap {
  public:
-  CentralHeap(const Tables& tables, Members& members, Backing& backing) noexcept
-      : tables_(tables), members_(members), backing_(backing), runs_(tables_), sets_(tables_) {}
+  /// `base` is the address of offset 0, from which alignments count.
+  CentralHeap(const Tables& tables, std::uintptr_t base, Members& members,
+              Backing& backing) noexcept
+      : tables_(tables),
+        members_(members),
+        backing_(backing),
+        runs_(tables_, base),
+        sets_(tables_) {}
   CentralHeap(const CentralHeap&) = delete;
   CentralHeap& operator=(const CentralHeap&) = delete;
   ~CentralHeap() = default;
@@ -30,6 +36,7 @@ class CentralHeap {
   [[nodiscard]] const FreeRuns& runs() const noexcept { return runs_; }
   [[nodiscard]] const PageSets& sets() const noexcept { return sets_; }
 
+  void set_exact_blocks(ExactBlocks& blocks) noexcept { tables_.exact_blocks = &blocks; }
   /// After joining, before other threads can use the heap.
   void settle_in() noexcept { runs_.choose_journal(members_.own_record()); }
 
@@ -60,8 +67,10 @@ class CentralHeap {
     if (read(header.last_run) + FreeRuns::spares_needed < read(header.committed_runs)) return {};
     return commit_more_runs();
   }
+  /// Under the lock.
+  Result<> commit_state_words(std::uint64_t first, std::size_t count);
 
-  // None of the rest waits.
+  // None of the rest waits, but to free an exact block.
 
   /// Some slab of the class that probably has a free block, or null.
   Run* adopt_slab(unsigned size_class, Keeper keeper) noexcept;
@@ -77,6 +86,10 @@ class CentralHeap {
     core::crash_point(core::CrashPoint::block_freed);
     if (place.is_large()) {
       give_back(place.head);
+      return true;
+    }
+    if (place.is_exact()) [[unlikely]] {
+      release_exact(*tables_.exact_blocks, place.offset);
       return true;
     }
     Run& slab = *place.run;
@@ -114,7 +127,6 @@ class CentralHeap {
   void offer(Run& run, unsigned group) noexcept;
   Result<> commit_bookkeeping(std::span<std::byte> range);
   Result<> commit_more_runs();
-  Result<> commit_state_words(std::uint64_t first, std::size_t count);
 
   Tables tables_;
   Members& members_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "heap/exact_blocks.hpp"
+
 namespace pinpool::heap {
 namespace {
 
@@ -24,6 +26,7 @@ class Checker {
       return corrupt("the undo log has no writer");
     if (last_run_ >= tables_.runs.size()) return corrupt("it has more runs than pages");
     PINPOOL_TRY(check_runs());
+    PINPOOL_TRY(check_exact_blocks());
     PINPOOL_TRY(check_spares());
     return check_bins();
   }
@@ -58,6 +61,17 @@ class Checker {
     }
     const PageIndex counted = tables_.header->in_use_pages;
     if (counted != in_use) return corrupt("{} pages are in use, not {}", in_use, counted);
+    return {};
+  }
+
+  Result<> check_exact_blocks() {
+    if (tables_.exact_blocks == nullptr) return {};
+    for (const core::Range block : tables_.exact_blocks->list()) {
+      const Sighting seen = observe(tables_, block.begin);
+      if (!seen.place.is_exact())
+        return corrupt("the block at offset {} has lost its page", block.begin);
+      PINPOOL_TRY(check_state(seen.place.head, block.begin, seen.state));
+    }
     return {};
   }
 
@@ -98,6 +112,7 @@ class Checker {
 
   Result<> check_used(Run& run) {
     const PageIndex head = run.first;
+    if (run.kind == RunKind::exact && tables_.exact_blocks != nullptr) return {};
     if (central_.runs().crosses_piece(head, run.pages)) {
       return corrupt("the run at page {} crosses a multiple of piece_size", head);
     }

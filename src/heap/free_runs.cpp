@@ -27,8 +27,14 @@ unsigned FreeRuns::next_occupied(unsigned bin) const noexcept {
 }
 
 std::uint64_t FreeRuns::place(std::uint64_t run, RunRequest request) const noexcept {
-  const std::uint64_t first = core::round_up(run, request.alignment);
-  return crosses_piece(first, request.pages) ? core::round_up(first, piece_pages_) : first;
+  const auto aligned = [&](std::uint64_t page) {
+    return core::round_up(base_page_ + page, request.alignment) - base_page_;
+  };
+  std::uint64_t first = aligned(run);
+  if (!crosses_piece(first, request.pages)) return first;
+  first = aligned(core::round_up(first, piece_pages_));
+  // In a window, every aligned place may lie too near to the end of a piece.
+  return crosses_piece(first, request.pages) ? no_page : first;
 }
 
 inline FreeRuns::Fit FreeRuns::search(unsigned bin, RunRequest request,

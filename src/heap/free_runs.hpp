@@ -22,11 +22,12 @@ class FreeRuns {
     [[nodiscard]] PageIndex first() const noexcept { return static_cast<PageIndex>(first_page); }
   };
 
-  explicit FreeRuns(const Tables& tables) noexcept
+  FreeRuns(const Tables& tables, std::uintptr_t base) noexcept
       : header_(*tables.header),
         journal_(header_.journals.data()),
         runs_(tables.runs.data()),
-        piece_pages_(page_at(tables.geometry.piece_size)) {}
+        piece_pages_(page_at(tables.geometry.piece_size)),
+        base_page_(page_at(base)) {}
 
   [[nodiscard]] Journal& journal() const noexcept { return *journal_; }
   /// Any journal is right. Call it while no other thread of this member is in the heap.
@@ -84,6 +85,7 @@ class FreeRuns {
   Journal* journal_;
   Run* runs_;
   PageIndex piece_pages_;
+  PageIndex base_page_;  // Only its low bits matter, and only a window has any.
 };
 
 }  // namespace pinpool::heap

@@ -32,6 +32,21 @@ const char* why_busy(BlockState state) noexcept {
 
 }  // namespace
 
+Heap::Heap(const Tables& tables, std::byte* base, core::Range window, bool is_host_memory,
+           Members& members, Backing& backing, std::function<Result<>()> recover)
+    : central_(tables, reinterpret_cast<std::uintptr_t>(base), members, backing),
+      residency_(central_),
+      base_(base),
+      shadow_(base, is_host_memory && window.size() == 0),
+      recover_(std::move(recover)) {
+  if (window.size() == 0) return;
+  lead_ = offset_of(window.bytes().data());
+  unusable_ = tables.geometry.max_size - window.size();
+  exact_blocks_ = std::make_unique<ExactBlocks>(central_, window.begin - lead_,
+                                                core::Range{lead_, lead_ + window.size()});
+  central_.set_exact_blocks(*exact_blocks_);
+}
+
 std::size_t Heap::base_alignment(const Geometry& geometry) noexcept {
   return std::max(std::bit_floor(geometry.max_size), bytes_of(region_pages));
 }
@@ -57,12 +72,14 @@ inline Result<> Heap::check_request(std::size_t size, std::size_t alignment) con
   }
   if (size > geometry.max_size) {
     return fail(Status::out_of_memory, "cannot allocate {}: the pool's max_size is {}",
-                size_text(size), size_text(geometry.max_size));
+                size_text(size), size_text(max_size()));
   }
   return {};
 }
 
 tl::unexpected<Error> Heap::exhausted(std::size_t size, RunRequest request) {
+  // allocate_in_window() has another place to look.
+  if (exact_blocks_) return core::fail_literal(Status::out_of_memory, "the window is full");
   PageIndex longest = 0;
   if (const auto guard = central_.lock()) longest = central_.runs().longest();
   return fail(Status::out_of_memory,
@@ -78,10 +95,10 @@ tl::unexpected<Error> Heap::exhausted(std::size_t size, RunRequest request) {
 }
 
 tl::unexpected<Error> Heap::refuse(const void* block, BlockState state, const char* action) const {
-  const std::uint64_t offset = offset_of(block);
-  if (offset >= size()) {
+  const std::uint64_t offset = offset_of(block) - lead_;
+  if (offset >= usable().size()) {
     return fail(Status::invalid_argument, "cannot {} {}: it is outside this pool ({} at {})",
-                action, block, size_text(size()), static_cast<const void*>(base_));
+                action, block, size_text(usable().size()), static_cast<const void*>(base_ + lead_));
   }
   if (is_live(state)) {
     return fail(Status::busy, "cannot {} the block at offset {}: {}", action, offset,
@@ -208,8 +225,29 @@ Result<void*> Heap::allocate_with_red_zone(std::size_t size, std::size_t alignme
   return block;
 }
 
+Result<void*> Heap::allocate_in_window(std::size_t size, std::size_t alignment) {
+  if (!exact_blocks_->has_all_pages()) {
+    auto block = allocate_unmarked(size, alignment);
+    if (block.status() != Status::out_of_memory) return block;
+  }
+  auto exact = exact_blocks_->allocate(std::max(size, std::size_t{1}), alignment);
+  PINPOOL_TRY(exact);
+  if (const auto offset = *exact) return base_ + *offset;
+  auto guard = central_.lock();
+  PINPOOL_TRY(guard);
+  const std::size_t longest =
+      std::max(bytes_of(central_.runs().longest()), exact_blocks_->longest_gap());
+  return fail(Status::out_of_memory,
+              "cannot allocate {} aligned to {}: the window has {}, {} is in use and the longest "
+              "free run is {}; free blocks{}",
+              size_text(size), size_text(alignment != 0 ? alignment : min_alignment),
+              size_text(max_size()), size_text(exact_blocks_->use().now), size_text(longest),
+              longest >= size ? ", or ask for a smaller alignment" : "");
+}
+
 Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
   PINPOOL_TRY(check_request(size, alignment));
+  if (exact_blocks_) return allocate_in_window(size, alignment);
   if (shadow_.is_on()) [[unlikely]] {
     return allocate_with_red_zone(size, alignment);
   }
@@ -280,6 +318,7 @@ Result<std::size_t> Heap::block_size(const void* block) {
 }
 
 Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {
+  if (place.is_exact()) return exact_blocks_->resize(place.offset, size);
   if (!place.is_large())
     return size <= place.size && 2 * std::max(size, min_alignment) > place.size;
   if (uses_slabs() && size <= max_slab_block) return false;

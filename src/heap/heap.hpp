@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "heap/central_heap.hpp"
+#include "heap/exact_blocks.hpp"
 #include "heap/residency.hpp"
 #include "heap/shadow.hpp"
 #include "heap/thread_cache.hpp"
@@ -16,15 +17,12 @@ namespace pinpool::heap {
 class Heap {
  public:
   /// `base` is only ever added to offsets. `recover` has the slabs of dead members given back.
-  Heap(const Tables& tables, std::byte* base, bool is_host_memory, Members& members,
-       Backing& backing, std::function<Result<>()> recover)
-      : central_(tables, members, backing),
-        residency_(central_),
-        base_(base),
-        shadow_(base, is_host_memory),
-        recover_(std::move(recover)) {}
+  /// Unless `window` is empty, only those addresses are handed out.
+  Heap(const Tables& tables, std::byte* base, core::Range window, bool is_host_memory,
+       Members& members, Backing& backing, std::function<Result<>()> recover);
 
-  /// Every member maps the heap at a multiple of this, so it is the largest alignment on offer.
+  /// The largest alignment on offer. Every member maps the heap at a multiple of it, unless it is a
+  /// window.
   static std::size_t base_alignment(const Geometry& geometry) noexcept;
 
   Result<void*> allocate(std::size_t size, std::size_t alignment);
@@ -56,6 +54,19 @@ class Heap {
   }
   [[nodiscard]] std::byte* base() const noexcept { return base_; }
   [[nodiscard]] std::size_t size() const noexcept { return bytes_of(tables().size_pages()); }
+  /// What users know as the pool, and count their offsets in. A window's lacks the lead, and the
+  /// rest of its last page.
+  [[nodiscard]] core::Range usable() const noexcept {
+    return core::Range::of({base_ + lead_, size() - unusable_});
+  }
+  /// How far a window begins behind base(). Otherwise 0.
+  [[nodiscard]] std::size_t lead() const noexcept { return lead_; }
+  /// Of usable().
+  [[nodiscard]] std::size_t max_size() const noexcept {
+    return tables().geometry.max_size - unusable_;
+  }
+  /// Null unless it is a window.
+  [[nodiscard]] ExactBlocks* exact_blocks() const noexcept { return exact_blocks_.get(); }
   [[nodiscard]] const Tables& tables() const noexcept { return central_.tables(); }
   [[nodiscard]] CentralHeap& central() noexcept { return central_; }
   [[nodiscard]] Residency& residency() noexcept { return residency_; }
@@ -71,6 +82,7 @@ class Heap {
   void add_spare_slab(ThreadCache& cache, unsigned size_class);
   [[gnu::always_inline]] Result<void*> allocate_unmarked(std::size_t size, std::size_t alignment);
   [[gnu::cold]] Result<void*> allocate_with_red_zone(std::size_t size, std::size_t alignment);
+  Result<void*> allocate_in_window(std::size_t size, std::size_t alignment);
   bool free_unmarked(void* block) noexcept;
   [[gnu::cold]] bool hide_and_free(void* block) noexcept;
   Result<void*> move_or_resize(const Place& place, std::size_t size);
@@ -90,6 +102,9 @@ class Heap {
   CentralHeap central_;
   Residency residency_;
   std::byte* base_;
+  std::size_t lead_ = 0;
+  std::size_t unusable_ = 0;
+  std::unique_ptr<ExactBlocks> exact_blocks_;
   Shadow shadow_;
   std::function<Result<>()> recover_;
   std::atomic<std::uint64_t> last_thread_serial_ = 0;

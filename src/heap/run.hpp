@@ -31,7 +31,8 @@ using RunId = std::uint32_t;
 /// Run 0 has no pages. It closes the ring of neighbours.
 inline constexpr RunId no_run = 0;
 
-enum class RunKind : std::uint16_t { spare, free, block, slab };
+/// Only a window has `exact` runs, which are not in the page map; see ExactBlocks.
+enum class RunKind : std::uint16_t { spare, free, block, slab, exact };
 
 /// The page map has one for each page, filled in for a large block's first and all of a slab's.
 struct alignas(8) MapEntry {

@@ -62,6 +62,11 @@ inline bool is_block_boundary(const Run& slab, std::uint64_t offset) noexcept {
   return static_cast<std::uint32_t>(offset - bytes_of(read(slab.first))) * reciprocal < reciprocal;
 }
 
+inline constexpr unsigned exact_state_shift = state_shift_for(min_alignment);
+// The way to ExactBlocks, which itself builds on all this.
+[[gnu::cold]] std::size_t exact_size_at(const ExactBlocks& blocks, std::uint64_t offset) noexcept;
+[[gnu::cold]] void release_exact(ExactBlocks& blocks, std::uint64_t offset) noexcept;
+
 /// Where a block's state word is.
 struct Place {
   StateWord* state = nullptr;  ///< null if no block can start at the offset
@@ -73,14 +78,28 @@ struct Place {
 
   explicit operator bool() const noexcept { return state != nullptr; }
   [[nodiscard]] bool is_large() const noexcept { return state_shift == 0; }
+  [[nodiscard]] bool is_exact() const noexcept { return state_shift == of_exact_block; }
+
+  /// In place of a state_shift. No slab has it.
+  static constexpr unsigned of_exact_block = 1;
 };
+
+/// For an offset that the page map does not know.
+[[gnu::always_inline]] inline Place locate_exact(const Tables& tables,
+                                                 std::uint64_t offset) noexcept {
+  if (tables.exact_blocks == nullptr) return {};
+  const std::size_t size = exact_size_at(*tables.exact_blocks, offset);
+  if (size == 0) return {};
+  StateWord& state = tables.states[tables.state_index(offset, exact_state_shift)];
+  return {&state, &tables.runs[no_run], offset, size, page_at(offset), Place::of_exact_block};
+}
 
 /// Takes no lock. The answer holds for as long as the block is live.
 [[gnu::always_inline]] inline Place locate(const Tables& tables, std::uint64_t offset) noexcept {
   if (offset >= bytes_of(tables.size_pages())) return {};
   MapEntry& entry = tables.page_map[page_at(offset)];
   const RunId id = entry.run.load(std::memory_order_acquire);
-  if (id == no_run) return {};
+  if (id == no_run) return locate_exact(tables, offset);
   Run& run = tables.runs[id];
   const unsigned shift = read(entry.state_shift);
   if (shift == 0) {
@@ -105,7 +124,10 @@ struct Sighting {
   if (offset >= bytes_of(tables.size_pages())) return {};
   const MapEntry& entry = tables.page_map[page_at(offset)];
   // Acquires the run first, so that the shift is one whose words have been committed.
-  if (entry.run.load(std::memory_order_acquire) == no_run) return {};
+  if (entry.run.load(std::memory_order_acquire) == no_run) {
+    const Place place = locate_exact(tables, offset);
+    return {place, place ? place.state->load() : BlockState::free};
+  }
   const unsigned shift = read(entry.state_shift);
   const StateWord& word =
       shift == 0 ? entry.state : tables.states[tables.state_index(offset, shift)];

@@ -82,6 +82,8 @@ inline constexpr unsigned max_set_levels = 6;
 /// State words are committed in chunks of this size, when a slab first needs one.
 inline constexpr std::size_t state_chunk_size = 16 << 10;
 
+class ExactBlocks;
+
 /// Where everything is in this process's mapping of the bookkeeping.
 class Tables {
  public:
@@ -143,6 +145,7 @@ class Tables {
   unsigned set_level_count = 0;
   std::array<core::AtomicWord*, max_set_levels> set_levels{};
   std::span<StateWord> states;
+  ExactBlocks* exact_blocks = nullptr;  ///< only a window has them
 
  private:
   [[nodiscard]] core::SharedBits visits(Owner owner, PageIndex page) const noexcept {

@@ -42,6 +42,7 @@ PageIndex ThreadCache::slab_pages(unsigned size_class) const noexcept {
 }
 
 bool ThreadCache::keep(const Place& place) noexcept {
+  if (place.is_exact()) return false;
   return place.is_large() ? keep_run(place) : keep_slab(place);
 }
 

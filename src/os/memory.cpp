@@ -65,19 +65,34 @@ Mapping::~Mapping() {
   if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
 }
 
+SysResult<Mapping> Mapping::reserve(std::size_t size, std::size_t alignment, std::size_t skew) {
+  void* const room = ::mmap(nullptr, size + alignment, PROT_NONE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return last_errno();
+  const std::size_t lead = (skew - reinterpret_cast<std::uintptr_t>(room)) & (alignment - 1);
+  Mapping mapping;
+  mapping.bytes_ = {static_cast<std::byte*>(room) + lead, size};
+  if (lead != 0) ::munmap(room, lead);
+  ::munmap(mapping.bytes_.data() + size, alignment - lead);
+  return mapping;
+}
+
+SysResult<Mapping> Mapping::map_congruent(int file, std::uint64_t offset, std::size_t size,
+                                          std::size_t alignment) {
+  auto mapping = reserve(size, alignment, offset);
+  // A driver sees only the rights that mmap is given.
+  if (mapping && ::mmap(mapping->bytes_.data(), size, PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_FIXED, file, static_cast<off_t>(offset)) == MAP_FAILED) {
+    return last_errno();
+  }
+  return mapping;
+}
+
 SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignment, Rights rights,
                                 std::uint64_t offset) {
-  std::size_t room = size + alignment;
-  void* start =
-      ::mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) return last_errno();
-  void* aligned = start;
-  std::align(alignment, size, aligned, room);
-  Mapping mapping;
-  mapping.bytes_ = {static_cast<std::byte*>(aligned), size};
-  if (aligned != start) ::munmap(start, size + alignment - room);
-  ::munmap(mapping.bytes_.data() + size, room - size);
-
+  auto mapping = reserve(size, alignment, 0);
+  if (!mapping) return mapping;
+  void* const aligned = mapping->bytes_.data();
   // Most of the file may be a hole. Neither mlockall(MCL_FUTURE), which spares an inaccessible
   // mapping, nor a core dump may fill it.
   if (::mmap(aligned, size, PROT_NONE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file,

@@ -49,10 +49,16 @@ class Mapping {
   /// `alignment` is a power of two; it, `size` and `offset` are multiples of the file's page size.
   static SysResult<Mapping> map(int file, std::size_t size, std::size_t alignment, Rights rights,
                                 std::uint64_t offset = 0);
+  /// For any file, a device's too: writable, at an address that equals `offset` modulo `alignment`.
+  static SysResult<Mapping> map_congruent(int file, std::uint64_t offset, std::size_t size,
+                                          std::size_t alignment);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
 
  private:
+  /// Inaccessible addresses that begin `skew` behind a multiple of `alignment`.
+  static SysResult<Mapping> reserve(std::size_t size, std::size_t alignment, std::size_t skew);
+
   std::span<std::byte> bytes_;
 };
 

@@ -10,6 +10,7 @@
 #include "heap/heap.hpp"
 #include "os/headroom.hpp"
 #include "os/numa.hpp"
+#include "os/thread.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -142,6 +143,17 @@ Result<> FilePayload::add_to_placement(Placement& placement, std::uint64_t offse
 
 Result<> FilePayload::copy(std::uint64_t to, std::uint64_t from, std::size_t length) {
   std::memcpy(base() + to, base() + from, length);
+  return {};
+}
+
+Result<> FilePayload::copy_in(std::byte* to, std::span<const std::byte> from) {
+  std::memcpy(to, from.data(), from.size());
+  os::fence(std::memory_order_release);
+  return {};
+}
+
+Result<> FilePayload::copy_out(std::span<std::byte> to, const std::byte* from) {
+  std::memcpy(to.data(), from, to.size());
   return {};
 }
 

@@ -27,6 +27,8 @@ class FilePayload final : public Payload {
   Result<> commit(std::uint64_t offset, std::size_t length) override;
   Result<> decommit(std::uint64_t offset, std::size_t length) override;
   Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) override;
+  Result<> copy_in(std::byte* to, std::span<const std::byte> from) override;
+  Result<> copy_out(std::span<std::byte> to, const std::byte* from) override;
   Result<> touch(std::uint64_t offset, std::size_t length) override;
   Result<> add_to_placement(Placement& placement, std::uint64_t offset,
                             std::size_t length) override;

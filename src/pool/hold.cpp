@@ -64,7 +64,7 @@ Result<Offset> Pool::give_to_pool(Block&& block) noexcept {
     auto place = state_->heap().transfer(block.data(), heap::pool_owner, "give away");
     PINPOOL_TRY(place);
     (void)block.release();
-    return Offset{place->offset};
+    return Offset{place->offset - state_->heap().lead()};
   });
 }
 
@@ -80,13 +80,19 @@ Result<std::vector<BlockExtent>> Pool::blocks(MemberId owner) noexcept {
     std::vector<BlockExtent> found;
     const auto note = [&](std::uint64_t offset, std::size_t size, heap::BlockState state) {
       if (heap::names_owner(state) && heap::index_of(state) == record) {
-        found.push_back({Offset{offset}, size});
+        found.push_back({Offset{offset - state_->heap().lead()}, size});
       }
     };
     for (heap::PageIndex page = 0; page < tables.size_pages(); page += heap::region_pages) {
       if (owner == the_pool || tables.has_visited(record, page)) {
         heap::for_each_live_block(tables, page, note);
       }
+    }
+    if (tables.exact_blocks != nullptr) {
+      for (const core::Range block : tables.exact_blocks->list()) {
+        note(block.begin, block.size(), heap::observe(tables, block.begin).state);
+      }
+      std::ranges::sort(found, {}, &BlockExtent::offset);
     }
     // If its record has been given up, these are the next member's.
     if (owner != the_pool && !membership.has_record_of(owner)) found.clear();

@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "pool/gpu_payload.hpp"
 #include "pool/handshake.hpp"
+#include "pool/window_payload.hpp"
 #include "process/log.hpp"
 
 namespace pinpool::pool {
@@ -43,6 +44,16 @@ Opened build_on_gpu(const Plan& plan) {
   auto payload = make_gpu_payload(*gpu, settings.geometry);
   PINPOOL_TRY(payload);
   return build(plan, Source::create(settings, std::move(*payload)));
+}
+
+Opened build_on_window(Plan plan, const PoolOptions& options) {
+  auto payload = make_window_payload(options);
+  PINPOOL_TRY(payload);
+  plan.size = (*payload)->traits().window.range.rounded_out(os::page_size()).size();
+  plan.settings.geometry.max_size = plan.size;
+  auto state = build(plan, Source::create(plan.settings_for(os::page_size()), std::move(*payload)));
+  if (state) PINPOOL_TRY((*state)->heap().exact_blocks()->claim_edges());
+  return state;
 }
 
 Opened serve(Opened state, std::unique_ptr<Name> name) {
@@ -111,6 +122,7 @@ Result<> check_both_ends(int descriptor, const Source& source, const Allowed& tr
 Opened create(const PoolOptions& options) {
   auto plan = Plan::from(options);
   PINPOOL_TRY(plan);
+  if (options.kind == PoolKind::window) return build_on_window(*plan, options);
   return create_planned(*plan);
 }
 

@@ -107,9 +107,28 @@ OptionParser with_gpu_options(OptionParser parser, PoolOptions& options) {
   return parser;
 }
 
+Result<void*> parse_address(std::string_view text) {
+  auto number = core::parse_position(text);
+  PINPOOL_TRY(number);
+  return reinterpret_cast<void*>(*number);  // NOLINT(performance-no-int-to-ptr)
+}
+
+OptionParser with_window_options(OptionParser parser, PoolOptions& options) {
+  constexpr auto none = OptionParser::Variable::none;
+  parser.add("pci", options.pci, parse_text, "(none)", none)
+      .add("bar", options.bar, core::parse_count, "0", none)
+      .add("write_combining", options.write_combining, core::parse_switch, "off", none)
+      .add("path", options.path, parse_text, "(none)", none)
+      .add("offset", options.offset, core::parse_position, "0", none)
+      .add("address", options.address, parse_address, "(none)", none);
+  // Variables are set with the host's pools in mind, and a window's shape is not theirs to change.
+  if (options.kind == PoolKind::window) parser.drop_variables();
+  return parser;
+}
+
 // An option string may be parsed before the kind is known, so every kind takes every key.
 OptionParser parser_for(PoolOptions& options) {
-  return with_gpu_options(parser_for_host_pool(options), options);
+  return with_window_options(with_gpu_options(parser_for_host_pool(options), options), options);
 }
 
 OptionParser parser_for(OpenOptions& options) {
@@ -160,8 +179,10 @@ Result<PoolKind> pool::parse_kind(std::string_view text) {
 
 std::vector<core::ParameterGroup> pool::parameters() {
   PoolOptions on_gpu{.kind = PoolKind::cuda};
+  PoolOptions window{.kind = PoolKind::window};
   return {core::list_parameters<PoolOptions>("pool", parser_for_host_pool),
           {"cuda_pool", with_gpu_options(OptionParser(), on_gpu).parameters()},
+          {"window_pool", with_window_options(OptionParser(), window).parameters()},
           core::list_parameters<OpenOptions>("open", parser_for),
           core::list_parameters<ChannelOptions>("channel", parser_for)};
 }

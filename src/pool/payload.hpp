@@ -7,6 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
+
+#include "core/range.hpp"
 
 namespace pinpool::pool {
 
@@ -14,6 +18,11 @@ namespace pinpool::pool {
 /// memory behind it. No fast path calls it. Offsets count from base().
 class Payload {
  public:
+  struct Window {
+    core::Range range;
+    std::string name;  ///< of what it lies on, for messages
+  };
+
   struct Traits {
     /// Unless it is `host`, nothing may touch it from the CPU.
     Memory memory = Memory::host;
@@ -23,15 +32,16 @@ class Payload {
     /// False for a device's memory, which no dumper of processes can save.
     bool can_be_dumped = true;
     std::optional<int> node;  ///< the NUMA node to which it is bound
+    Window window{};          ///< NOLINT(readability-redundant-member-init): empty for other kinds
   };
 
-  Payload(std::byte* base, const Traits& traits) noexcept : base_(base), traits_(traits) {}
+  Payload(std::byte* base, Traits traits) noexcept : base_(base), traits_(std::move(traits)) {}
   Payload(const Payload&) = delete;
   Payload& operator=(const Payload&) = delete;
   /// Also runs in a child of fork, where it must leave the parent's memory as it is.
   virtual ~Payload() = default;
 
-  /// A multiple of Heap::base_alignment.
+  /// A multiple of Heap::base_alignment; for a window, only of the page size.
   [[nodiscard]] std::byte* base() const noexcept { return base_; }
   [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
 
@@ -41,6 +51,9 @@ class Payload {
   virtual Result<> decommit(std::uint64_t offset, std::size_t length) = 0;
   /// The ranges do not overlap. The bytes have arrived when it returns.
   virtual Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) = 0;
+  /// The same between committed bytes of the payload and the program's memory.
+  virtual Result<> copy_in(std::byte* to, std::span<const std::byte> from) = 0;
+  virtual Result<> copy_out(std::span<std::byte> to, const std::byte* from) = 0;
 
   // The rest concerns only pages that the kernel manages.
 

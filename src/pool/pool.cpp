@@ -128,12 +128,12 @@ std::pmr::memory_resource* Pool::memory_resource() noexcept {
   return state_->resource_for_containers();
 }
 
-std::byte* Pool::base() const noexcept { return state_->heap().base(); }
+std::byte* Pool::base() const noexcept { return state_->heap().base() + state_->heap().lead(); }
 
-std::size_t Pool::size() const noexcept { return state_->heap().size(); }
+std::size_t Pool::size() const noexcept { return state_->heap().usable().size(); }
 
 std::optional<Offset> Pool::offset(const void* address) const noexcept {
-  const std::uint64_t offset = state_->heap().offset_of(address);
+  const std::uint64_t offset = state_->heap().offset_of(address) - state_->heap().lead();
   if (offset >= size()) return std::nullopt;
   return Offset{offset};
 }
@@ -187,7 +187,7 @@ Result<Reclaimed> Pool::reclaim(MemberId member, ReclaimOptions options) noexcep
 
 Result<Pin> Pool::pin(std::span<const std::byte> range) noexcept {
   return state_->as_member([&]() -> Result<Pin> {
-    const std::uint64_t start = state_->heap().offset_of(range.data());
+    const std::uint64_t start = state_->heap().offset_of(range.data()) - state_->heap().lead();
     if (range.empty() || start >= size() || range.size() > size() - start) {
       return core::fail(Status::invalid_argument,
                         "cannot pin {} bytes at {}: the range is empty or not within the pool",
@@ -202,6 +202,7 @@ Result<Pin> Pool::pin(std::span<const std::byte> range) noexcept {
 Result<std::size_t> Pool::trim() noexcept {
   return state_->as_member([&]() -> Result<std::size_t> {
     PINPOOL_TRY(state_->heap().gather());
+    if (state_->is_window()) return 0;
     return state_->heap().residency().trim();
   });
 }

@@ -44,7 +44,7 @@ PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout
     : source_(std::move(source)),
       membership_(source_->shared().members, source_->files().bookkeeping.get(),
                   source_->files().doorbell.get(), stall_timeout),
-      heap_(source_->heap_tables(), source_->base(),
+      heap_(source_->heap_tables(), source_->base(), source_->payload().traits().window.range,
             source_->payload().traits().memory == Memory::host, membership_, *source_,
             [this] { return recovery_.sweep_departed(membership_.stall_timeout()); }),
       shares_(source_->shared().shares, source_->share_zones(), heap_, source_->settings().salt),
@@ -60,7 +60,8 @@ Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source>
   auto state = std::make_shared<PoolState>(std::move(source), stall_timeout);
   PINPOOL_TRY(state->open_slots());
   PINPOOL_TRY(state->become_member());
-  process::add_pool(state->reserved_range(), *state);
+  // A window does not own its memory, so neither caches nor peers may take that for a pool's.
+  if (!state->is_window()) process::add_pool(state->reserved_range(), *state);
   return state;
 }
 
@@ -68,7 +69,7 @@ PoolState::~PoolState() {
   seat_.leave();
   name_.reset();
   patrol_.stop();
-  process::remove_pool(reserved_range());
+  if (!is_window()) process::remove_pool(reserved_range());
   if (token() != no_token) {
     set_token(no_token);
     // Nobody else could drop them. But a device that still writes needs them.
@@ -150,6 +151,11 @@ Result<> PoolState::rejoin() {
     return core::fail_literal(Status::unsupported,
                               "a cuda pool cannot be used in a child of fork, and nor can CUDA; "
                               "start the process with exec, and give it a token");
+  }
+  if (is_window()) {
+    return core::fail_literal(Status::unsupported,
+                              "a window cannot be used in a child of fork, where it would hand out "
+                              "the parent's bytes again; give the child a window of its own");
   }
   if (source_->settings().kind != PoolKind::shared) {
     return core::fail_literal(Status::unsupported,
@@ -245,11 +251,11 @@ void PoolState::do_deallocate(void* block, std::size_t /*size*/, std::size_t /*a
 }
 
 core::Range PoolState::reserved_range() const noexcept {
-  return core::Range::of({heap_.base(), heap_.tables().geometry.max_size});
+  return core::Range::of({heap_.base() + heap_.lead(), heap_.max_size()});
 }
 
 std::pair<PageIndex, PageIndex> PoolState::pages_under(core::Range range) const noexcept {
-  const std::uint64_t start = range.begin - reserved_range().begin;
+  const std::uint64_t start = heap_.offset_of(range.bytes().data());
   const PageIndex first = heap::page_at(start);
   return {first, heap::pages_for(start + range.size()) - first};
 }
@@ -318,14 +324,21 @@ Result<PoolStats> PoolState::stats() {
 
 PoolStats PoolState::peek_stats() {
   const heap::Tables& tables = heap_.tables();
-  return PoolStats{.size = heap_.size(),
-                   .max_size = tables.geometry.max_size,
-                   .in_use = heap::bytes_of(tables.header->in_use_pages),
-                   .high_water = heap::bytes_of(tables.header->high_water_pages),
-                   .committed = heap_.residency().committed_bytes(),
-                   .bookkeeping = source_->bookkeeping_bytes(),
-                   .page_size = tables.geometry.granule,
-                   .piece_size = tables.geometry.piece_size};
+  PoolStats stats{.size = heap_.usable().size(),
+                  .max_size = heap_.max_size(),
+                  .in_use = heap::bytes_of(tables.header->in_use_pages),
+                  .high_water = heap::bytes_of(tables.header->high_water_pages),
+                  .committed = heap_.residency().committed_bytes(),
+                  .bookkeeping = source_->bookkeeping_bytes(),
+                  .page_size = tables.geometry.granule,
+                  .piece_size = tables.geometry.piece_size};
+  if (is_window()) {
+    const auto use = heap_.exact_blocks()->use();
+    stats.in_use = use.now;
+    stats.high_water = use.most;
+    stats.committed = stats.size;
+  }
+  return stats;
 }
 
 Result<Placement> PoolState::placement() {

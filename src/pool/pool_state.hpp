@@ -92,6 +92,7 @@ class PoolState final : public std::pmr::memory_resource,
   Result<pool::ShareId> hold(Reference block, pool::Shares::Progress progress) noexcept;
   Result<> drop(Reference block, pool::Shares::Progress progress) noexcept;
 
+  [[nodiscard]] bool is_window() const noexcept { return heap_.exact_blocks() != nullptr; }
   /// All the addresses that the pool may grow into.
   [[nodiscard]] core::Range reserved_range() const noexcept;
   /// Commits a range within the pool's size, and counts this member's pins of each region.

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "os/memory.hpp"
 #include "os/numa.hpp"
+#include "pool/window_payload.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -40,11 +41,12 @@ Result<> check_size(const char* option, std::size_t size) {
 
 /// A value that asks for nothing, such as mlock=off, suits every kind.
 Result<> check_suit_kind(const PoolOptions& options) {
-  if (options.kind != PoolKind::cuda) {
-    if (!options.device && !options.chunk_size) return {};
+  PINPOOL_TRY(check_window_options(options));
+  if (options.kind != PoolKind::cuda && (options.device || options.chunk_size)) {
     return fail(Status::invalid_argument, "only a cuda pool can have a {}",
                 options.device ? "device" : "chunk_size");
   }
+  if (options.kind != PoolKind::cuda && options.kind != PoolKind::window) return {};
   const std::array<std::pair<const char*, bool>, 4> for_host_pages{
       {{"numa", options.numa.value_or(Numa{}).policy != Numa::Policy::any},
        {"huge_pages", options.huge_pages.value_or(HugePages::off) != HugePages::off},
@@ -52,6 +54,10 @@ Result<> check_suit_kind(const PoolOptions& options) {
        {"mlock", options.mlock.value_or(false)}}};
   for (const auto& [option, is_set] : for_host_pages) {
     if (!is_set) continue;
+    if (options.kind == PoolKind::window) {
+      return fail(Status::invalid_argument,
+                  "a window cannot have {}, since it does not own its pages", option);
+    }
     return fail(
         Status::invalid_argument,
         "a cuda pool cannot have {}, which concerns the host's pages; see device and chunk_size",

@@ -22,6 +22,7 @@ class Shares {
         table_(table),
         members_(heap.central().members()),
         heap_(heap),
+        lead_(heap.lead()),
         salt_(salt | std::uint64_t{1} << 63U) {}
 
   [[nodiscard]] const ShareLines& lines() const noexcept { return lines_; }
@@ -33,7 +34,8 @@ class Shares {
   }
   // These two hold for as long as the block does.
   [[nodiscard]] Reference reference_to(ShareId id) const noexcept {
-    return {Offset{heap::read(lines_.at(id).subject)}, static_cast<std::uint64_t>(id) ^ salt_};
+    return {Offset{heap::read(lines_.at(id).subject) - lead_},
+            static_cast<std::uint64_t>(id) ^ salt_};
   }
   [[nodiscard]] std::span<std::byte> bytes_of(ShareId id) const noexcept {
     const Line& line = lines_.at(id);
@@ -71,7 +73,8 @@ class Shares {
     if (core::has_crash_hook() || line.stamp.load() != stamp) [[unlikely]] {
       return Progress::slot_changed;
     }
-    bytes = {heap_.base() + static_cast<std::uint64_t>(block.offset), heap::read(line.size)};
+    bytes = {heap_.base() + lead_ + static_cast<std::uint64_t>(block.offset),
+             heap::read(line.size)};
     return Progress::done;
   }
   Result<ShareId> hold(Reference block, Progress progress);
@@ -125,8 +128,8 @@ class Shares {
   [[nodiscard]] ShareId id_in(Reference reference) const noexcept {
     return ShareId{reference.generation ^ salt_};
   }
-  static bool is_about(const Line& line, Reference reference) noexcept {
-    return heap::read(line.subject) == static_cast<std::uint64_t>(reference.offset);
+  [[nodiscard]] bool is_about(const Line& line, Reference reference) const noexcept {
+    return heap::read(line.subject) - lead_ == static_cast<std::uint64_t>(reference.offset);
   }
   [[nodiscard]] bool is_in_fast_reach(ShareId id) const noexcept {
     return line_of(id) < fast_lines_.load(std::memory_order_acquire);
@@ -176,6 +179,7 @@ class Shares {
   ShareTable& table_;
   const heap::Members& members_;
   heap::Heap& heap_;
+  std::size_t lead_;  // A copy, which saves the fast paths a load.
   std::uint64_t salt_;
   // The lines that the fast paths may use, so that one comparison also tells them that this process
   // is a member and has no sanitizer. Storing it publishes the record.

@@ -37,7 +37,12 @@ void add_pool(core::Range range, detail::PoolState& pool) {
 
 void remove_pool(core::Range range) noexcept {
   const StateLock lock;
-  if (lists == nullptr || lists->pools.erase(range.end) == 0) return;
+  if (lists != nullptr && lists->pools.erase(range.end) != 0) announce_unmapping(range);
+}
+
+void announce_unmapping(core::Range range) noexcept {
+  const StateLock lock;
+  if (lists == nullptr) return;
   for (MemoryListener* listener : lists->listeners) listener->on_pool_closed(range);
 }
 

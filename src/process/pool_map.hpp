@@ -16,6 +16,8 @@ namespace pinpool::process {
 void add_pool(core::Range range, detail::PoolState& pool);
 /// Tells the listeners. Call it before the range is unmapped.
 void remove_pool(core::Range range) noexcept;
+/// Tells them the same of a mapping of the library's that is no pool's own memory.
+void announce_unmapping(core::Range range) noexcept;
 /// The pool whose reserved range has all of this one, or null.
 detail::PoolState* find_pool(core::Range range) noexcept;
 void for_each_pool(const std::function<void(detail::PoolState&)>& visit);

@@ -33,6 +33,14 @@ Result<> check_geometry(const heap::Geometry& pool, const Device::Traits& device
   return {};
 }
 
+core::Failure cannot_pin_window(PoolState& pool, const Error& cause) {
+  return core::Failure(
+      Error(cause.status(),
+            core::format("the registrar cannot pin the window on {}: {}",
+                         pool.source().payload().traits().window.name, cause.message()),
+            cause.system_errno()));
+}
+
 }  // namespace
 
 AttachmentState::AttachmentState(std::shared_ptr<PoolState> pool, const Device::Traits& device,
@@ -45,7 +53,7 @@ AttachmentState::AttachmentState(std::shared_ptr<PoolState> pool, const Device::
       piece_shift_(core::lowest_bit(pool_->heap().tables().geometry.piece_size)),
       notice_(std::move(notice)) {
   for (Table& table : tables_)
-    table = Table(((pool_->reserved_range().size() - 1) >> piece_shift_) + 1);
+    table = Table(((pool_->heap().tables().geometry.max_size - 1) >> piece_shift_) + 1);
 }
 
 Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<PoolState> pool,
@@ -63,7 +71,10 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<P
   PINPOOL_TRY(check_geometry(geometry, device->traits()));
   std::unique_ptr<AttachmentState> state(
       new AttachmentState(std::move(pool), device->traits(), access, options, std::move(notice)));
-  auto cache = CacheState::create(device, {.max_piece = geometry.piece_size}, {});
+  registration::Settings settings{.max_piece = geometry.piece_size};
+  // The caller promises that a window stays. It may be a device's, without access for the CPU.
+  if (state->pool_->is_window()) settings.monitor = Monitor::manual;
+  auto cache = CacheState::create(device, settings, {});
   PINPOOL_TRY(cache);
   state->cache_ = *cache;
   state->device_ = device.get();
@@ -144,6 +155,7 @@ Result<> AttachmentState::pin_run(std::size_t first, std::size_t count, bool rel
   }
   auto hold = cache_->acquire(
       {{pool_->heap().base() + begin, end - begin}, access_, Flags::bypass | ordering(relaxed)});
+  if (!hold && pool_->is_window()) return cannot_pin_window(*pool_, hold.error());
   PINPOOL_TRY(hold);
   registrations_.push_back(Caches::make_registration(*cache_, *hold));
   for (cache::Part* part : hold->entry().parts.all()) {

@@ -17,10 +17,14 @@ passes_all() {
   done
   grep -q '^xpmem: skipped' <<<"$report"
   report=$(grep -vE '^(cuda-|xpmem)' <<<"$report")
-  [[ $report == "$(printf '%s: ok\n' shared numa hugepages monitor io_uring verbs pool-map cma bounce checkpoint)" ]]
+  [[ $report == "$(printf '%s: ok\n' shared numa hugepages monitor io_uring verbs window pool-map cma bounce checkpoint)" ]]
 }
 
 passes_all env
+for options in bar=2 bar=2,write_combining=on,offset=3; do
+  "$command" selftest window --overwrite-window "pci=$GUEST_PCI_DEVICE,$options" |
+    grep '^window: ok .*given window'
+done
 ulimit -l 8192
 echo 1 >/proc/sys/kernel/yama/ptrace_scope
 passes_all setpriv --reuid=54323 --regid=54323 --clear-groups

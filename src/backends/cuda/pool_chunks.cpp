@@ -73,6 +73,12 @@ class PoolChunks final : public pool::Payload {
   Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) override {
     return cuda::copy(context_, base() + to, base() + from, length);
   }
+  Result<> copy_in(std::byte* to, std::span<const std::byte> from) override {
+    return cuda::copy(context_, to, from.data(), from.size());
+  }
+  Result<> copy_out(std::span<std::byte> to, const std::byte* from) override {
+    return cuda::copy(context_, to.data(), from, to.size());
+  }
 
  private:
   Code add(std::uint64_t offset, ChunkHandle& chunk) const noexcept {

@@ -121,7 +121,8 @@ class RingDevice final : public Device {
                "use a pool, or a request without a fixed buffer";
       case EFAULT:
         return "io_uring pins only pages that are mapped and writable, even to read them, and no "
-               "shared mapping of a file on disk; copy the bytes, or use a request without a "
+               "PCI BAR or shared mapping of a file on disk; copy the bytes, or use a request "
+               "without a "
                "fixed buffer";
       case ESTALE:
         return "the ring's descriptor from before the checkpoint has been closed; give the event "

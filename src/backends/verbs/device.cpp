@@ -74,7 +74,8 @@ class VerbsDevice final : public detail::Device {
       case EPERM:
         return "verbs pins nothing while RLIMIT_MEMLOCK is 0; raise `ulimit -l`";
       case EFAULT:
-        return "verbs pins only ordinary memory that is mapped, and for write access only pages "
+        return "verbs pins only ordinary memory that is mapped, so no PCI BAR, and for write "
+               "access only pages "
                "that are writable and belong to no file on disk";
       case EINVAL:
         return "the device may lack one of these rights; or, after ibv_fork_init, huge pages need "
