@@ -33,6 +33,7 @@ find_package(PkgConfig REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(tl-expected REQUIRED)
 find_library(PINPOOL_NUMA_LIBRARY numa REQUIRED)
+find_path(PINPOOL_XXHASH_FOLDER xxhash.h REQUIRED)
 
 # Parsing these is nearly half of the time of a build. A project that fetches pinpool builds without,
 # which also shows that every file has the includes that it needs.

@@ -1,12 +1,10 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
-find_path(PINPOOL_XXHASH_FOLDER xxhash.h REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
 add_executable(pinpool_cli ${sources})
 pinpool_precompile(pinpool_cli filesystem fstream random)
-target_include_directories(pinpool_cli SYSTEM PRIVATE ${PINPOOL_XXHASH_FOLDER})
 target_link_libraries(pinpool_cli PRIVATE pinpool_movers pinpool_static pinpool_internals
                                           CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Static, so that the one file can be copied to another machine, where it needs only glibc. The

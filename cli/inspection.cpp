@@ -104,4 +104,11 @@ CheckReport check_by_looking(const std::string& name, const OpenOptions& options
                        verdict.error().message())};
 }
 
+SnapshotReport snapshot_pool(const std::string& name, const OpenOptions& options,
+                             const std::string& file, const SnapshotOptions& saving) {
+  const Observer observer = observe(name, options).value();
+  const SnapshotSummary saved = observer.snapshot(file, saving).value();
+  return {name, file, saved, observer.queued_messages()};
+}
+
 }  // namespace pinpool::cli

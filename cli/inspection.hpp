@@ -12,5 +12,7 @@ namespace pinpool::cli {
 Listing list_pools();
 Result<StatReport> stat_pool(const std::string& name, const OpenOptions& options);
 CheckReport check_by_looking(const std::string& name, const OpenOptions& options);
+SnapshotReport snapshot_pool(const std::string& name, const OpenOptions& options,
+                             const std::string& file, const SnapshotOptions& saving);
 
 }  // namespace pinpool::cli

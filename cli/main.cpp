@@ -35,6 +35,7 @@ struct Arguments {
   bool lock = false;
   std::optional<MemberId> member;
   ReclaimOptions reclaim;
+  SnapshotOptions snapshot;
   std::vector<std::string> tests;
   std::optional<PoolOptions> window;
 
@@ -150,6 +151,7 @@ void add_hold(CLI::App& app, Arguments& arguments) {
   hold.add_option("NAME", arguments.name, "The pool's name or path")->required();
   add_option(hold, pool, "size", "SIZE", "The pool's size, if this creates it (64MiB)");
   add_option(hold, pool, "max-size", "SIZE", "How far the pool may grow (its size)");
+  add_option(hold, pool, "restore", "FILE", "A snapshot to start from, if this creates the pool");
   add_placement_flags(hold, pool);
   add_option(hold, pool, "auto-reclaim", "SWITCH", "Reclaim every member that dies: on or off");
   add_option(hold, pool, "quarantine", "TIME", "When a quarantine ends by itself (forever)");
@@ -238,6 +240,25 @@ void add_reclaim(CLI::App& app, Arguments& arguments) {
   });
 }
 
+void add_snapshot(CLI::App& app, Arguments& arguments) {
+  auto& snapshot = add_opener(app, "snapshot", "Save a pool's blocks and roots", arguments);
+  snapshot.add_option("FILE", arguments.file, "Replaced only once the new one is whole")
+      ->required();
+  const auto set_retry = [&](const std::string& text) {
+    arguments.snapshot.timeout = flag_value("--retry", text, core::parse_duration);
+  };
+  snapshot
+      .add_option_function<std::string>("--retry", set_retry,
+                                        "How long to try while the pool changes (5s)")
+      ->type_name("TIME");
+  snapshot.callback([&] {
+    const std::string file = arguments.file.value_or("");
+    if (file == "-") throw CLI::ValidationError("a snapshot is no stream; for a file, write ./-");
+    print_report(snapshot_pool(arguments.name, arguments.open, file, arguments.snapshot),
+                 arguments);
+  });
+}
+
 void add_info(CLI::App& app, Arguments& arguments) {
   add_reporter(app, "info", "Show what this host can do, and every parameter", arguments)
       .callback([&] { print_report(gather_info(), arguments); });
@@ -289,8 +310,8 @@ int run(int count, char** words) {
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
   Arguments arguments;
-  for (const auto add : {add_ls, add_stat, add_check, add_reclaim, add_hold, add_transfers,
-                         add_info, add_selftest}) {
+  for (const auto add : {add_ls, add_stat, add_check, add_reclaim, add_snapshot, add_hold,
+                         add_transfers, add_info, add_selftest}) {
     add(app, arguments);
   }
   if (count > 1 && words[1] == completion_command) {

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
-#include "os/descriptor.hpp"
+#include "os/draft.hpp"
 
 namespace pinpool::cli {
 
@@ -16,19 +16,14 @@ class Output {
  public:
   /// "-" is standard output.
   explicit Output(const std::string& path);
-  Output(const Output&) = delete;
-  Output& operator=(const Output&) = delete;
-  ~Output();
 
   void write(std::span<const std::byte> bytes);
   void commit();
 
  private:
   std::string label_;
-  os::Descriptor file_;
-  std::filesystem::path target_;  ///< empty for a stream
-  std::filesystem::path draft_;
-  bool draft_has_name_ = false;
+  os::Descriptor file_;  ///< of a stream or device
+  std::optional<os::Draft> draft_;
 };
 
 /// Writes to standard output at once, and throws if that fails.

@@ -62,6 +62,13 @@ struct ReclaimReport {
   Reclaimed reclaimed;
 };
 
+struct SnapshotReport {
+  std::string name;
+  std::string file;
+  SnapshotSummary saved;
+  std::size_t queued_messages = 0;  ///< of which only the blocks are saved
+};
+
 struct Ability {
   std::string_view name;
   Result<std::string> detail;  ///< or why it is missing, and what to do
@@ -101,6 +108,7 @@ std::string as_text(const Listing& listing);
 std::string as_text(const StatReport& report);
 std::string as_text(const CheckReport& report);
 std::string as_text(const ReclaimReport& report);
+std::string as_text(const SnapshotReport& report);
 std::string as_text(const InfoReport& report);
 std::string as_text(const SelftestResult& result);
 /// For messages that may repeat a user's text as it came.
@@ -111,6 +119,7 @@ std::string as_json(const Listing& listing);
 std::string as_json(const StatReport& report);
 std::string as_json(const CheckReport& report);
 std::string as_json(const ReclaimReport& report);
+std::string as_json(const SnapshotReport& report);
 std::string as_json(const InfoReport& report);
 std::string as_json(const std::vector<SelftestResult>& results);
 

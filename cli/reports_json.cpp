@@ -148,6 +148,14 @@ std::string as_json(const ReclaimReport& report) {
        {"quarantined", json_of(pool::Amount{done.quarantined_blocks, done.quarantined_bytes})}}));
 }
 
+std::string as_json(const SnapshotReport& report) {
+  const SnapshotSummary& saved = report.saved;
+  return line_of(named(report.name, {{"file", named(report.file, Json::object())},
+                                     {"saved", json_of(pool::Amount{saved.blocks, saved.bytes})},
+                                     {"roots", saved.roots},
+                                     {"messages_left_out", report.queued_messages}}));
+}
+
 std::string as_json(const InfoReport& report) {
   Json parameters = Json::array();
   for (const core::ParameterGroup& group : report.groups) {

@@ -184,6 +184,14 @@ std::string as_text(const ReclaimReport& report) {
                 {"quarantined", amount_text({done.quarantined_blocks, done.quarantined_bytes})}});
 }
 
+std::string as_text(const SnapshotReport& report) {
+  return table({{"pool", core::quoted(report.name)},
+                {"file", core::quoted(report.file)},
+                {"saved", amount_text({report.saved.blocks, report.saved.bytes})},
+                {"roots", std::to_string(report.saved.roots)},
+                {"left out", counted(report.queued_messages, "queued message")}});
+}
+
 std::string as_text(const InfoReport& report) {
   std::string text = core::format("pinpool {}\n\n{}\n{}", version(),
                                   abilities_text(report.abilities), parameters_text(report.groups));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checksum.hpp"
+#include "core/checksum.hpp"
 #include "core/text.hpp"
 #include "progress.hpp"
 
@@ -36,7 +36,7 @@ Transferred send_file(const Input& input, Link& link) {
   progress.start(input.size);
 
   const std::size_t block_size = block_size_for(pool.size());
-  Checksum checksum;
+  core::Checksum checksum;
   Note end{.kind = Note::Kind::end};
   for (;;) {
     link.wait_for(input.file.get());
@@ -60,7 +60,7 @@ Transferred receive_file(Output& output, Link& link) {
   Progress progress(link.is_quiet());
   progress.start(meet(link, progress, 0).bytes);
 
-  Checksum checksum;
+  core::Checksum checksum;
   Note receipt{.kind = Note::Kind::end};
   for (;;) {
     const auto [note, block] = link.receive();

@@ -6,6 +6,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 # For the library, and for the tests and the command, which also use its inner headers.
 add_library(pinpool_internals INTERFACE)
 target_include_directories(pinpool_internals INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(pinpool_internals SYSTEM INTERFACE ${PINPOOL_XXHASH_FOLDER})
 target_link_libraries(pinpool_internals INTERFACE fmt::fmt-header-only tl::expected)
 
 add_library(pinpool_objects OBJECT ${sources})

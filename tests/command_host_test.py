@@ -112,7 +112,7 @@ class Parameters(HostTest):
         self.assert_has(found["process.log"], variable="PINPOOL_LOG", default="off")
         self.assert_has(found["process.asan"], variable="PINPOOL_ASAN", default="on")
         self.assert_has(found["channel.capacity"], variable=None, default="256")
-        self.assertNotIn("pool.restore", found)
+        self.assertIsNone(found["pool.restore"]["variable"])
 
     def test_every_variable_that_the_library_reads_is_listed(self):
         sources = (Path(__file__).parent.parent / "src").rglob("*.[ch]pp")

@@ -91,7 +91,7 @@ TEST(Options, UnknownKeysAreNamedAsPlainText) {
                "unknown option \"sise\"; the options here are name, size");
   EXPECT_FAILS(PoolOptions::parse("\x1b[2J{}%s=1"), invalid_argument, R"("\x1b[2J{}%s")");
   EXPECT_FAILS(OpenOptions::parse("size=1M"), invalid_argument, "unknown option");
-  EXPECT_FAILS(PoolOptions::parse("restore=file"), unsupported, "no snapshots");
+  EXPECT_EQ(PoolOptions::parse("restore=A\\,b").value().restore, "A,b");
 }
 
 TEST(Options, AnExplicitOptionBeatsAVariable) {

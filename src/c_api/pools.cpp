@@ -121,6 +121,16 @@ pinpool_status pinpool_pool_trim(pinpool_pool* pool, uint64_t* bytes) {
   return deliver(pool->handle.trim(), std::bind_front(store_if_wanted, bytes));
 }
 
+pinpool_status pinpool_pool_snapshot(pinpool_pool* pool, const char* file, const char* options,
+                                     pinpool_snapshot_summary* summary) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(file);
+  const auto save = std::bind_front(&Pool::snapshot, &pool->handle, file);
+  return deliver(with_options<SnapshotOptions>(options, save), [&](const SnapshotSummary& saved) {
+    if (summary != nullptr) *summary = {saved.blocks, saved.bytes, saved.roots};
+  });
+}
+
 pinpool_status pinpool_pool_pin(pinpool_pool* pool, const void* address, size_t length,
                                 pinpool_pin** pin) {
   PINPOOL_REQUIRE(pool);

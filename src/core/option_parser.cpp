@@ -49,16 +49,6 @@ std::optional<std::string> read_variable(const std::string& name) {
 
 }  // namespace
 
-OptionParser& OptionParser::add_unsupported(std::string_view key, const char* reason) {
-  options_.push_back({.key = key,
-                      .default_text = {},
-                      .wants_variable = false,
-                      .assign = [reason](std::string_view) -> Result<> {
-                        return fail_literal(Status::unsupported, reason);
-                      }});
-  return *this;
-}
-
 Result<> OptionParser::assign(const Option& option, std::string_view source,
                               std::string_view value) {
   if (const auto assigned = option.assign(value); !assigned) {
@@ -113,7 +103,6 @@ Result<> OptionParser::read_environment() const {
 std::vector<Parameter> OptionParser::parameters() const {
   std::vector<Parameter> all;
   for (const Option& option : options_) {
-    if (option.default_text.empty()) continue;
     Parameter& parameter = all.emplace_back();
     parameter.key = option.key;
     parameter.default_text = option.default_text;

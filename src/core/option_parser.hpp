@@ -51,8 +51,6 @@ class OptionParser {
                         }});
     return *this;
   }
-  /// A key that is known, and always refused with `reason`.
-  OptionParser& add_unsupported(std::string_view key, const char* reason);
 
   /// None of the options so far has a variable.
   OptionParser& drop_variables() noexcept {
@@ -66,13 +64,13 @@ class OptionParser {
   Result<> parse(std::string_view text) const;
   /// Reads the variable, such as PINPOOL_<KEY>, of each field that was unset when it was added.
   Result<> read_environment() const;
-  /// Every supported option. Like read_environment, but a bad variable does not stop it.
+  /// Every option. Like read_environment, but a bad variable does not stop it.
   [[nodiscard]] std::vector<Parameter> parameters() const;
 
  private:
   struct Option {
     std::string_view key;
-    std::string_view default_text;  ///< empty if it is unsupported
+    std::string_view default_text;
     bool wants_variable;
     std::function<Result<>(std::string_view)> assign;
   };

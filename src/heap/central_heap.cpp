@@ -66,16 +66,20 @@ Result<Run*> CentralHeap::allocate_run(RunRequest request) {
   if (!fit) return nullptr;
   PINPOOL_TRY(reserve_spare_runs());
   visit(fit.first());
-  Run& run = runs_.carve(fit, request.pages);
+  return &carve_block(fit, request.pages, members_.own_record());
+}
+
+Run& CentralHeap::carve_block(FreeRuns::Fit fit, PageIndex pages, Owner owner) noexcept {
+  Run& run = runs_.carve(fit, pages);
   Journal& journal = runs_.journal();
   journal.set(run.kind, RunKind::block);
   MapEntry& entry = tables_.page_map[fit.first()];
   write(entry.state_shift, 0);
-  journal.set(entry.state, owned_by(members_.own_record()));
+  journal.set(entry.state, owned_by(owner));
   journal.commit_by(entry.run, tables_.id_of(run));
   // What is left of the free run is likely to be taken soon, and its entry is not in the cache.
-  __builtin_prefetch(&entry + request.pages, 1);
-  return &run;
+  __builtin_prefetch(&entry + pages, 1);
+  return run;
 }
 
 Result<CentralHeap::Resize> CentralHeap::resize_run(const Place& place, PageIndex pages) {
@@ -137,12 +141,18 @@ Result<Run*> CentralHeap::create_slab(unsigned size_class, PageIndex pages, Keep
     fit = runs_.find({pages});
   }
   if (!fit) return nullptr;
+  visit(fit.first());
+  return carve_slab(fit, pages, block_size, keeper);
+}
+
+Result<Run*> CentralHeap::carve_slab(FreeRuns::Fit fit, PageIndex pages, std::uint32_t block_size,
+                                     Keeper keeper) {
+  const unsigned size_class = class_of_slab(block_size);
   const unsigned shift = state_shift_for(block_size);
   // They are all `free` already: no slab is released otherwise.
   PINPOOL_TRY(commit_state_words(tables_.state_index(bytes_of(fit.first()), shift),
                                  bytes_of(pages) >> shift));
   PINPOOL_TRY(reserve_spare_runs());
-  visit(fit.first());
   Run& run = runs_.carve(fit, pages);
 
   // These mean nothing in another kind of Run, so they need not be logged.

@@ -58,6 +58,10 @@ class CentralHeap {
   Result<Run*> allocate_run(RunRequest request);
   /// If there is no room for `pages`, makes the shortest slab that holds a block.
   Result<Run*> create_slab(unsigned size_class, PageIndex pages, Keeper keeper, Timeout patience);
+  // Under the lock, these two take pages at a given place. The first needs spare Runs.
+  Run& carve_block(FreeRuns::Fit fit, PageIndex pages, Owner owner) noexcept;
+  Result<Run*> carve_slab(FreeRuns::Fit fit, PageIndex pages, std::uint32_t block_size,
+                          Keeper keeper);
   /// Changes a large block's length in place, if its neighbour and the piece rule allow.
   enum class Resize { done, impossible, needs_absent_pages };
   Result<Resize> resize_run(const Place& place, PageIndex pages);

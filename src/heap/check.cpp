@@ -118,8 +118,8 @@ class Checker {
     }
     if (run.kind == RunKind::block)
       return check_state(head, bytes_of(head), tables_.page_map[head].state);
-    if (run.kind != RunKind::slab || run.size_class >= slab_class_count ||
-        run.block_size != class_sizes[run.size_class] ||
+    if (run.kind != RunKind::slab || run.block_size == 0 ||
+        run.size_class != class_of_slab(run.block_size) ||
         run.reciprocal != reciprocal_of(run.block_size) || run.pages < pages_for(run.block_size) ||
         run.pages > longest_slab(run.block_size)) {
       return corrupt("the run at page {} has an impossible shape", head);

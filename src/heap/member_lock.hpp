@@ -93,6 +93,7 @@ class MemberLock {
     if (holder() != no_member || progress_.load() != before) return std::nullopt;
     return before;
   }
+  [[nodiscard]] std::uint64_t progress() const noexcept { return progress_.load(); }
   [[nodiscard]] MemberId holder() const noexcept { return holder_.load(); }
   /// The error for a lock() that gave up. `what` is what the lock guards.
   [[nodiscard]] tl::unexpected<Error> stalled(const char* what, Timeout patience) const;

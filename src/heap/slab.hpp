@@ -51,6 +51,12 @@ struct Slab {
   }
 };
 
+constexpr unsigned class_of_slab(std::size_t block_size) noexcept {
+  const bool has_class =
+      block_size <= max_slab_block && class_sizes[class_for(block_size)] == block_size;
+  return has_class ? class_for(block_size) : foreign_class;
+}
+
 inline bool all_free(std::span<const StateWord> words) noexcept {
   return std::ranges::all_of(words,
                              [](const StateWord& word) { return word.load() == BlockState::free; });

@@ -76,6 +76,9 @@ using RegionPins = std::array<core::AtomicWord, owner_count / core::word_bits>;
 
 /// One set of pages for each slab class, and one more; see PageSets.
 inline constexpr unsigned unused_set = slab_class_count;
+/// The class of a restored slab whose block size is that of no class. Nobody takes from its set, so
+/// its blocks are only ever freed.
+inline constexpr unsigned foreign_class = unused_set + 1;
 inline constexpr unsigned set_stride = slab_class_count + 8;
 inline constexpr unsigned max_set_levels = 6;
 

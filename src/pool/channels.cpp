@@ -244,4 +244,19 @@ void Channels::close(const Ring& ring, Role role) noexcept {
   ring.wake(opposite(role));
 }
 
+std::size_t Channels::queued(unsigned index) const noexcept {
+  const ChannelRecord& channel = record(index);
+  if (!channel.ready) return 0;
+  // A receiver can be a step ahead of the sender's own count.
+  const std::uint64_t head = channel.sides[static_cast<unsigned>(Role::receiver)].position;
+  const std::uint64_t tail = channel.sides[static_cast<unsigned>(Role::sender)].position;
+  return std::min<std::size_t>(tail - std::min(head, tail), channel.capacity);
+}
+
+std::size_t Channels::queued_in_all() const noexcept {
+  std::size_t total = 0;
+  for (unsigned index = 0; index < count(); ++index) total += queued(index);
+  return total;
+}
+
 }  // namespace pinpool::pool

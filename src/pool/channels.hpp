@@ -43,6 +43,9 @@ class Channels {
   [[nodiscard]] const ChannelRecord& record(unsigned index) const noexcept {
     return directory_.records[index];
   }
+  /// How many messages wait in one channel, or in all. These take no lock.
+  [[nodiscard]] std::size_t queued(unsigned index) const noexcept;
+  [[nodiscard]] std::size_t queued_in_all() const noexcept;
 
  private:
   Result<heap::MemberLock::Guard> lock(Timeout patience);

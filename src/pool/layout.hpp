@@ -17,7 +17,7 @@ namespace pinpool::pool {
 
 /// Members must agree on this. Raise it with any change to this file, to share_layout.hpp or to
 /// heap/tables.hpp.
-inline constexpr std::uint32_t layout_version = 2;
+inline constexpr std::uint32_t layout_version = 3;
 
 /// The first bytes of the bookkeeping and of a handshake, in every version.
 struct Identity {

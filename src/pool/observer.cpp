@@ -6,6 +6,7 @@
 #include "heap/live_blocks.hpp"
 #include "os/numa.hpp"
 #include "pool/pool_check.hpp"
+#include "pool/snapshot/save.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -72,15 +73,16 @@ std::vector<ChannelUse> list_channels(const Channels& channels) {
   for (unsigned index = 0; index < channels.count(); ++index) {
     const ChannelRecord& record = channels.record(index);
     if (!record.ready) continue;
-    // A receiver can be a step ahead of the sender's own count.
-    const std::uint64_t head = record.sides[static_cast<unsigned>(Role::receiver)].position;
-    const std::uint64_t tail = record.sides[static_cast<unsigned>(Role::sender)].position;
     all.push_back({.name = std::string(record.name.view()),
                    .capacity = record.capacity,
-                   .queued = std::min<std::size_t>(tail - std::min(head, tail), record.capacity),
+                   .queued = channels.queued(index),
                    .dropped = record.dropped});
   }
   return all;
+}
+
+core::Failure lacks_payload() noexcept {
+  return core::fail_literal(Status::unsupported, "no member has handed over the pool's pages");
 }
 
 }  // namespace
@@ -109,9 +111,7 @@ Survey Observer::survey() const {
 }
 
 Result<Placement> Observer::placement() const {
-  if (!has_payload_) {
-    return core::fail_literal(Status::unsupported, "no member has handed over the pool's pages");
-  }
+  if (!has_payload_) return lacks_payload();
   const heap::Tables& tables = pool_->heap().tables();
   const std::size_t page_size = tables.geometry.granule;
   Placement placement{.page_size = page_size,
@@ -140,6 +140,12 @@ Result<Placement> Observer::placement() const {
     }
   }
   return placement;
+}
+
+Result<SnapshotSummary> Observer::snapshot(std::string_view file,
+                                           const SnapshotOptions& options) const {
+  if (!has_payload_) return lacks_payload();
+  return snapshot::save(*pool_, file, options);
 }
 
 Result<> Observer::check(Timeout timeout) const {

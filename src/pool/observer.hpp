@@ -61,12 +61,15 @@ class Observer {
   [[nodiscard]] const Settings& settings() const noexcept { return pool_->source().settings(); }
   [[nodiscard]] PoolStats stats() const { return pool_->peek_stats(); }
   [[nodiscard]] std::vector<Member> members() const { return pool_->membership().describe_all(); }
+  [[nodiscard]] std::size_t queued_messages() const { return pool_->channels().queued_in_all(); }
   /// Takes time in proportion to the pool.
   [[nodiscard]] Survey survey() const;
   /// Estimated from a sample of the committed pages. `locked_bytes` is not filled in.
   [[nodiscard]] Result<Placement> placement() const;
   /// Tries again for up to `timeout` while members change the heap, and then gives `busy`.
   [[nodiscard]] Result<> check(Timeout timeout) const;
+  [[nodiscard]] Result<SnapshotSummary> snapshot(std::string_view file,
+                                                 const SnapshotOptions& options) const;
 
  private:
   Observer(std::unique_ptr<detail::PoolState> pool, bool has_payload) noexcept

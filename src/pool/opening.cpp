@@ -7,6 +7,7 @@
 #include "pool/gpu_payload.hpp"
 #include "pool/handshake.hpp"
 #include "pool/window_payload.hpp"
+#include "pool/snapshot/restore.hpp"
 #include "process/log.hpp"
 
 namespace pinpool::pool {
@@ -63,15 +64,32 @@ Opened serve(Opened state, std::unique_ptr<Name> name) {
   return state;
 }
 
-Opened create_planned(Plan plan) {
+Opened build_on_host(const Plan& plan, const snapshot::Reader* saved) {
+  auto state = build_on_best_pages(plan);
+  if (state && saved != nullptr) PINPOOL_TRY(snapshot::restore(**state, *saved));
+  return state;
+}
+
+Opened create_planned(Plan plan, const snapshot::Reader* saved = nullptr) {
   if (plan.settings.kind == PoolKind::cuda) return build_on_gpu(plan);
   const std::string_view text = plan.settings.name.view();
-  if (text.empty()) return build_on_best_pages(plan);
+  if (text.empty()) return build_on_host(plan, saved);
   // The name comes first, so that the loser of a race commits nothing.
   auto name = std::make_unique<Name>(text);
   PINPOOL_TRY(name->claim(plan.stall_timeout));
   plan.settings.directory = name->directory();
-  return serve(build_on_best_pages(plan), std::move(name));
+  return serve(build_on_host(plan, saved), std::move(name));
+}
+
+Opened create_restored(const PoolOptions& options, std::string_view file) {
+  if (options.kind != PoolKind::shared) {
+    return core::fail_literal(Status::invalid_argument, "only a shared pool can have restore");
+  }
+  auto saved = snapshot::Reader::open(file);
+  PINPOOL_TRY(saved);
+  auto plan = snapshot::plan_for(options, *saved);
+  PINPOOL_TRY(plan);
+  return create_planned(*plan, &*saved);
 }
 
 /// OpenOptions with the variables and defaults filled in, and checked.
@@ -120,6 +138,7 @@ Result<> check_both_ends(int descriptor, const Source& source, const Allowed& tr
 }  // namespace
 
 Opened create(const PoolOptions& options) {
+  if (options.restore) return create_restored(options, *options.restore);
   auto plan = Plan::from(options);
   PINPOOL_TRY(plan);
   if (options.kind == PoolKind::window) return build_on_window(*plan, options);
@@ -166,7 +185,7 @@ Opened open_or_create(const PoolOptions& options) {
   do {
     auto state = join_named(name, terms);
     if (state.status() != Status::not_found) return state;
-    state = create_planned(*plan);
+    state = create(options);
     if (state.status() != Status::already_exists) return state;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   } while (!deadline.passed());

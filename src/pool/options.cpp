@@ -96,7 +96,7 @@ OptionParser parser_for_host_pool(PoolOptions& options) {
       .add("quarantine", options.quarantine, core::parse_duration, "forever")
       .add("allow_users", options.allow_users, parse_users, "(none)", if_shared)
       .add("allow_groups", options.allow_groups, parse_groups, "(none)", if_shared)
-      .add_unsupported("restore", "this version of pinpool has no snapshots");
+      .add("restore", options.restore, parse_text, "(none)", OptionParser::Variable::none);
   return parser;
 }
 
@@ -152,6 +152,12 @@ OptionParser parser_for(ChannelOptions& options) {
   return parser;
 }
 
+OptionParser parser_for(SnapshotOptions& options) {
+  OptionParser parser;
+  parser.add("timeout", options.timeout, core::parse_duration, "5s", OptionParser::Variable::none);
+  return parser;
+}
+
 }  // namespace
 
 Result<Numa> pool::parse_numa(std::string_view text) {
@@ -184,7 +190,8 @@ std::vector<core::ParameterGroup> pool::parameters() {
           {"cuda_pool", with_gpu_options(OptionParser(), on_gpu).parameters()},
           {"window_pool", with_window_options(OptionParser(), window).parameters()},
           core::list_parameters<OpenOptions>("open", parser_for),
-          core::list_parameters<ChannelOptions>("channel", parser_for)};
+          core::list_parameters<ChannelOptions>("channel", parser_for),
+          core::list_parameters<SnapshotOptions>("snapshot", parser_for)};
 }
 
 PINPOOL_DEFINE_OPTIONS(PoolOptions)
@@ -193,5 +200,6 @@ PINPOOL_DEFINE_OPTIONS(OpenOptions)
 PINPOOL_DEFINE_VARIABLES(OpenOptions)
 PINPOOL_DEFINE_OPTIONS(ChannelOptions)
 PINPOOL_DEFINE_VARIABLES(ChannelOptions)
+PINPOOL_DEFINE_OPTIONS(SnapshotOptions)
 
 }  // namespace pinpool

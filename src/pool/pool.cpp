@@ -6,6 +6,7 @@
 #include "pool/member_news.hpp"
 #include "pool/opening.hpp"
 #include "pool/pool_check.hpp"
+#include "pool/snapshot/save.hpp"
 
 namespace pinpool {
 
@@ -217,6 +218,11 @@ Result<Placement> Pool::placement() noexcept {
 
 Result<> Pool::check() noexcept {
   return state_->as_member([&] { return pool::check_as_member(*state_); });
+}
+
+Result<SnapshotSummary> Pool::snapshot(std::string_view file,
+                                       const SnapshotOptions& options) noexcept {
+  return core::guarded([&] { return pool::snapshot::save(*state_, file, options); });
 }
 
 }  // namespace pinpool

@@ -218,10 +218,14 @@ Result<ShareId> Roots::hold(std::string_view name) {
 Result<std::vector<Root>> Roots::list() {
   auto guard = lock();
   PINPOOL_TRY(guard);
+  return peek();
+}
+
+std::vector<Root> Roots::peek() const {
   std::vector<Root> all;
-  for (std::uint32_t entry = 1; entry <= table_.last_entry; ++entry) {
+  for (std::uint32_t entry = 1; entry <= std::min(table_.last_entry.load(), max_roots); ++entry) {
     const ShareId id = table_.entries[entry].block;
-    if (id == ShareId::none) continue;
+    if (!shares_.lines().is_live(id)) continue;
     const Key key = key_of(entry);
     const auto* text = reinterpret_cast<const char*>(key.data());
     all.push_back({.name = std::string(text, ::strnlen(text, sizeof key)),

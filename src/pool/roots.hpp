@@ -31,6 +31,8 @@ class Roots {
   /// Takes a hold on the root's block.
   Result<ShareId> hold(std::string_view name);
   Result<std::vector<Root>> list();
+  /// The same without the lock. It is right if no change began or ended meanwhile.
+  [[nodiscard]] std::vector<Root> peek() const;
   /// Never waits.
   void repair_if_abandoned() const noexcept;
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-namespace pinpool::cli {
+namespace pinpool::core {
 
 /// XXH3 with 64 bits, as `xxhsum -H3` prints it.
 class Checksum {
@@ -15,6 +15,8 @@ class Checksum {
   Checksum& operator=(const Checksum&) = delete;
   ~Checksum();
 
+  static std::uint64_t of(std::span<const std::byte> bytes, std::uint64_t seed = 0) noexcept;
+
   void add(std::span<const std::byte> bytes) noexcept;
   [[nodiscard]] std::uint64_t value() const noexcept;
 
@@ -23,4 +25,4 @@ class Checksum {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace pinpool::cli
+}  // namespace pinpool::core

@@ -1,0 +1,167 @@
+#include "pool/snapshot/image.hpp"
+
+#include <fcntl.h>
+
+#include <atomic>
+#include <cstring>
+#include <vector>
+
+#include "core/checksum.hpp"
+#include "os/file_io.hpp"
+#include "os/thread.hpp"
+#include "pool/snapshot/format.hpp"
+
+namespace pinpool::pool::snapshot {
+namespace {
+
+using heap::BlockRow;
+using Sum = os::SysResult<std::uint64_t>;
+
+/// Stays in a core's cache between its copies and its checksum.
+constexpr std::uint64_t window_size = 256 << 10;
+/// What one thread takes at a time.
+constexpr std::uint64_t step_size = 4 << 20;
+/// Writes to one file take turns, so more would only wait.
+constexpr std::size_t most_writers = 3;
+
+bool is_zero(std::span<const std::byte> page) noexcept {
+  static constexpr std::array<std::byte, page_size> zeros{};
+  return std::memcmp(page.data(), zeros.data(), page_size) == 0;
+}
+
+/// Adds up what `copy_step(begin, end)` gives for each step.
+template <class CopyStep>
+Sum sum_over_steps(std::uint64_t length, std::size_t most_threads, const CopyStep& copy_step) {
+  std::atomic<std::uint64_t> next = 0;
+  std::atomic<std::uint64_t> total = 0;
+  std::atomic<int> failure = 0;
+  os::run_on_threads(std::min(length / step_size, most_threads), [&] {
+    for (std::uint64_t at = next.fetch_add(step_size); at < length && failure == 0;
+         at = next.fetch_add(step_size)) {
+      if (const Sum sum = copy_step(at, std::min(at + step_size, length))) {
+        total += *sum;
+      } else {
+        failure = sum.error();
+      }
+    }
+  });
+  if (failure != 0) return tl::unexpected<int>(failure.load());
+  return total.load();
+}
+
+/// Some of the pool's pages, in this process's own memory.
+struct Window {
+  [[nodiscard]] std::uint64_t end() const noexcept { return offset + bytes.size(); }
+  void clear(std::uint64_t from, std::uint64_t to) const noexcept {
+    from = std::max(from, offset);
+    to = std::min(to, end());
+    if (from < to) std::memset(&bytes[from - offset], 0, to - from);
+  }
+
+  std::uint64_t offset;
+  std::span<std::byte> bytes;
+};
+
+/// So that nothing which has been freed gets into the file.
+void clear_between_blocks(const Window window, std::span<const BlockRow> rows) noexcept {
+  std::uint64_t previous_end = 0;
+  for (const BlockRow row : rows) {
+    window.clear(previous_end, row.offset);
+    previous_end = row.end();
+    for (std::uint64_t gaps = ~row.live & (std::bit_floor(row.live) - 1); gaps != 0;
+         gaps &= gaps - 1) {
+      const std::uint64_t gap = row.offset + core::lowest_bit(gaps) * row.size;
+      window.clear(gap, gap + row.size);
+    }
+  }
+  window.clear(previous_end, window.end());
+}
+
+/// Leaves a hole for each page of zeros.
+Sum write_window(const ImagePlace& image, const Window& window) noexcept {
+  std::uint64_t sum = 0;
+  for (std::size_t first = 0; first < window.bytes.size(); first += page_size) {
+    std::size_t end = first;
+    for (; end < window.bytes.size() && !is_zero(window.bytes.subspan(end)); end += page_size) {
+      sum += core::Checksum::of(window.bytes.subspan(end, page_size),
+                                (window.offset + end) / page_size);
+    }
+    const auto written = os::write_at(image.file, image.start + window.offset + first,
+                                      window.bytes.subspan(first, end - first));
+    if (!written) return tl::unexpected<int>(written.error());
+    first = end;
+  }
+  return sum;
+}
+
+std::span<const BlockRow> rows_in(std::span<const BlockRow> rows, std::uint64_t begin,
+                                  std::uint64_t end) noexcept {
+  return {std::ranges::upper_bound(rows, begin, {}, &BlockRow::end),
+          std::ranges::lower_bound(rows, end, {}, &BlockRow::offset)};
+}
+
+// It reads the memfd, not the mapping, where a page that has been trimmed meanwhile would come back
+// or raise SIGBUS. And what it checksums is its own copy, which no member can change.
+Sum write_step(const ImagePlace& image, int payload, std::span<const BlockRow> rows,
+               std::uint64_t begin, std::uint64_t end) noexcept {
+  if (rows.empty()) return 0;
+  const std::unique_ptr<std::array<std::byte, window_size>> buffer(
+      new (std::nothrow) std::array<std::byte, window_size>);
+  if (!buffer) return tl::unexpected<int>(ENOMEM);
+  std::uint64_t total = 0;
+  for (std::uint64_t at = begin; at < end; at += window_size) {
+    const auto here = rows_in(rows, at, at + window_size);
+    if (here.empty()) continue;
+    const std::uint64_t first = std::max(at, core::round_down(here.front().offset, page_size));
+    const std::uint64_t last =
+        std::min(at + window_size, core::round_up(here.back().end(), page_size));
+    const Window window{first, std::span(*buffer).first(last - first)};
+    if (const auto got = os::read_at(payload, first, window.bytes); !got) {
+      return tl::unexpected<int>(got.error());
+    }
+    clear_between_blocks(window, here);
+    const Sum sum = write_window(image, window);
+    if (!sum) return sum;
+    total += *sum;
+  }
+  // The disk may as well start now. Any failure shows again in the sync at the end.
+  (void)::sync_file_range(image.file, static_cast<off_t>(image.start + begin),
+                          static_cast<off_t>(end - begin), SYNC_FILE_RANGE_WRITE);
+  return total;
+}
+
+Sum read_step(const ImagePlace& image, std::byte* base, std::uint64_t at,
+              std::uint64_t end) noexcept {
+  std::uint64_t sum = 0;
+  while (at < end) {
+    const off_t data = ::lseek(image.file, static_cast<off_t>(image.start + at), SEEK_DATA);
+    if (data < 0 && errno == ENXIO) break;
+    if (data >= 0) at = core::round_down(static_cast<std::uint64_t>(data) - image.start, page_size);
+    if (at >= end) break;
+    const std::span window(base + at, std::min(window_size, end - at));
+    if (const auto got = os::read_at(image.file, image.start + at, window); !got) {
+      return tl::unexpected<int>(got.error());
+    }
+    for (const std::uint64_t last = at + window.size(); at < last; at += page_size) {
+      const std::span page(base + at, page_size);
+      if (!is_zero(page)) sum += core::Checksum::of(page, at / page_size);
+    }
+  }
+  return sum;
+}
+
+}  // namespace
+
+Sum write_image(const ImagePlace& image, int payload, std::span<const BlockRow> rows) {
+  return sum_over_steps(image.length, most_writers, [&](std::uint64_t begin, std::uint64_t end) {
+    return write_step(image, payload, rows_in(rows, begin, end), begin, end);
+  });
+}
+
+Sum read_image(const ImagePlace& image, std::byte* base) {
+  return sum_over_steps(
+      image.length, os::usable_cpus(),
+      [&](std::uint64_t begin, std::uint64_t end) { return read_step(image, base, begin, end); });
+}
+
+}  // namespace pinpool::pool::snapshot

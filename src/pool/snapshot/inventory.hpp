@@ -1,0 +1,35 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include "pool/pool_state.hpp"
+#include "pool/snapshot/format.hpp"
+
+// Reads what a pool has, without a lock and without a write.
+
+namespace pinpool::pool::snapshot {
+
+/// Equal at two times if nobody took the heap's lock or changed a root in between. Quick to read.
+struct Counters {
+  explicit Counters(detail::PoolState& pool) noexcept;
+  bool operator==(const Counters&) const = default;
+
+  MemberId lock_holder;
+  std::uint64_t lock_progress;
+  std::uint64_t root_changes;
+};
+
+/// Differs for other blocks, owners or roots, and for a block that has been shared anew.
+std::uint64_t fingerprint(detail::PoolState& pool);
+
+struct Inventory {
+  /// The contents are right if a later fingerprint and the Counters around both are the same.
+  explicit Inventory(detail::PoolState& pool);
+  /// As a reader would, so it also tells whether they are safe to use.
+  [[nodiscard]] Result<> check() const;
+
+  Contents contents;  ///< without the checksums
+  std::uint64_t fingerprint = 0;
+};
+
+}  // namespace pinpool::pool::snapshot

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <pinpool/result.hpp>
+
+#include <string>
+#include <string_view>
+
+#include "core/error.hpp"
+#include "os/descriptor.hpp"
+#include "pool/snapshot/format.hpp"
+
+// To fuzz it, put the input in a memfd, and give its /proc/self/fd path to Reader::open(), whose
+// memory grows only with the tables that the file really has. To go on through the heap and the
+// image, give that path to Pool::create() as `restore`, with a small `size` and `max_size`: those
+// bound the rest. reseal() in tests/support/snapshot_file.hpp mends a changed file's checksums.
+
+namespace pinpool::pool::snapshot {
+
+/// Refuses a name that the system would take for another.
+Result<> check_file_name(std::string_view path);
+
+/// A snapshot of which all but the image has been read and checked.
+class Reader {
+ public:
+  static Result<Reader> open(std::string_view path);
+
+  [[nodiscard]] const Contents& contents() const noexcept { return contents_; }
+  /// Fills a pool's memory, which is committed and all zeros, and verifies what it has read.
+  Result<> read_image(std::byte* base) const;
+  /// The same error, as one of restoring this file.
+  [[nodiscard]] core::Failure refuse(const Error& reason) const;
+
+ private:
+  explicit Reader(std::string_view path) : path_(path) {}
+  Result<> open_file();
+  Result<> read_header();
+  Result<> read_tables();
+
+  std::string path_;
+  os::Descriptor file_;
+  std::uint64_t length_ = 0;
+  Contents contents_;
+};
+
+}  // namespace pinpool::pool::snapshot

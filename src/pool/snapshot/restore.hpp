@@ -1,0 +1,16 @@
+#pragma once
+
+#include <pinpool/options.hpp>
+#include <pinpool/result.hpp>
+
+#include "pool/pool_state.hpp"
+#include "pool/snapshot/reader.hpp"
+
+namespace pinpool::pool::snapshot {
+
+/// A pool with room for the blocks. What the options leave open is as in the snapshot.
+Result<Plan> plan_for(PoolOptions options, const Reader& saved);
+/// Fills a new pool of that plan, which no other member may have seen.
+Result<> restore(detail::PoolState& pool, const Reader& saved);
+
+}  // namespace pinpool::pool::snapshot
