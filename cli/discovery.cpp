@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view bookkeeping_link = "/memfd:pinpool-bookkeeping (deleted)";
+constexpr std::string_view payload_link = "/memfd:pinpool (deleted)";
 constexpr std::string_view listening_flags = "00010000";
 
 /// Processes end and refuse at any moment, so a folder that cannot be read counts as empty.
@@ -60,16 +61,31 @@ std::vector<fs::path> descriptors_of(const fs::path& process) {
 
 }  // namespace
 
-Result<pool::Observer> Sighting::observe() const {
+Result<pool::Observer> Sighting::observe(os::Descriptor payload) const {
   for (const fs::path& descriptor : descriptors) {
     // The number may be another file's by now, and opening a pipe or a device has effects.
     const auto held = hold(descriptor);
     if (!held || held->identity != file) continue;
     auto opened = os::Descriptor::from(::open(held->path().c_str(), O_RDONLY | O_CLOEXEC));
     if (!opened) return core::fail_system(opened.error(), "cannot open the pool's bookkeeping");
-    return pool::Observer::attach({.bookkeeping = std::move(*opened), .payload{}, .doorbell{}});
+    return pool::Observer::attach(
+        {.bookkeeping = std::move(*opened), .payload = std::move(payload), .doorbell{}});
   }
   return core::fail_literal(Status::not_found, "the pool has been closed");
+}
+
+os::Descriptor Sighting::open_payload(const pool::Settings& settings) const {
+  for (const fs::path& bookkeeping : descriptors) {
+    for (const fs::path& descriptor : entries_of(bookkeeping.parent_path())) {
+      if (target_of(descriptor) != payload_link) continue;
+      const auto held = hold(descriptor);
+      if (held && held->identity.device == settings.payload_file.device &&
+          held->identity.inode == settings.payload_file.inode) {
+        return os::Descriptor(::open(held->path().c_str(), O_RDONLY | O_CLOEXEC));
+      }
+    }
+  }
+  return {};
 }
 
 std::vector<Sighting> sight_pools() {

@@ -13,9 +13,10 @@ namespace pinpool::cli {
 
 /// One pool's bookkeeping, as processes of this user had it open.
 struct Sighting {
-  /// Without the payload, since nothing tells which one belongs to it. `not_found` if they have all
-  /// closed it since.
-  [[nodiscard]] Result<pool::Observer> observe() const;
+  /// `not_found` if they have all closed it since.
+  [[nodiscard]] Result<pool::Observer> observe(os::Descriptor payload = {}) const;
+  /// Empty if it is out of reach.
+  [[nodiscard]] os::Descriptor open_payload(const pool::Settings& settings) const;
 
   os::FileIdentity file{};
   std::vector<std::filesystem::path> descriptors;

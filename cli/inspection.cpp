@@ -30,8 +30,10 @@ bool is_reached_by(const std::string& name, const Sighting& sighting,
          path.filename() == std::filesystem::path(settings.name.view()).filename();
 }
 
+enum class Needs { bookkeeping, payload };
+
 /// Empty unless exactly one live pool fits.
-std::optional<Observer> observe_unaided(const std::string& name) {
+std::optional<Observer> observe_unaided(const std::string& name, Needs needs) {
   std::optional<Observer> found;
   for (const Sighting& sighting : sight_pools()) {
     auto observer = sighting.observe();
@@ -40,15 +42,19 @@ std::optional<Observer> observe_unaided(const std::string& name) {
       continue;
     }
     if (found) return std::nullopt;
-    found = std::move(*observer);
+    if (needs == Needs::payload) {
+      observer = sighting.observe(sighting.open_payload(observer->settings()));
+    }
+    if (observer) found = std::move(*observer);
   }
   return found;
 }
 
-Result<Observer> observe(const std::string& name, const OpenOptions& options) {
+Result<Observer> observe(const std::string& name, const OpenOptions& options,
+                         Needs needs = Needs::bookkeeping) {
   auto files = pool::fetch_files(name, options);
   if (files.status() == Status::timed_out) {
-    if (auto observer = observe_unaided(name)) return std::move(*observer);
+    if (auto observer = observe_unaided(name, needs)) return std::move(*observer);
   }
   PINPOOL_TRY(files);
   return Observer::attach(std::move(*files));
@@ -106,7 +112,7 @@ CheckReport check_by_looking(const std::string& name, const OpenOptions& options
 
 SnapshotReport snapshot_pool(const std::string& name, const OpenOptions& options,
                              const std::string& file, const SnapshotOptions& saving) {
-  const Observer observer = observe(name, options).value();
+  const Observer observer = observe(name, options, Needs::payload).value();
   const SnapshotSummary saved = observer.snapshot(file, saving).value();
   return {name, file, saved, observer.queued_messages()};
 }

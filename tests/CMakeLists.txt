@@ -17,6 +17,8 @@ file(GLOB host_sources CONFIGURE_DEPENDS *.cpp *.c)
 add_executable(pinpool_tests ${host_sources})
 pinpool_precompile(pinpool_tests filesystem fstream random gtest/gtest.h)
 target_link_libraries(pinpool_tests PRIVATE test_support rapidcheck pinpool_movers)
+set_source_files_properties(snapshot_format_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 find_path(PINPOOL_XPMEM_FOLDER xpmem.h)
 if(PINPOOL_XPMEM_FOLDER)
   set_source_files_properties(xpmem_test.cpp PROPERTIES
@@ -47,7 +49,7 @@ if(PINPOOL_CLI)
   target_link_libraries(pinpool_test_worker PRIVATE pinpool_static pinpool_internals)
   set(programs TESTED_COMMAND=$<TARGET_FILE:pinpool_cli>
                TEST_WORKER=$<TARGET_FILE:pinpool_test_worker>)
-  foreach(suite command command_looking command_joining command_host command_manual)
+  foreach(suite command command_looking command_joining command_snapshot command_host command_manual)
     # -B keeps the shared module's bytecode out of the source tree.
     add_test(NAME ${suite}
              COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.py -v)

@@ -1,4 +1,3 @@
-#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -11,10 +10,7 @@
 #include "os/unix_socket.hpp"
 #include "pool/handles.hpp"
 #include "pool/opening.hpp"
-#include "support/containers.hpp"
-
-#define SKIP_UNLESS_TRACEABLE() \
-  if (!can_trace()) GTEST_SKIP() << "ptrace is not allowed here"
+#include "support/stepping.hpp"
 
 namespace test {
 namespace {
@@ -169,43 +165,14 @@ TEST(SocketPath, APoolThatIsStillBeingCommittedIsNotTakenOver) {
   });
 }
 
-bool can_trace() {
-  return Child([] { ::_exit(::ptrace(PTRACE_TRACEME, 0, 0, 0) == 0 ? 0 : 1); }).succeeds();
+SteppedCall stepped_creator(const std::string& path, unsigned steps) {
+  std::optional<Result<Pool>> pool;
+  const auto prepare = [] {
+    become_ordinary();
+    ::umask(077);
+  };
+  return {steps, prepare, [&] { return pool.emplace(create(path)).status(); }};
 }
-
-/// A creator that has been run up to its `steps`th entry to or return from a system call.
-class SteppedCreator {
- public:
-  SteppedCreator(const std::string& path, unsigned steps)
-      : child_([&] {
-          become_ordinary();
-          ::umask(077);
-          require(::ptrace(PTRACE_TRACEME, 0, 0, 0), "ptrace");
-          require(::raise(SIGSTOP), "raise");
-          const auto pool = create(path);
-          *status_ = pool.status();
-          finished_.raise();
-          sleep_for_ever();
-        }) {
-    child_.wait_until_stopped();
-    for (; steps != 0 && !has_finished(); --steps) {
-      require(::ptrace(PTRACE_SYSCALL, child_.pid(), 0, 0), "ptrace");
-      child_.wait_until_stopped();
-    }
-  }
-
-  [[nodiscard]] bool has_finished() const { return finished_.is_raised(); }
-  [[nodiscard]] Status finish() const {
-    require(::ptrace(PTRACE_DETACH, child_.pid(), 0, 0), "ptrace");
-    finished_.await();
-    return *status_;
-  }
-
- private:
-  Shared<Status> status_;
-  Flag finished_;
-  Child child_;
-};
 
 void kill_at_each_step_and_take_over_as(uid_t successor) {
   bool finished = false;
@@ -213,7 +180,7 @@ void kill_at_each_step_and_take_over_as(uid_t successor) {
     SCOPED_TRACE(steps);
     const Volume volume;
     leave_stale_socket(volume.socket());
-    finished = SteppedCreator(volume.socket(), steps).has_finished();
+    finished = stepped_creator(volume.socket(), steps).has_finished();
     as_user(successor, {}, [&] {
       const Pool pool = Pool::open_or_create({.name = volume.socket(), .size = 4_KiB}).value();
       EXPECT_OK(Pool::open(volume.socket()));
@@ -242,7 +209,7 @@ TEST(SocketPath, ARivalAtAnySystemCallOfATakeoverMakesNoSecondPool) {
       SCOPED_TRACE(steps);
       const Volume volume;
       leave_stale_socket(volume.socket());
-      const SteppedCreator first(volume.socket(), steps);
+      const SteppedCall first = stepped_creator(volume.socket(), steps);
       finished = first.has_finished();
       const auto rival =
           Pool::create({.name = volume.socket(), .size = 8_KiB, .stall_timeout = 5ms});

@@ -1,5 +1,7 @@
 #include "pool/source.hpp"
 
+#include <sys/stat.h>
+
 #include "core/error.hpp"
 #include "os/event.hpp"
 #include "os/headroom.hpp"
@@ -45,7 +47,11 @@ Result<std::unique_ptr<Source>> Source::create(const Settings& settings) {
   auto payload = FilePayload::map(file->get(), settings, os::Rights::read_write);
   PINPOOL_TRY(payload);
   PINPOOL_TRY((*payload)->apply_numa_policy());
-  auto source = create(settings, std::move(*payload));
+  struct stat status{};
+  if (::fstat(file->get(), &status) != 0) return fail_system(errno, "cannot inspect a memfd");
+  Settings with_file = settings;
+  with_file.payload_file = {.device = status.st_dev, .inode = status.st_ino, .birth = 0};
+  auto source = create(with_file, std::move(*payload));
   if (source) (*source)->files_.payload = std::move(*file);
   return source;
 }

@@ -1,0 +1,86 @@
+"""`pinpool snapshot`, and `hold --restore`."""
+
+import errno
+import os
+import resource
+import unittest
+
+from command_support import MIB, PoolTest, refusing
+
+IMPATIENT = "--stall-timeout=50ms"
+FSYNC = 74
+
+
+class Snapshot(PoolTest):
+    def setUp(self):
+        super().setUp()
+        self.files = self.folder / "files"
+        self.files.mkdir()
+        self.file = self.files / "pool.snapshot"
+
+    def restored_root(self, root):
+        name = f"{self.name}-restored"
+        self.hold("--restore", self.file, name=name)
+        self.assertTrue(self.json("check", name)["sound"])
+        return self.worker(name=name).do(f"read-root {root}")
+
+    def test_a_pool_comes_back_after_all_its_members_have_died(self):
+        holder = self.hold()
+        worker = self.worker("own 1048576", "publish model weights", "send 61 4 2")
+        report = self.json("snapshot", self.name, self.file)
+        saved = {"blocks": 4, "bytes": MIB + 16 + 2 * 64}
+        self.assert_has(report, name=self.name, saved=saved, roots=1, messages_left_out=2)
+        self.assertEqual(report["file"]["name"], str(self.file))
+        self.assertEqual(worker.do("count-joins"), "0")
+        worker.kill()
+        holder.kill()
+        holder.wait()
+        self.hold("--restore", self.file)
+        self.assert_has(self.stat(), live=saved, roots=1, channels=[])
+        self.assertEqual(self.worker().do("read-root model"), "weights")
+
+    def test_a_file_of_any_name(self):
+        self.hold()
+        self.worker("publish model weights")
+        self.file = self.files / os.fsdecode(b" a,b=\\\n\x1b[2J\xff ")
+        shown = self.text("snapshot", self.name, self.file)
+        self.assertIn(r' a,b=\\\n\x1b[2J\xff "', shown)
+        self.assertRegex(shown, r"saved +.*1 block")
+        report = self.json("snapshot", self.name, self.file)
+        self.assertEqual(bytes.fromhex(report["file"]["name_hex"]), bytes(self.file))
+        self.assertEqual(self.restored_root("model"), "weights")
+
+    def test_a_pool_whose_members_are_all_stopped(self):
+        members = [self.hold(), self.worker("publish model weights").process]
+        for member in members:
+            self.assertTrue(self.stop(member))
+        self.text("snapshot", self.name, self.file, IMPATIENT)
+        self.assertEqual(self.restored_root("model"), "weights")
+
+    def test_a_member_that_died_in_a_change_is_not_in_the_way(self):
+        self.hold()
+        self.worker("publish model weights")
+        self.worker_stopped_in_a_change().kill()
+        self.text("snapshot", self.name, self.file, "--retry=0")
+        self.assertEqual(self.restored_root("model"), "weights")
+
+    def test_failures_leave_the_older_file(self):
+        def limit_files():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+
+        self.file.write_text("older")
+        self.fails(self.name, "snapshot", self.name, self.file)
+        self.hold()
+        self.worker("own 2097152")
+        self.fails("ulimit -f", "snapshot", self.name, self.file, preexec_fn=limit_files)
+        broken_disk = refusing(FSYNC, errno.EIO)
+        self.fails("Input/output", "snapshot", self.name, self.file, preexec_fn=broken_disk)
+        self.fails("not a regular file", "snapshot", self.name, self.files)
+        self.fails("no stream", "snapshot", self.name, "-", status=2)
+        self.fails("--retry", "snapshot", self.name, self.file, "--retry=soon", status=2)
+        self.assertEqual([path.read_text() for path in self.files.iterdir()], ["older"])
+        self.fails("not a pinpool snapshot", "hold", f"{self.name}-2", "--restore", self.file)
+
+
+if __name__ == "__main__":
+    unittest.main()
