@@ -4,8 +4,10 @@ import errno
 import os
 import resource
 import unittest
+from pathlib import Path
 
 from command_support import MIB, PoolTest, refusing
+from snapshot_reader import SnapshotFile
 
 IMPATIENT = "--stall-timeout=50ms"
 FSYNC = 74
@@ -38,6 +40,23 @@ class Snapshot(PoolTest):
         self.hold("--restore", self.file)
         self.assert_has(self.stat(), live=saved, roots=1, channels=[])
         self.assertEqual(self.worker().do("read-root model"), "weights")
+
+    def test_the_file_is_as_documented(self):
+        self.hold("--max-size=32M", "--option=piece_size=4M")
+        self.worker("own 1048576", *["own 100"] * 70, "free 3", "publish b two", "publish a one")
+        self.text("snapshot", self.name, self.file)
+        saved = SnapshotFile(self.file.read_bytes())
+        self.assert_has(vars(saved), size=16 * MIB, max_size=32 * MIB, piece_size=4 * MIB)
+        self.assertEqual(list(saved.roots.items()), [(b"a", b"one"), (b"b", b"two")])
+        self.assertEqual(sorted(map(len, saved.blocks.values())), [16, 16, *[112] * 69, MIB])
+
+    def test_a_file_of_version_1_is_saved_again_with_the_same_contents(self):
+        old = Path(__file__).parent / "data" / "version-1.snapshot"
+        self.hold("--restore", old, "--option=size=1M")
+        self.text("snapshot", self.name, self.file)
+        before, after = (SnapshotFile(path.read_bytes()) for path in (old, self.file))
+        self.assertEqual(before.roots[b"weights"], b"large".ljust(5000, b"."))
+        self.assertEqual(vars(after), vars(before))
 
     def test_a_file_of_any_name(self):
         self.hold()

@@ -43,9 +43,8 @@ struct Settings {
   Allowed allowed;
   FixedText<max_pool_path> name;  ///< if it is a path, absolute in the creator's mount namespace
   os::FileIdentity directory;     ///< of that path
-  os::FileIdentity
-      payload_file;         ///< without its birth; for finding it among a member's descriptors
-  FixedText<400> fallback;  ///< why preferred huge pages are not in use
+  os::FileIdentity payload_file;  ///< without its birth; to find it among a member's descriptors
+  FixedText<400> fallback;        ///< why preferred huge pages are not in use
 };
 
 /// A pool's options with the variables and defaults filled in, and checked.

@@ -9,11 +9,6 @@
 #include "os/descriptor.hpp"
 #include "pool/snapshot/format.hpp"
 
-// To fuzz it, put the input in a memfd, and give its /proc/self/fd path to Reader::open(), whose
-// memory grows only with the tables that the file really has. To go on through the heap and the
-// image, give that path to Pool::create() as `restore`, with a small `size` and `max_size`: those
-// bound the rest. reseal() in tests/support/snapshot_file.hpp mends a changed file's checksums.
-
 namespace pinpool::pool::snapshot {
 
 /// Refuses a name that the system would take for another.
