@@ -1,6 +1,6 @@
 # Each target installs the packages that it needs. CMake does the building; see README.md.
 
-.PHONY: demo test test-all test-slow test-sanitizers bench lint format clean
+.PHONY: demo test test-all test-slow test-sanitizers test-fuzz bench lint format clean
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -21,7 +21,7 @@ test:
 	$(call build,test)
 	$(CTEST) build/test --label-exclude 'guest|slow'
 
-test-all: test test-slow test-sanitizers
+test-all: test test-slow test-sanitizers test-fuzz
 
 test-slow:
 	@tools/install-packages build test slow
@@ -40,6 +40,15 @@ test-sanitizers:
 	$(call build,tsan,$(SANITIZED) -DPINPOOL_SANITIZE=thread -DPINPOOL_CLI=OFF,pinpool_tests pinpool_monitor_host)
 	setarch -R $(CTEST) build/tsan --tests-regex '^Threads|^CacheThreads|^ImportThreads|^Ways/Copies.*(Move|Killed)|^Importers|^HintThreads|^Checkpoint.(Threads|Waits)|^Caching|^Unpinning|^monitor_|Channel.Threads|^Contract|^Model|^CInterface\.(Each|AChannel)'
 COMMA = ,
+
+# Fixed addresses also make the runs repeatable, since libFuzzer learns from compared values.
+FUZZED = -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=None \
+         -DCMAKE_CXX_FLAGS='-O0 -g1' -DPINPOOL_SANITIZE=address,undefined -DPINPOOL_FUZZ=ON \
+         -DBUILD_TESTING=OFF -DPINPOOL_CLI=OFF
+test-fuzz:
+	@tools/install-packages build fuzz
+	$(call build,fuzz,$(FUZZED),tests/fuzz/all)
+	setarch -R $(CTEST) build/fuzz
 
 PEERS = $(CURDIR)/build/peers
 bench:

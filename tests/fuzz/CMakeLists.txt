@@ -1,0 +1,47 @@
+# Every public struct that reads option strings, so that a new one cannot be forgotten.
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/pinpool/*.hpp)
+set(parse "static Result<([A-Za-z]+)> parse\\(std::string_view")
+foreach(header ${headers})
+  file(READ ${header} text)
+  string(REGEX MATCHALL ${parse} found "${text}")
+  list(APPEND structs ${found})
+endforeach()
+list(TRANSFORM structs REPLACE ${parse} "\\1")
+list(JOIN structs , structs)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set_source_files_properties(options.cpp PROPERTIES COMPILE_DEFINITIONS OPTION_STRUCTS=${structs})
+
+include_directories(..)
+set(fuzzers options token snapshot)
+if(NOT PINPOOL_FUZZ)
+  # Never built: it tells clang-tidy how to read them.
+  list(TRANSFORM fuzzers APPEND .cpp)
+  add_library(fuzzer_sources OBJECT EXCLUDE_FROM_ALL ${fuzzers})
+  target_link_libraries(fuzzer_sources PRIVATE pinpool_internals)
+  return()
+endif()
+
+# The readers, whose coverage guides the search, and what they need. That is half of the library.
+set(src ${PROJECT_SOURCE_DIR}/src)
+file(GLOB readers CONFIGURE_DEPENDS ${src}/core/option_*.cpp ${src}/*/options.cpp
+     ${src}/peer/token.cpp ${src}/pool/settings.cpp ${src}/pool/snapshot/*.cpp ${src}/heap/*.cpp)
+file(GLOB needed CONFIGURE_DEPENDS ${src}/os/*.cpp ${src}/core/*.cpp ${src}/process/*.cpp
+     ${src}/pool/*.cpp ${src}/backends/cuda/*.cpp)
+set_source_files_properties(${readers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+add_library(fuzzed STATIC ${readers} ${needed})
+pinpool_precompile(fuzzed)
+target_compile_definitions(fuzzed PRIVATE PINPOOL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fuzzed PUBLIC pinpool_internals numa Threads::Threads)
+# The linker drops the functions that call the other half.
+target_compile_options(fuzzed PRIVATE -ffunction-sections)
+target_link_options(fuzzed INTERFACE -fsanitize=fuzzer LINKER:--gc-sections)
+
+function(add_fuzzer name runs)
+  add_executable(fuzz_${name} ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE fuzzed)
+  add_test(NAME fuzz_${name} COMMAND fuzz_${name} -seed=1 -runs=${runs} -timeout=60 -print_funcs=0
+                                     ${ARGN})
+endfunction()
+
+add_fuzzer(options 30000 -dict=${CMAKE_CURRENT_SOURCE_DIR}/options.dict)
+add_fuzzer(token 200000)
