@@ -6,8 +6,8 @@
 #include "core/error.hpp"
 #include "pool/gpu_payload.hpp"
 #include "pool/handshake.hpp"
-#include "pool/window_payload.hpp"
 #include "pool/snapshot/restore.hpp"
+#include "pool/window_payload.hpp"
 #include "process/log.hpp"
 
 namespace pinpool::pool {

@@ -68,7 +68,8 @@ void check_quantity(const std::string& text, Result<T> (*parse)(std::string_view
   const Result<T> value = parse(text);
   check_if_refused(value);
   std::string shouted = " \t" + text + "\r\n";
-  for (char& letter : shouted) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  for (char& letter : shouted)
+    letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
   const Result<T> again = parse(shouted);
   REQUIRE(again.status() == value.status());
   if (!value) return;
@@ -81,7 +82,8 @@ void check_quantity(const std::string& text, Result<T> (*parse)(std::string_view
   const auto one = parse("1" + std::string(word.substr(digits)));
   if (digits == 0 || !one) return;
   const auto exact = static_cast<double>(count(*value));
-  const double rough = std::stod(std::string(word.substr(0, digits))) * static_cast<double>(count(*one));
+  const double rough =
+      std::stod(std::string(word.substr(0, digits))) * static_cast<double>(count(*one));
   const bool saturates = std::is_same_v<T, Timeout>;
   const double expected = saturates ? std::min(rough, static_cast<double>(forever.count())) : rough;
   REQUIRE(exact >= expected * (1 - 1e-12) && exact <= expected * (1 + 1e-12) + 1);

@@ -184,7 +184,8 @@ std::string file_from(FuzzedDataProvider recipe) {
   for (std::size_t at = 0; at < page; at += 16) image[at] = static_cast<char>(at / 16 | 1U);
   std::string file = layout::build(rows, roots, image);
   const std::uint64_t image_length = (end + page - 1) / page * page;
-  const std::uint64_t size = std::max(image_length + page * recipe.ConsumeIntegral<std::uint8_t>(), page);
+  const std::uint64_t size =
+      std::max(image_length + page * recipe.ConsumeIntegral<std::uint8_t>(), page);
   layout::put_number(file, layout::image_length, image_length);
   layout::put_number(file, layout::size, size);
   layout::put_number(file, layout::max_size, recipe.ConsumeBool() ? 2 * size : size);
