@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <thread>
 
 #include "core/text.hpp"
@@ -60,6 +62,20 @@ TEST_F(CheckpointPeers, PersistentImportsWhoseTokensHaveEndedAreLost) {
   dying.process().kill();
   EXPECT_EQ(resume().value().lost, 2U);
   EXPECT_TRUE(is_cached(lasting));
+}
+
+TEST_F(CheckpointPeers, ALackOfDescriptorsLosesNoPersistentImport) {
+  ASSERT_OK(peers.map(lasting.token, Rights::read, Flags::persist));
+  ASSERT_OK(checkpoint());
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit none{0, limit.rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &none);
+  const auto refused = resume();
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+  EXPECT_FAILS(refused, limit_reached, "give the event again");
+  EXPECT_EQ(resume().value().lost, 0U);
+  EXPECT_EQ(peers.stats().entries, 1U);
 }
 
 TEST_F(CheckpointPeers, AnOwnerSendsItsPeersAwayAndItsTokensStayValid) {

@@ -6,8 +6,11 @@
 #include "cache/monitor.hpp"
 #include "core/text.hpp"
 #include "movers/ring.hpp"
+#include "process/activity.hpp"
+#include "registration/attachment_state.hpp"
 #include "support/checkpoints.hpp"
 #include "support/movers.hpp"
+#include "support/windows.hpp"
 
 namespace test {
 namespace {
@@ -225,6 +228,54 @@ TEST_F(Checkpoint, AnEventThatADeviceHasFailedCanBeGivenAgain) {
   EXPECT_EQ(device.live().size(), 5U);
 }
 
+TEST_F(Checkpoint, ContinueAfterAFailedCheckpointUnpinsWhatWasRefused) {
+  std::atomic<int> error = EBUSY;
+  device.before_unpin = [&](const Piece&) { return error.load(); };
+  Cache cache = device.cache("monitor=manual");
+  const Attachment attachment = pool.attach(device.registrar(), writable).value();
+  use(cache, pages(0), writable, Flags::persist);
+  EXPECT_FAILS(checkpoint(), system_error, "cannot unpin");
+  EXPECT_TRUE(resume().value().keys_changed);
+  EXPECT_EQ(device.live().size(), 10U);
+
+  EXPECT_FAILS(checkpoint(), system_error, "cannot unpin");
+  error = 0;
+  EXPECT_EQ(resume().value().unpinned, 10U);
+  EXPECT_EQ(device.live().size(), 5U);
+}
+
+TEST_F(Checkpoint, ThreadsThatCloseMeanwhileLeaveNothingPinned) {
+  device.before_unpin = [](const Piece&) {
+    std::this_thread::sleep_for(100us);
+    return 0;
+  };
+  for (int round = 0; round < 100; ++round) {
+    std::optional attachment = pool.attach(device.registrar(), writable).value();
+    const std::jthread closer([&] {
+      while (process::stage() == process::Stage::running) std::this_thread::yield();
+      attachment.reset();
+    });
+    ASSERT_OK(checkpoint());
+    EXPECT_EQ(device.live().size(), 0U);
+    ASSERT_TRUE(eventually([] { return process::Roster<detail::AttachmentState>::all().empty(); }));
+    ASSERT_OK(resume());
+  }
+}
+
+TEST_F(Checkpoint, AWindowOnADeviceStandsInTheWayAndOneOnAFileDoesNot) {
+  const ScratchFile file(1_MiB);
+  Pool window = create_window("offset=100,path=" + file.path()).value();
+  Attachment attachment = window.attach(device.registrar(), writable).value();
+  std::optional on_device = create_window("path=/dev/zero,size=8K").value();
+  EXPECT_FAILS(checkpoint(), busy, "a window pool of 8 KiB at " + address_text(on_device->base()));
+  on_device.reset();
+
+  ASSERT_OK(checkpoint());
+  EXPECT_TRUE(device.live().empty());
+  EXPECT_OK(checkpoint_event(CheckpointEvent::restart));
+  EXPECT_TRUE(device.is_live(look_up(window.base(), device.registrar()).value()));
+}
+
 TEST_F(Checkpoint, WaitsForAPinThatIsUnderWayOrGivesUp) {
   const Flag is_pinning;
   const Flag may_go_on;
@@ -284,6 +335,7 @@ TEST_F(Checkpoint, ClosesItsCopyOfARingAndFindsOnlyThatRingAgain) {
   EXPECT_EQ(count_descriptors_of("io_uring"), 1U);
   ASSERT_OK(resume());
   EXPECT_TRUE(reads_block(*ring));
+  EXPECT_EQ(count_descriptors_of("io_uring"), 2U);
 
   ASSERT_OK(checkpoint());
   cli::Ring next = cli::Ring::open().value();

@@ -1,6 +1,8 @@
 #include <thread>
 
+#include "movers/ring.hpp"
 #include "support/movers.hpp"
+#include "support/windows.hpp"
 
 namespace test {
 namespace {
@@ -125,6 +127,41 @@ TEST(Hints, AChildOfForkPassesOverItsParentsPrivatePool) {
   const Pool own = Pool::create({.kind = PoolKind::process_private, .size = 1_MiB}).value();
   const Pool shared = make_pool(1_MiB);
   EXPECT_TRUE(Child([&] { EXPECT_TRUE(serves(shared, "")); }).succeeds());
+}
+
+TEST(Hints, AChildOfForkDoesWithoutARegistrarThatOnlyItsParentCanUse) {
+  const auto ring = cli::Ring::open();
+  SKIP_UNLESS_OPEN(ring);
+  Pool pool = make_pool(64_KiB);
+  const Registrar registrar = Registrar::for_io_uring(ring->descriptor()).value();
+  const Attachment attachment = pool.attach(registrar, writable).value();
+  EXPECT_TRUE(Child([&] {
+                const Block block = allocate_by("").value();
+                EXPECT_EQ(look_up(block.data()).value().registrars, 0U);
+                EXPECT_FAILS(look_up(block.data(), registrar), unsupported, "is the parent's");
+              }).succeeds());
+}
+
+TEST(ByAddress, AWindowInsideAPoolIsMeantForItsOwnBytes) {
+  Pool outer = make_pool(1_MiB);
+  const Block ground = outer.allocate(1_MiB).value();
+  // The first is placed to the byte, and the second by pages and slabs.
+  for (const std::size_t size : {5_KiB + 1, 500_KiB}) {
+    const Pool window = window_over(ground.bytes().subspan(101, size));
+    for (const std::size_t wanted : {size / 100, size / 2, size}) {
+      Block kept = pinpool::allocate(wanted, {.kind = PoolKind::window}, 1).value();
+      const std::byte* block = kept.data();
+      for (const std::size_t into : {0_KiB, wanted - 1}) {
+        const BlockInfo info = look_up(block + into).value();
+        EXPECT_TRUE(info.bytes.data() == block && info.kind == PoolKind::window) << wanted;
+        EXPECT_EQ(info.offset, window.offset(block));
+      }
+      EXPECT_OK(deallocate(kept.release()));
+      EXPECT_FAILS(look_up(block), not_found, "in no live block");
+    }
+    EXPECT_EQ(look_up(window.base() - 1).value().bytes.data(), ground.data());
+    EXPECT_EQ(look_up(window.base() + size).value().bytes.data(), ground.data());
+  }
 }
 
 TEST(ByAddress, AnyByteFindsItsBlock) {

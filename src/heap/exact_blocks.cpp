@@ -207,6 +207,13 @@ std::size_t ExactBlocks::size_at(std::uint64_t offset) const noexcept {
   return block != blocks_.end() && block->begin == offset ? block->size() : 0;
 }
 
+std::optional<std::uint64_t> ExactBlocks::start_around(std::uint64_t offset) const noexcept {
+  const std::lock_guard lock(mutex_);
+  const auto block = std::ranges::upper_bound(blocks_, offset, {}, &Range::end);
+  if (block == blocks_.end() || block->begin > offset) return std::nullopt;
+  return block->begin;
+}
+
 std::vector<Range> ExactBlocks::list() const {
   const std::lock_guard lock(mutex_);
   return blocks_;

@@ -40,6 +40,7 @@ class ExactBlocks {
 
   /// 0 if no block starts there.
   [[nodiscard]] std::size_t size_at(std::uint64_t offset) const noexcept;
+  [[nodiscard]] std::optional<std::uint64_t> start_around(std::uint64_t offset) const noexcept;
   [[nodiscard]] std::vector<core::Range> list() const;
   /// Under run_lock.
   [[nodiscard]] std::size_t longest_gap() const noexcept;

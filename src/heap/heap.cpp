@@ -317,6 +317,20 @@ Result<std::size_t> Heap::block_size(const void* block) {
   return place.size;
 }
 
+std::uint64_t Heap::start_of_block(std::uint64_t offset) const noexcept {
+  if (offset >= size()) return offset;
+  if (exact_blocks_) {
+    if (const auto start = exact_blocks_->start_around(offset)) return *start;
+  }
+  PageIndex page = page_at(offset);
+  while (page != 0 && read(tables().page_map[page].run) == no_run) --page;
+  const Run& run = tables().run_at(page);
+  const std::uint64_t start = bytes_of(read(run.first));
+  const std::uint64_t block_size = read(run.block_size);
+  if (read(run.kind) != RunKind::slab || block_size == 0) return start;
+  return offset - (offset - start) % block_size;
+}
+
 Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {
   if (place.is_exact()) return exact_blocks_->resize(place.offset, size);
   if (!place.is_large())

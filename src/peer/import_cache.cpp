@@ -86,7 +86,8 @@ Result<std::shared_ptr<Contact>> ImportCache::contact_for(const Token& token) {
   const auto [known, is_new] = contacts_.try_emplace(owner_of(token), contact);
   if (!is_new) return known->second;
   lock.unlock();
-  restore_from(contact);
+  // What cannot come back yet stays saved, and need not fail this call.
+  (void)restore_from(contact);
   return contact;
 }
 

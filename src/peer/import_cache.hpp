@@ -144,7 +144,7 @@ class ImportCache final : public pinpool_peers {
   void suspend();
   /// Maps the persistent entries again. Those of an owner that cannot serve yet come back with the
   /// next connection to it.
-  void restore(CheckpointReport& report);
+  Result<> restore(CheckpointReport& report);
 
   [[nodiscard]] PeersStats stats() const noexcept;
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
@@ -175,7 +175,7 @@ class ImportCache final : public pinpool_peers {
   /// Under the lock: notes a persistent entry that ends for a checkpoint, here or at its owner.
   void save(const Import& import) noexcept;
   std::list<PersistentMap> take_saved(OwnerId owner) noexcept;
-  void restore_from(const std::shared_ptr<Contact>& contact);
+  Result<> restore_from(const std::shared_ptr<Contact>& contact);
   /// Takes the lock. Gives a counted hold.
   Held look_up(const Target& target, core::Range range, bool must_persist);
   /// Takes the entries for which `is_meant` out of the cache, and closes those that are idle.

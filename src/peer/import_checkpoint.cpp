@@ -8,6 +8,18 @@
 #include "process/log.hpp"
 
 namespace pinpool::peer {
+namespace {
+
+bool is_owner_away(Status status) noexcept {
+  return status == Status::busy || status == Status::timed_out;
+}
+
+bool may_pass(Status status) noexcept {
+  return is_owner_away(status) || status == Status::out_of_memory ||
+         status == Status::limit_reached || status == Status::system_error;
+}
+
+}  // namespace
 
 void FrozenImports::name_held(core::ShortList& holdings) const {
   for (const cache::Entry* entry : freeze_.held()) {
@@ -44,9 +56,10 @@ void ImportCache::suspend() {
   openers_.let_go_of_gpu();
 }
 
-void ImportCache::restore_from(const std::shared_ptr<Contact>& contact) {
+Result<> ImportCache::restore_from(const std::shared_ptr<Contact>& contact) {
   const Table& table = contact->link->table();
-  for (const PersistentMap& map : take_saved(table.owner)) {
+  for (auto maps = take_saved(table.owner); !maps.empty(); maps.pop_front()) {
+    const PersistentMap& map = maps.front();
     Target target{
         .activity = {}, .token = map.token, .terms = {}, .table = &table, .contact = contact};
     const auto held = table.read(map.token, target.terms)
@@ -54,12 +67,17 @@ void ImportCache::restore_from(const std::shared_ptr<Contact>& contact) {
                           : Result<Held>(revoked());
     if (held) {
       release(held->hold);
-      continue;
+    } else if (may_pass(held.status())) {
+      const Lock lock(entries_.mutex());
+      saved_.splice(saved_.end(), maps);
+      return core::Failure(held.error());
+    } else {
+      process::log(LogLevel::warning, "a persistent mapping is lost in a checkpoint: {}",
+                   held.error().message());
+      ++lost_;
     }
-    process::log(LogLevel::warning, "a persistent mapping is lost in a checkpoint: {}",
-                 held.error().message());
-    ++lost_;
   }
+  return {};
 }
 
 std::list<PersistentMap> ImportCache::take_saved(OwnerId owner) noexcept {
@@ -72,26 +90,34 @@ std::list<PersistentMap> ImportCache::take_saved(OwnerId owner) noexcept {
   return taken;
 }
 
-void ImportCache::restore(CheckpointReport& report) {
+Result<> ImportCache::restore(CheckpointReport& report) {
   std::vector<Token> tokens;
   if (const Lock lock(entries_.mutex()); true) {
     for (const PersistentMap& map : saved_) tokens.push_back(map.token);
   }
+  Result<> outcome;
   std::set<OwnerId> tried;
   for (const Token& token : tokens) {
     if (tried.contains(owner_of(token))) continue;
-    // Connecting restores them. A token that has been revoked cannot, but another of its owner may.
-    const Status status = resolve(token).status();
-    if (status == Status::not_found) {
+    const auto target = resolve(token);
+    // A token that has been revoked cannot connect, but another of its owner may.
+    if (target.status() == Status::not_found) {
       const Lock lock(entries_.mutex());
       lost_ += saved_.remove_if([&](const PersistentMap& map) { return map.token == token; });
       continue;
     }
     tried.insert(owner_of(token));
-    if (status != Status::ok && status != Status::busy && status != Status::timed_out)
+    const Result<> restored =
+        target ? restore_from(target->contact) : core::Failure(target.error());
+    if (restored || is_owner_away(restored.status())) continue;
+    if (may_pass(restored.status())) {
+      outcome = restored;
+    } else {
       lost_ += take_saved(owner_of(token)).size();
+    }
   }
   report.lost += lost_.exchange(0);
+  return outcome;
 }
 
 }  // namespace pinpool::peer

@@ -26,7 +26,8 @@ class ThreadValue {
   virtual void discard() noexcept { delete this; }
 };
 
-using ThreadTable = std::array<ThreadValue*, max_thread_slots>;
+/// The last is that of closed slots, and stays null.
+using ThreadTable = std::array<ThreadValue*, max_thread_slots + 1>;
 
 // One pointer of initial-exec TLS: a single load, yet small enough for dlopen. It is never null.
 extern constinit thread_local ThreadTable* thread_table [[gnu::tls_model("initial-exec")]];

@@ -27,6 +27,7 @@ Result<> AttachmentState::suspend(CheckpointReport& report) {
 }
 
 Result<> AttachmentState::restore(CheckpointReport& report) {
+  PINPOOL_TRY(cache_->restore(report));
   const std::size_t piece_size = std::size_t{1} << piece_shift_;
   while (!saved_.empty()) {
     // Neighbours together, so that they are pinned in parallel.
@@ -50,6 +51,7 @@ Result<> AttachmentState::check_replacement(const Device& device) const {
 
 void AttachmentState::replace_device(std::shared_ptr<Device> device) noexcept {
   device_ = device.get();
+  has_parents_device_ = !device->is_usable();
   cache_->replace_device(std::move(device));
 }
 

@@ -78,6 +78,7 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<P
   PINPOOL_TRY(cache);
   state->cache_ = *cache;
   state->device_ = device.get();
+  state->has_parents_device_ = !device->is_usable();
   if (state->is_lazy_) {
     state->seat_.join();
     return state;
@@ -101,6 +102,8 @@ AttachmentState::~AttachmentState() {
   const auto closing = process::Activity::begin_regardless();
   seat_.leave();
   unpin_all();
+  // The cache takes it along, and a fork may come before the hook has gone.
+  if (const process::StateLock lock; true) device_ = nullptr;
   if (cache_ != nullptr) cache_->close();
 }
 
@@ -121,6 +124,8 @@ void AttachmentState::forget_parent() noexcept {
   process::abandon(registrations_);
   process::abandon(pieces_);
   process::abandon(saved_);
+  if (const Device* inherited = device_)
+    has_parents_device_ = !inherited->traits().works_after_fork;
   for (Table& table : tables_) {
     for (auto& piece : table) {
       // Looks first, so that a large table is not copied for the child.

@@ -51,6 +51,8 @@ class AttachmentState {
 
   /// Takes no lock.
   [[nodiscard]] const Device* device() const noexcept { return device_.load(); }
+  /// False in a child of fork, if only the parent can use the device.
+  [[nodiscard]] bool can_pin() const noexcept { return !has_parents_device_; }
   [[nodiscard]] PoolState& pool() const noexcept { return *pool_; }
   [[nodiscard]] CacheState& cache() const noexcept { return *cache_; }
 
@@ -81,6 +83,7 @@ class AttachmentState {
   PieceNotice notice_;
   CacheState* cache_ = nullptr;
   std::atomic<const Device*> device_ = nullptr;
+  std::atomic<bool> has_parents_device_ = false;
 
   std::mutex pinning_;  // Guards the notices, the next two, and writing to the tables.
   std::vector<Registration> registrations_;

@@ -59,18 +59,32 @@ Result<> CacheState::suspend(CheckpointReport& report) {
   (void)cache::await_events(false, cache::brief_patience);
   Lock lock(entries_.mutex());
   apply_events();
-  for (ledger_.unpin_all_unused(lock); entries_.size() != 0; ledger_.unpin_all_unused(lock)) {
+  for (;;) {
+    ledger_.unpin_all_unused(lock);
+    if (entries_.size() == 0 && !ledger_.await_room(lock)) break;
     // A lookup that is about to fail has one.
     lock.unlock();
     std::this_thread::yield();
     lock.lock();
   }
+  report_unpins(report);
+  auto unpinned = check_none_refused();
+  has_pins_from_before_ = !unpinned;
+  return unpinned;
+}
+
+void CacheState::report_unpins(CheckpointReport& report) noexcept {
   const std::uint64_t unpinned = ledger_.unpinned();
   report.unpinned += unpinned - std::exchange(reported_unpins_, unpinned);
-  return check_none_refused();
 }
 
 Result<> CacheState::restore(CheckpointReport& report) {
+  // They would take the room, or the pages, of those that come back.
+  if (Lock lock(entries_.mutex()); has_pins_from_before_) {
+    ledger_.unpin_all_unused(lock);
+    report_unpins(report);
+    has_pins_from_before_ = !check_none_refused();
+  }
   for (;;) {
     std::list<SavedEntry> next;
     if (const Lock lock(entries_.mutex()); !saved_.empty()) {

@@ -235,6 +235,7 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   bool drop_if_freed(Lock& lock, Hold hold) noexcept;
   void apply_events() noexcept;
   Result<> check_none_refused() const;
+  void report_unpins(CheckpointReport& report) noexcept;
   /// end_hidden() must follow.
   void hide_changed(core::Range range, std::uint32_t only_with) noexcept;
 
@@ -261,6 +262,7 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   bool is_closed_ = false;
   std::list<registration::SavedEntry> saved_;
   std::uint64_t reported_unpins_ = 0;  // As the ledger counts.
+  bool has_pins_from_before_ = false;  // The device has refused to unpin for a checkpoint.
 
   // An open cache of an attachment has none, as the attachment answers for it.
   process::Roster<CacheState>::Seat seat_{*this};

@@ -42,6 +42,9 @@ class Device {
   [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
   /// Whether this process is a child of the one that made it.
   [[nodiscard]] bool is_inherited() const noexcept;
+  [[nodiscard]] bool is_usable() const noexcept {
+    return traits_.works_after_fork || !is_inherited();
+  }
 
   /// Both give 0, an errno or wrong_thread. From pin, ENOMEM, EAGAIN and ENOSPC (no key is left)
   /// make a cache evict and try again.

@@ -46,7 +46,7 @@ Status status_of(int error) noexcept {
 }  // namespace
 
 Result<> Pinner::check_usable() const {
-  if (traits_.works_after_fork || !device_->is_inherited()) return {};
+  if (device_->is_usable()) return {};
   return core::fail(Status::unsupported,
                     "cannot pin in a child of fork: {} is the parent's; open the device and make a "
                     "registrar here",

@@ -61,8 +61,7 @@ Result<BlockInfo> look_up(const void* address) noexcept {
     PINPOOL_TRY(pool.ensure_member());
     heap::Heap& heap = pool.heap();
     const std::uint64_t offset = heap.offset_of(address);
-    const std::uint64_t start =
-        offset < heap.size() ? heap::start_of_block(heap.tables(), offset) : offset;
+    const std::uint64_t start = heap.start_of_block(offset);
     const auto [place, state] = heap::observe(heap.tables(), start);
     if (!heap::is_live(state) || offset - start >= place.size) {
       return core::fail(Status::not_found, "the address {} is in {}, but in no live block", address,
@@ -72,12 +71,13 @@ Result<BlockInfo> look_up(const void* address) noexcept {
     heap.shadow().show(start, place.size);
     const pool::Settings& settings = pool.source().settings();
     BlockInfo info{.bytes = {heap.base() + start, place.size},
-                   .offset = Offset{start},
+                   .offset = Offset{start - heap.lead()},
                    .kind = settings.kind,
                    .page_size = settings.geometry.granule,
                    .numa = settings.numa};
-    Attachments::for_each(
-        [&](AttachmentState& each) { info.registrars += &each.pool() == &pool ? 1U : 0U; });
+    Attachments::for_each([&](AttachmentState& each) {
+      info.registrars += &each.pool() == &pool && each.can_pin() ? 1U : 0U;
+    });
     return info;
   });
 }

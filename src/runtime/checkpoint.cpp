@@ -60,10 +60,11 @@ thread_local bool is_in_event = false;
 
 Result<> Events::suspend(bool is_for_good, const core::Deadline& deadline) {
   if (!is_for_good) PINPOOL_TRY(runtime::check_can_be_dumped());
-  if (process::stage() == Stage::running) PINPOOL_TRY(runtime::give_up_entries(deadline, report_));
+  const auto given_up = runtime::give_up_entries(deadline, report_);
+  PINPOOL_TRY(given_up);
   if (is_for_good) process::set_stage(Stage::terminated);
 
-  const Parts parts;
+  const Parts& parts = *given_up;
   Outcome outcome("not all is released; give the event again");
   for (const auto& attachment : parts.attachments) outcome.note(attachment->suspend(report_));
   for (const auto& cache : parts.caches) outcome.note(cache->suspend(report_));
@@ -80,11 +81,12 @@ Result<> Events::resume(bool is_restart) {
     peer::identify_host();
     for (const auto& pool : runtime::Pools::all()) outcome.note(pool->settle_again());
   }
+  uring::RingCopy::reopen_all();
   process::set_stage(Stage::running);
   const Parts parts;
   for (const auto& attachment : parts.attachments) outcome.note(attachment->restore(report_));
   for (const auto& cache : parts.caches) outcome.note(cache->restore(report_));
-  for (const auto& cache : parts.imports) cache->restore(report_);
+  for (const auto& cache : parts.imports) outcome.note(cache->restore(report_));
   return outcome.result();
 }
 
@@ -103,7 +105,7 @@ Result<CheckpointReport> Events::handle(CheckpointEvent event, const CheckpointO
   PINPOOL_TRY(runtime::replace_registrars(options.replacements, deadline));
   PINPOOL_TRY(goes_on ? resume(event == CheckpointEvent::restart)
                       : suspend(event == CheckpointEvent::terminate, deadline));
-  report_.keys_changed = report_.unpinned != 0;
+  report_.keys_changed = report_.unpinned != 0 || report_.repinned != 0;
   return goes_on ? std::exchange(report_, {}) : report_;
 }
 

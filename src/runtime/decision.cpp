@@ -7,7 +7,6 @@
 #include "peer/owner.hpp"
 #include "pool/options.hpp"
 #include "registration/cache_checkpoint.hpp"
-#include "runtime/parts.hpp"
 
 namespace pinpool::runtime {
 namespace {
@@ -115,10 +114,11 @@ Result<> check_can_be_dumped() {
   return refuse(holdings);
 }
 
-Result<> give_up_entries(const core::Deadline& deadline, CheckpointReport& report) {
+Result<Parts> give_up_entries(const core::Deadline& deadline, CheckpointReport& report) {
   const Pause pause;
   PINPOOL_TRY(await_other_threads(deadline));
-  const Parts parts;
+  Parts parts;
+  if (process::stage() >= Stage::suspended) return parts;
   peer::Owner* owner = peer::Owner::current();
   // Peers are not troubled for a checkpoint that would fail anyway.
   if (owner != nullptr) PINPOOL_TRY(Frozen(parts).check_nothing_held(deadline));
@@ -133,7 +133,7 @@ Result<> give_up_entries(const core::Deadline& deadline, CheckpointReport& repor
   PINPOOL_TRY(frozen.check_nothing_held(deadline));
   frozen.give_up(report);
   process::set_stage(Stage::suspended);
-  return {};
+  return parts;
 }
 
 Result<> replace_registrars(std::span<const Replacement> replacements,

@@ -3,6 +3,7 @@
 #include <pinpool/checkpoint.hpp>
 
 #include "core/deadline.hpp"
+#include "runtime/parts.hpp"
 
 // The steps of an event that happen to all parts of the process or to none. They are for the thread
 // that handles the event, and if they fail, the process goes on as before.
@@ -11,8 +12,9 @@ namespace pinpool::runtime {
 
 /// Refuses memory that stays mapped, and that no dumper can save.
 Result<> check_can_be_dumped();
-/// Takes a running process to Stage::suspended, with every cache's entries given up.
-Result<> give_up_entries(const core::Deadline& deadline, CheckpointReport& report);
+/// Takes a running process to Stage::suspended, with every cache's entries given up. Gives the
+/// parts that were asked: none of them can finish closing, and so escape, while those are kept.
+Result<Parts> give_up_entries(const core::Deadline& deadline, CheckpointReport& report);
 Result<> replace_registrars(std::span<const Replacement> replacements,
                             const core::Deadline& deadline);
 

@@ -59,7 +59,8 @@ class Choice {
  public:
   explicit Choice(const Hints& hints) : hints_(hints) {
     Attachments::for_each([this](AttachmentState& attachment) {
-      if (suits(attachment.pool())) attached_.emplace_back(&attachment.pool(), attachment.device());
+      if (attachment.can_pin() && suits(attachment.pool()))
+        attached_.emplace_back(&attachment.pool(), attachment.device());
     });
   }
 
@@ -83,7 +84,9 @@ class Choice {
 Result<> pin_everywhere(PoolState& pool, const Block& block) {
   // First, since a checkpoint waits for a closing attachment, which waits for its users.
   const auto activity = process::Activity::begin_regardless();
-  const auto is_on_pool = [&](AttachmentState& attachment) { return &attachment.pool() == &pool; };
+  const auto is_on_pool = [&](AttachmentState& attachment) {
+    return &attachment.pool() == &pool && attachment.can_pin();
+  };
   for (auto each = Attachments::find(is_on_pool); each;
        each = Attachments::find(is_on_pool, each)) {
     PINPOOL_TRY(each->pin_block(block.data(), block.size()));

@@ -78,6 +78,8 @@ class RingDevice final : public Device {
   }
 
   int claim_slots() noexcept {
+    // So that no checkpoint closes the descriptor meanwhile.
+    const process::StateLock lock;
     if (const int error = ring_.open(); error != 0) return error;
     if (!slots_.are_own_table) return check_slot(ring_.get(), slots_.last());
     const int error = create_table(ring_.get(), slots_.count);
@@ -122,8 +124,7 @@ class RingDevice final : public Device {
       case EFAULT:
         return "io_uring pins only pages that are mapped and writable, even to read them, and no "
                "PCI BAR or shared mapping of a file on disk; copy the bytes, or use a request "
-               "without a "
-               "fixed buffer";
+               "without a fixed buffer";
       case ESTALE:
         return "the ring's descriptor from before the checkpoint has been closed; give the event "
                "a registrar on a new ring as a replacement";

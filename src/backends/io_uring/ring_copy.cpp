@@ -40,4 +40,8 @@ void RingCopy::close_all() noexcept {
   });
 }
 
+void RingCopy::reopen_all() noexcept {
+  process::Roster<RingCopy>::for_each([](RingCopy& ring) { (void)ring.reopen(); });
+}
+
 }  // namespace pinpool::uring

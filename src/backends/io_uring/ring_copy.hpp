@@ -24,6 +24,8 @@ class RingCopy {
 
   /// Nothing is pinned, and no activity is under way.
   static void close_all() noexcept;
+  /// Now, since the caller may close its descriptor before the next pin, which reports any failure.
+  static void reopen_all() noexcept;
   /// For the owner's destructor: no checkpoint closes it from now on.
   void keep() noexcept { seat_.leave(); }
 
