@@ -230,6 +230,11 @@ TEST_F(SnapshotFormat, ImpossibleBlocksAndRootsAreRefused) {
                              Roots{{0, 1, "a"}, {0, 1, "a"}}, Roots{{0, 1, "b"}, {0, 1, "a"}}}) {
     EXPECT_FAILS(restore_tables(rows, roots), corrupt, "the name of root");
   }
+  Roots many;
+  while (many.size() < 4096) many.push_back({0, 1, std::to_string(10'000 + many.size())});
+  EXPECT_OK(restore_tables(rows, many));
+  many.push_back({0, 1, "last"});
+  EXPECT_FAILS(restore_tables(rows, many), corrupt, "more than 4096 roots");
 }
 
 }  // namespace

@@ -98,6 +98,16 @@ TEST_F(Saving, MindsNeitherWritesNorHolds) {
   EXPECT_EQ(count_refusals(change), 0U);
 }
 
+TEST_F(Saving, DoesNotMindWhoLooksForRoomOrChecks) {
+  SKIP_UNLESS_TRACEABLE();
+  const auto look = [&] {
+    EXPECT_FAILS(pool.allocate(4_MiB), out_of_memory, "");
+    EXPECT_OK(pool.check());
+  };
+  look();
+  EXPECT_EQ(count_refusals(look), 0U);
+}
+
 TEST_F(Saving, TriesAgainAfterAChange) {
   SKIP_UNLESS_TRACEABLE();
   for (unsigned steps = 0;; steps += 2) {

@@ -197,6 +197,16 @@ TEST_F(Snapshots, OpenOrCreateRestoresOnlyIfItCreates) {
   EXPECT_EQ(picture_of(second), picture_of(pool));
 }
 
+TEST_F(Snapshots, TheVariablesOfItsSizesAreIgnored) {
+  ASSERT_OK(pool.snapshot(file));
+  EXPECT_TRUE(Child([&] {
+                ::setenv("PINPOOL_SIZE", "1G", 1);
+                ::setenv("PINPOOL_MAX_SIZE", "1M", 1);
+                const PoolOptions options{.name = unique_name(), .restore = file};
+                EXPECT_EQ(Pool::open_or_create(options).value().size(), pool.size());
+              }).succeeds());
+}
+
 TEST_F(Snapshots, FreeMemoryTakesNoRoomAndItsBytesAreNotInTheFile) {
   std::vector<void*> freed;
   for (const std::size_t size : {64_KiB / 1000, 20_KiB, 8_MiB}) {

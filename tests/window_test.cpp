@@ -227,6 +227,26 @@ TEST(Window, AFreeWakesWhoWaitsForRoom) {
   whole = {};
 }
 
+TEST(Window, WhatCanNeverFitFailsWithoutAWait) {
+  const Pages pages(1);
+  Pool pool = window_over(pages.all().subspan(4, 256));
+  for (const std::size_t size : {256UL, 300UL})
+    EXPECT_FAILS(pool.allocate(size, forever), out_of_memory, "cannot allocate");
+}
+
+TEST(Window, OneAsLargeAsAPieceIsOneBlockWhereverItBegins) {
+  const ScratchFile file(2_GiB);
+  EXPECT_OK(create_window("offset=16,size=1G,path=" + file.path())->allocate(1_GiB));
+}
+
+TEST(Window, ABlockDoesNotShrinkToOneThatCrossesAPiece) {
+  const ScratchFile file(2_MiB);
+  Pool pool = create_window("piece_size=1M,offset=16,size=1100K,path=" + file.path()).value();
+  Block whole = pool.allocate(1100_KiB).value();
+  EXPECT_FAILS(whole.resize(1_MiB), out_of_memory, "cannot allocate");
+  EXPECT_OK(whole.resize(1_MiB - 16));
+}
+
 TEST(Window, AnAlignedAddressIsAnAlignedPlaceInTheFile) {
   const ScratchFile file(5_GiB);
   const std::size_t offset = 4_GiB + 12_KiB + 5;

@@ -1,4 +1,5 @@
 #include <unistd.h>
+#include <pinpool/pinpool.hpp>
 
 #include "core/text.hpp"
 #include "os/device_copy.hpp"

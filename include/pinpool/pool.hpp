@@ -200,7 +200,7 @@ class PINPOOL_API Pool {
   Result<> check() noexcept;
   /// Saves a shared pool's roots and live blocks, for PoolOptions::restore. The file replaces an
   /// older one only once it is whole. Gives `busy` if blocks or roots keep changing. Pausing writes
-  /// to the blocks is the caller's job.
+  /// and allocations is the caller's job, and success does not prove that there were none.
   Result<SnapshotSummary> snapshot(std::string_view file,
                                    const SnapshotOptions& options = {}) noexcept;
 

@@ -130,6 +130,7 @@ inline void FreeRuns::count_in_use(PageIndex taken, PageIndex freed) const noexc
   const PageIndex in_use = read(header_.in_use_pages) + taken - freed;
   write(header_.in_use_pages, in_use);
   write(header_.high_water_pages, std::max(in_use, read(header_.high_water_pages)));
+  write(header_.run_changes, read(header_.run_changes) + 1);
 }
 
 void FreeRuns::recover() const noexcept {

@@ -53,7 +53,7 @@ std::size_t Heap::base_alignment(const Geometry& geometry) noexcept {
 
 inline Result<> Heap::check_request(std::size_t size, std::size_t alignment) const {
   const Geometry& geometry = tables().geometry;
-  if (alignment == 0 && size <= geometry.max_size) [[likely]] {
+  if (alignment == 0 && size <= max_size()) [[likely]] {
     return {};
   }
   if ((alignment & (alignment - 1)) != 0) {
@@ -70,7 +70,7 @@ inline Result<> Heap::check_request(std::size_t size, std::size_t alignment) con
     return fail(Status::invalid_argument,
                 "cannot allocate {} bytes: the size overflows; was it negative?", size);
   }
-  if (size > geometry.max_size) {
+  if (size > max_size()) {
     return fail(Status::out_of_memory, "cannot allocate {}: the pool's max_size is {}",
                 size_text(size), size_text(max_size()));
   }
@@ -242,7 +242,7 @@ Result<void*> Heap::allocate_in_window(std::size_t size, std::size_t alignment) 
               "free run is {}; free blocks{}",
               size_text(size), size_text(alignment != 0 ? alignment : min_alignment),
               size_text(max_size()), size_text(exact_blocks_->use().now), size_text(longest),
-              longest >= size ? ", or ask for a smaller alignment" : "");
+              longest >= size ? ", or ask for a smaller alignment or a larger piece_size" : "");
 }
 
 Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
@@ -259,6 +259,10 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Timeout ti
   PINPOOL_TRY(check_request(size, alignment));
   auto block = allocate(size, alignment);
   if (block.status() != Status::out_of_memory) return block;
+  const core::Range all = core::Range::of({base_ + lead_, max_size()});
+  if (exact_blocks_ &&
+      core::round_up(all.begin, alignment != 0 ? alignment : min_alignment) + size > all.end)
+    return block;
   const core::Deadline deadline(timeout);
   while (!deadline.passed()) {
     const std::uint32_t word = central_.announce_wait_for_room();
@@ -361,7 +365,7 @@ Result<void*> Heap::move_or_resize(const Place& place, std::size_t size) {
     return moved;
   }
   // With no room to move into, a block can still shrink where it is.
-  if (size <= place.size &&
+  if (size <= place.size && !place.is_exact() &&
       (!place.is_large() || central_.resize_run(place, pages_for(size)) == Resize::done)) {
     return block;
   }

@@ -40,8 +40,9 @@ struct Header {
   /// committed_chunks.
   alignas(core::cache_line) MemberLock run_lock;
   std::atomic<PageIndex> high_water_pages;
-  std::atomic<RunId> last_run;        ///< none beyond it has been used
-  std::atomic<RunId> committed_runs;  ///< how many have memory behind them
+  std::atomic<RunId> last_run;             ///< none beyond it has been used
+  std::atomic<RunId> committed_runs;       ///< how many have memory behind them
+  std::atomic<std::uint32_t> run_changes;  ///< rises when pages are taken or freed, and wraps
   // These four follow from the Runs, and are rebuilt instead of logged.
   std::atomic<PageIndex> in_use_pages;
   std::atomic<RunId> first_spare;

@@ -65,39 +65,41 @@ Mapping::~Mapping() {
   if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
 }
 
-SysResult<Mapping> Mapping::reserve(std::size_t size, std::size_t alignment, std::size_t skew) {
-  void* const room = ::mmap(nullptr, size + alignment, PROT_NONE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (room == MAP_FAILED) return last_errno();
-  const std::size_t lead = (skew - reinterpret_cast<std::uintptr_t>(room)) & (alignment - 1);
-  Mapping mapping;
-  mapping.bytes_ = {static_cast<std::byte*>(room) + lead, size};
-  if (lead != 0) ::munmap(room, lead);
-  ::munmap(mapping.bytes_.data() + size, alignment - lead);
-  return mapping;
+SysResult<Mapping> Mapping::place(int file, std::uint64_t offset, std::size_t size,
+                                  std::size_t alignment, std::size_t skew, int protection,
+                                  int flags) {
+  // Not MAP_FIXED over a reservation: if that fails, nobody can tell whose the range then is.
+  for (;;) {
+    void* const room = ::mmap(nullptr, size + alignment, PROT_NONE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED) return last_errno();
+    const std::size_t lead = (skew - reinterpret_cast<std::uintptr_t>(room)) & (alignment - 1);
+    ::munmap(room, size + alignment);
+    void* const start =
+        ::mmap(static_cast<std::byte*>(room) + lead, size, protection,
+               flags | MAP_SHARED | MAP_FIXED_NOREPLACE, file, static_cast<off_t>(offset));
+    if (start == MAP_FAILED && errno == EEXIST) continue;
+    if (start == MAP_FAILED) return last_errno();
+    Mapping mapping;
+    mapping.bytes_ = {static_cast<std::byte*>(start), size};
+    return mapping;
+  }
 }
 
 SysResult<Mapping> Mapping::map_congruent(int file, std::uint64_t offset, std::size_t size,
                                           std::size_t alignment) {
-  auto mapping = reserve(size, alignment, offset);
   // A driver sees only the rights that mmap is given.
-  if (mapping && ::mmap(mapping->bytes_.data(), size, PROT_READ | PROT_WRITE,
-                        MAP_SHARED | MAP_FIXED, file, static_cast<off_t>(offset)) == MAP_FAILED) {
-    return last_errno();
-  }
-  return mapping;
+  return place(file, offset, size, alignment, offset, PROT_READ | PROT_WRITE, 0);
 }
 
 SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignment, Rights rights,
                                 std::uint64_t offset) {
-  auto mapping = reserve(size, alignment, 0);
-  if (!mapping) return mapping;
-  void* const aligned = mapping->bytes_.data();
   // Most of the file may be a hole. Neither mlockall(MCL_FUTURE), which spares an inaccessible
   // mapping, nor a core dump may fill it.
-  if (::mmap(aligned, size, PROT_NONE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file,
-             static_cast<off_t>(offset)) == MAP_FAILED ||
-      ::munlock(aligned, size) != 0 || ::madvise(aligned, size, MADV_DONTDUMP) != 0 ||
+  auto mapping = place(file, offset, size, alignment, 0, PROT_NONE, MAP_NORESERVE);
+  if (!mapping) return mapping;
+  void* const aligned = mapping->bytes_.data();
+  if (::munlock(aligned, size) != 0 || ::madvise(aligned, size, MADV_DONTDUMP) != 0 ||
       ::mprotect(aligned, size, rights == Rights::read ? PROT_READ : PROT_READ | PROT_WRITE) != 0) {
     return last_errno();
   }

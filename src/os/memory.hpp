@@ -56,8 +56,10 @@ class Mapping {
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
 
  private:
-  /// Inaccessible addresses that begin `skew` behind a multiple of `alignment`.
-  static SysResult<Mapping> reserve(std::size_t size, std::size_t alignment, std::size_t skew);
+  /// At an address that is `skew` behind a multiple of `alignment`.
+  static SysResult<Mapping> place(int file, std::uint64_t offset, std::size_t size,
+                                  std::size_t alignment, std::size_t skew, int protection,
+                                  int flags);
 
   std::span<std::byte> bytes_;
 };

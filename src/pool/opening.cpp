@@ -50,8 +50,14 @@ Opened build_on_gpu(const Plan& plan) {
 Opened build_on_window(Plan plan, const PoolOptions& options) {
   auto payload = make_window_payload(options);
   PINPOOL_TRY(payload);
-  plan.size = (*payload)->traits().window.range.rounded_out(os::page_size()).size();
-  plan.settings.geometry.max_size = plan.size;
+  const core::Range window = (*payload)->traits().window.range;
+  plan.size = window.rounded_out(os::page_size()).size();
+  heap::Geometry& geometry = plan.settings.geometry;
+  geometry.max_size = plan.size;
+  // Otherwise it could not be one block, since that would be no larger than a piece and cross one.
+  if (!options.piece_size && window.size() <= geometry.piece_size &&
+      plan.size > geometry.piece_size)
+    geometry.piece_size *= 2;
   auto state = build(plan, Source::create(plan.settings_for(os::page_size()), std::move(*payload)));
   if (state) PINPOOL_TRY((*state)->heap().exact_blocks()->claim_edges());
   return state;
@@ -176,7 +182,7 @@ Opened open_by_descriptor(int descriptor, OpenOptions options) {
 }
 
 Opened open_or_create(const PoolOptions& options) {
-  auto plan = Plan::from(options);
+  auto plan = options.restore ? snapshot::plan_before_reading(options) : Plan::from(options);
   PINPOOL_TRY(plan);
   const std::string_view name = plan->settings.name.view();
   if (name.empty()) return core::fail(Status::invalid_argument, "open_or_create needs a name");

@@ -56,7 +56,7 @@ class Worker {
 
   void sleep_through_dump() {
     announce(name_ + ".works");
-    await(other_ + ".works");
+    await("checkpoint");
     checkpoint_event(CheckpointEvent::checkpoint, {.timeout = 60s}).value();
     // Its own device, with the queues, is the program's to close.
     mover_.reset();

@@ -5,7 +5,7 @@ set -euo pipefail
 
 cd "$(mktemp --directory --tmpdir=/dev/shm)"
 install --mode=755 "$1" job
-mkdir images
+mkdir images refused
 
 await() {
   for ((tries = 0; tries < 1200; tries++)); do
@@ -23,6 +23,12 @@ run_criu() {
 
 setsid ./job </dev/null &>/dev/null &
 job=$!
+await first.works
+await second.works
+if criu dump --tree "$job" --images-dir refused --file-locks &>/dev/null; then
+  echo "CRIU has dumped without the event, so this test shows nothing" && exit 1
+fi
+touch checkpoint
 await first.ready
 await second.ready
 run_criu dump --tree "$job"

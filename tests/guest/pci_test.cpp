@@ -94,6 +94,8 @@ TEST_F(Pci, ABarOfLessThanAPageIsHandedOutWhole) {
 
 TEST_F(Pci, WhatCannotBeMappedIsRefusedWithTheReason) {
   EXPECT_FAILS(create_window("pci=7f:1f.7"), not_found, "no PCI device 0000:7f:1f.7");
+  EXPECT_FAILS(create_window("path=" + folder + "/resource0"), invalid_argument,
+               "give pci and bar");
   EXPECT_FAILS(open("bar=3"), not_found, "there is no BAR 3");
   EXPECT_FAILS(open("bar=0,write_combining=on"), unsupported, "prefetchable");
   EXPECT_FAILS(open("bar=2,offset=15M,size=2M"), invalid_argument, "past the end of BAR 2");

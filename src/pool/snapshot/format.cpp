@@ -91,6 +91,7 @@ Result<> check_end_and_roots(const Contents& contents) {
   }
   std::string_view previous_name;
   std::map<std::uint64_t, std::uint64_t> shared_sizes;
+  std::map<std::uint64_t, std::uint64_t> root_counts;
   for (const RootRecord& root : contents.roots) {
     const std::string_view name = root.name_text();
     if (name <= previous_name ||
@@ -104,6 +105,9 @@ Result<> check_end_and_roots(const Contents& contents) {
     if (room == 0 || root.size > room ||
         shared_sizes.try_emplace(root.offset, root.size).first->second != root.size) {
       return fail(Status::corrupt, "root {} names no block of its size", core::quoted(name));
+    }
+    if (++root_counts[root.offset] > most_roots_of_block) {
+      return fail(Status::corrupt, "more than {} roots name one block", most_roots_of_block);
     }
   }
   return {};

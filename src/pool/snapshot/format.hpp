@@ -23,6 +23,7 @@ inline constexpr std::uint64_t block_alignment = 16;
 inline constexpr std::uint64_t largest_pool = std::uint64_t{8} << 40U;
 inline constexpr std::uint64_t smallest_piece = std::uint64_t{64} << 10U;
 inline constexpr std::uint64_t most_roots = 65536;
+inline constexpr std::uint64_t most_roots_of_block = 4096;
 
 /// Little-endian on every host.
 class Number {

@@ -50,9 +50,7 @@ std::uint64_t look(detail::PoolState& pool, Contents* found) {
 Counters::Counters(detail::PoolState& pool) noexcept {
   // Keeps the relaxed reads of blocks before these.
   os::fence(std::memory_order_acquire);
-  const heap::MemberLock& lock = pool.heap().tables().header->run_lock;
-  lock_holder = lock.holder();
-  lock_progress = lock.progress();
+  run_changes = pool.heap().tables().header->run_changes;
   root_changes = pool.roots().table().changes;
 }
 

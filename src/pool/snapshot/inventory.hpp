@@ -9,13 +9,12 @@
 
 namespace pinpool::pool::snapshot {
 
-/// Equal at two times if nobody took the heap's lock or changed a root in between. Quick to read.
+/// Equal at two times if nobody took or freed pages or changed a root in between. Quick to read.
 struct Counters {
   explicit Counters(detail::PoolState& pool) noexcept;
   bool operator==(const Counters&) const = default;
 
-  MemberId lock_holder;
-  std::uint64_t lock_progress;
+  std::uint32_t run_changes;
   std::uint64_t root_changes;
 };
 

@@ -9,6 +9,7 @@ namespace {
 
 // Every file that the format allows must fit.
 static_assert(largest_pool <= heap::max_heap_size && most_roots <= max_roots &&
+              most_roots_of_block <= std::uint64_t{max_lines_per_block} * slots_per_line &&
               block_alignment % heap::min_alignment == 0 && page_size % heap::page_size == 0 &&
               sizeof(RootRecord::name) <= sizeof(RootEntry::name));
 
@@ -28,7 +29,25 @@ Result<> publish_roots(detail::PoolState& pool, std::span<const RootRecord> root
   return {};
 }
 
+Result<Plan> fill_in(PoolOptions options, const Header& header) {
+  const std::size_t size = options.size.value_or(
+      std::min<std::size_t>(header.size, options.max_size.value_or(largest_pool)));
+  options.size = size;
+  options.max_size = options.max_size.value_or(std::max<std::size_t>(header.max_size, size));
+  options.piece_size = options.piece_size.value_or(header.piece_size);
+  options.allocator =
+      options.allocator.value_or(header.allocator == 0 ? Allocator::heap : Allocator::pages);
+  return Plan::from(std::move(options));
+}
+
 }  // namespace
+
+Result<Plan> plan_before_reading(PoolOptions options) {
+  Header any;
+  any.size = any.max_size = page_size;
+  any.piece_size = smallest_piece;
+  return fill_in(std::move(options), any);
+}
 
 Result<Plan> plan_for(PoolOptions options, const Reader& saved) {
   const Header& header = saved.contents().header;
@@ -43,14 +62,7 @@ Result<Plan> plan_for(PoolOptions options, const Reader& saved) {
               core::format("{} is {} bytes, and the blocks need {}; raise it, or leave it out",
                            option, *given, static_cast<std::uint64_t>(header.image_length))));
   }
-  const std::size_t size = options.size.value_or(
-      std::min<std::size_t>(header.size, options.max_size.value_or(largest_pool)));
-  options.size = size;
-  options.max_size = options.max_size.value_or(std::max<std::size_t>(header.max_size, size));
-  options.piece_size = options.piece_size.value_or(header.piece_size);
-  options.allocator =
-      options.allocator.value_or(header.allocator == 0 ? Allocator::heap : Allocator::pages);
-  return Plan::from(std::move(options));
+  return fill_in(std::move(options), header);
 }
 
 Result<> restore(detail::PoolState& pool, const Reader& saved) {

@@ -20,6 +20,8 @@ namespace {
 constexpr Timeout default_timeout = std::chrono::seconds(5);
 constexpr Timeout first_pause = std::chrono::milliseconds(1);
 constexpr Timeout longest_pause = std::chrono::milliseconds(100);
+/// Small blocks come and go without a counter, so two looks at a busy pool may be torn alike.
+constexpr unsigned last_looks = 4;
 
 /// The file is a hole, as long as it will be.
 os::SysResult<> write_file(int file, const Contents& contents, int payload) {
@@ -103,7 +105,7 @@ class Saver {
     auto written = os::set_length(file, contents.header.file_length());
     if (written) written = write_file(file, contents, pool_.source().files().payload.get());
     if (!written) return core::fail_system(written.error(), attempt_);
-    PINPOOL_TRY(check_unchanged());
+    for (unsigned look = 0; look < last_looks; ++look) PINPOOL_TRY(check_unchanged());
     written = draft->commit(os::Draft::Sync::yes);
     if (!written) return core::fail_system(written.error(), attempt_);
     return summarize(contents);
