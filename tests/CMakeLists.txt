@@ -29,7 +29,7 @@ gtest_discover_tests(pinpool_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
 
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp)
 add_executable(pinpool_guest_tests ${guest_sources})
-target_link_libraries(pinpool_guest_tests PRIVATE test_support)
+target_link_libraries(pinpool_guest_tests PRIVATE test_support pinpool_movers)
 add_executable(pinpool_criu_job criu/job.cpp)
 target_link_libraries(pinpool_criu_job PRIVATE pinpool_movers pinpool_static pinpool_internals)
 target_compile_options(pinpool_criu_job PRIVATE -O0)

@@ -131,7 +131,7 @@ TEST_F(SnapshotFormat, ABlockOfNoClassCanBeSharedSentAndLeftByADeadMember) {
   });
   ASSERT_TRUE(child.was_killed());
   EXPECT_EQ(pool.reclaim()->bytes, 272U);
-  EXPECT_EQ(pool.receiver("queue")->receive()->block.size(), 272U);
+  EXPECT_EQ(pool.receiver("queue")->receive()->block().size(), 272U);
   EXPECT_FAILS(pool.free(pool.base() + 288), invalid_argument, "no live block");
   EXPECT_TRUE(can_be_emptied(pool));
 }

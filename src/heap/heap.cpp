@@ -326,13 +326,7 @@ std::uint64_t Heap::start_of_block(std::uint64_t offset) const noexcept {
   if (exact_blocks_) {
     if (const auto start = exact_blocks_->start_around(offset)) return *start;
   }
-  PageIndex page = page_at(offset);
-  while (page != 0 && read(tables().page_map[page].run) == no_run) --page;
-  const Run& run = tables().run_at(page);
-  const std::uint64_t start = bytes_of(read(run.first));
-  const std::uint64_t block_size = read(run.block_size);
-  if (read(run.kind) != RunKind::slab || block_size == 0) return start;
-  return offset - (offset - start) % block_size;
+  return heap::start_of_block(tables(), offset);
 }
 
 Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {

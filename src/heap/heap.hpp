@@ -35,7 +35,7 @@ class Heap {
     return shadow_.is_on() ? hide_and_free(block) : free_unmarked(block);
   }
   Result<std::size_t> block_size(const void* block);
-  /// Where the block around `offset` would start. It looks at each page back to there.
+  /// Where the block around `offset` would start. It knows the exact blocks too.
   [[nodiscard]] std::uint64_t start_of_block(std::uint64_t offset) const noexcept;
   /// Gives back what the calling thread keeps and what dead members kept.
   Result<> gather();

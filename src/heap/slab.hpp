@@ -143,4 +143,15 @@ struct Sighting {
   return {place, place.state == &word ? state : BlockState::free};
 }
 
+/// Where the block around `offset` would start. It looks at each page back to there.
+inline std::uint64_t start_of_block(const Tables& tables, std::uint64_t offset) noexcept {
+  PageIndex page = page_at(offset);
+  while (page != 0 && read(tables.page_map[page].run) == no_run) --page;
+  const Run& run = tables.run_at(page);
+  const std::uint64_t start = bytes_of(read(run.first));
+  const std::uint64_t block_size = read(run.block_size);
+  if (read(run.kind) != RunKind::slab || block_size == 0) return start;
+  return offset - (offset - start) % block_size;
+}
+
 }  // namespace pinpool::heap
