@@ -51,7 +51,7 @@ class Offers(PoolTest):
         self.assertEqual(offered("selftest", "shared", ""), Help("selftest").choices)
 
     def test_each_kind_of_value_is_free_or_has_offers_that_the_command_takes(self):
-        free = {"", "SIZE", "TIME", "USERS", "GROUPS", "ID"}
+        free = {"", "SIZE", "TIME", "USERS", "GROUPS", "ID", "OPTIONS"}
         for name in Help().subcommands:
             for flag, (value, _) in Help(name).flags.items():
                 if value in free:

@@ -134,7 +134,8 @@ TEST_F(IoUring, AFileOnDiskIsRefusedWithTheReason) {
   ASSERT_EQ(::ftruncate(file.get(), static_cast<off_t>(page)), 0);
   void* const pages = ::mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   ASSERT_NE(pages, MAP_FAILED);
-  Cache cache = Cache::create(registrar().value()).value();
+  const Registrar on_ring = registrar().value();
+  Cache cache = Cache::create(on_ring).value();
   const auto held = cache.acquire({static_cast<std::byte*>(pages), page});
   ::munmap(pages, page);
   if (held) GTEST_SKIP() << "io_uring can pin files of the file system under " << folder;
@@ -144,7 +145,7 @@ TEST_F(IoUring, AFileOnDiskIsRefusedWithTheReason) {
 
   const std::string path = "/proc/self/fd/" + std::to_string(file.get());
   Pool window = Pool::create({.kind = PoolKind::window, .path = path}).value();
-  const auto attachment = window.attach(registrar().value(), writable);
+  const auto attachment = window.attach(on_ring, writable);
   EXPECT_TRUE(fails(attachment, held.status(), "cannot pin the window on \"" + path));
   EXPECT_TRUE(fails(attachment, held.status(), "a file on disk"));
 }

@@ -174,7 +174,6 @@ TEST_F(Saving, AKillAtAnySystemCallLeavesOneFileWhole) {
   allocate_filled(pool, 300_KiB);
   ASSERT_OK(pool.snapshot(file));
   const std::string newer = read_file(file);
-  unsigned steps_with_litter = 0;
   bool finished = false;
   for (unsigned steps = 0; !finished; ++steps) {
     for (const auto& entry : fs::directory_iterator(volume.path())) fs::remove(entry);
@@ -182,10 +181,10 @@ TEST_F(Saving, AKillAtAnySystemCallLeavesOneFileWhole) {
     finished = stepped_save(steps, 0s).has_finished();
     const std::string left = read_file(file);
     EXPECT_TRUE(left == newer || (left == older && !finished)) << steps;
-    if (volume.count_files() != 1) ++steps_with_litter;
+    // The new one has no name until it is whole.
+    for (const auto& entry : fs::directory_iterator(volume.path()))
+      EXPECT_TRUE(entry.path() == file || read_file(entry.path()) == newer) << steps;
   }
-  // From the return of link to the entry to rename.
-  EXPECT_LE(steps_with_litter, 4U);
 }
 
 TEST_F(Saving, AFullDiskLeavesTheOlderFile) {
