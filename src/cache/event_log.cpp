@@ -14,9 +14,8 @@ constinit EventLog event_log;
 // A sanitizer's runtime has locks too. So this is not instrumented, and makes plain system calls,
 // which none intercepts.
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's methods would be instrumented.
-[[gnu::no_sanitize("address", "thread", "undefined")]] bool EventLog::fill_from(int userfault,
-                                                                                int news,
-                                                                                int stop) noexcept {
+__attribute__((no_sanitize("address", "thread", "undefined"))) bool EventLog::fill_from(
+    int userfault, int news, int stop) noexcept {
   auto* records = reinterpret_cast<Record*>(&records_);
   constexpr std::size_t capacity = sizeof records_ / sizeof(Record);
   for (Place place = sequence_.load();;) {

@@ -56,7 +56,7 @@ class Worker {
 
   void sleep_through_dump() {
     announce(name_ + ".works");
-    await("checkpoint");
+    await(other_ + ".works");
     checkpoint_event(CheckpointEvent::checkpoint, {.timeout = 60s}).value();
     // Its own device, with the queues, is the program's to close.
     mover_.reset();
@@ -133,9 +133,19 @@ class Worker {
   Bytes others_bytes_;
 };
 
+/// With no device open, so that all which stands in a dumper's way is the library's.
+void be_refused_without_the_event() {
+  const auto succeed = [](const auto&...) { return 0; };
+  Cache cache = Cache::create(Registrar::from_callbacks(succeed, succeed).value()).value();
+  cache.acquire(map_ordinary()).value();
+  announce("watching");
+  await("refused");
+}
+
 }  // namespace
 
 int main() try {
+  be_refused_without_the_event();
   const pid_t second = ::fork();
   require(second >= 0, "fork failed");
   const bool is_first = second != 0;

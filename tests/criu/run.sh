@@ -5,7 +5,7 @@ set -euo pipefail
 
 cd "$(mktemp --directory --tmpdir=/dev/shm)"
 install --mode=755 "$1" job
-mkdir images refused
+mkdir images unused
 
 await() {
   for ((tries = 0; tries < 1200; tries++)); do
@@ -23,12 +23,10 @@ run_criu() {
 
 setsid ./job </dev/null &>/dev/null &
 job=$!
-await first.works
-await second.works
-if criu dump --tree "$job" --images-dir refused --file-locks &>/dev/null; then
-  echo "CRIU has dumped without the event, so this test shows nothing" && exit 1
-fi
-touch checkpoint
+await watching
+criu dump --tree "$job" --images-dir unused --file-locks &>refusal && exit 1
+grep userfaultfd refusal || { cat refusal && exit 1; }
+touch refused
 await first.ready
 await second.ready
 run_criu dump --tree "$job"

@@ -26,14 +26,19 @@ set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB readers CONFIGURE_DEPENDS ${src}/core/option_*.cpp ${src}/*/options.cpp
      ${src}/peer/token.cpp ${src}/pool/settings.cpp ${src}/pool/snapshot/*.cpp ${src}/heap/*.cpp)
 file(GLOB needed CONFIGURE_DEPENDS ${src}/os/*.cpp ${src}/core/*.cpp ${src}/process/*.cpp
-     ${src}/pool/*.cpp ${src}/backends/cuda/*.cpp)
-set_source_files_properties(${readers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
-add_library(fuzzed STATIC ${readers} ${needed})
-pinpool_precompile(fuzzed)
-target_compile_definitions(fuzzed PRIVATE PINPOOL_VERSION="${PROJECT_VERSION}")
+     ${src}/cache/*.cpp ${src}/pool/*.cpp ${src}/backends/cuda/*.cpp)
+list(REMOVE_ITEM needed ${readers})
+foreach(part readers needed)
+  add_library(fuzzed_${part} OBJECT ${${part}})
+  pinpool_precompile(fuzzed_${part})
+  target_compile_definitions(fuzzed_${part} PRIVATE PINPOOL_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(fuzzed_${part} PRIVATE pinpool_internals)
+  # The linker drops the functions that call the other half.
+  target_compile_options(fuzzed_${part} PRIVATE -ffunction-sections)
+endforeach()
+target_compile_options(fuzzed_readers PRIVATE -fsanitize=fuzzer-no-link)
+add_library(fuzzed STATIC $<TARGET_OBJECTS:fuzzed_readers> $<TARGET_OBJECTS:fuzzed_needed>)
 target_link_libraries(fuzzed PUBLIC pinpool_internals numa Threads::Threads)
-# The linker drops the functions that call the other half.
-target_compile_options(fuzzed PRIVATE -ffunction-sections)
 target_link_options(fuzzed INTERFACE -fsanitize=fuzzer LINKER:--gc-sections)
 
 function(add_fuzzer name runs)
