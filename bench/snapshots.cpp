@@ -71,6 +71,10 @@ struct Stage {
 
 void save(Stage& stage) { stage.pool.snapshot(stage.copy().native()).value(); }
 
+void save_unsynced(Stage& stage) {
+  stage.pool.snapshot(stage.copy().native(), {.sync = false}).value();
+}
+
 void restore(Stage& stage) {
   stage.restored = pinpool::Pool::create({.restore = stage.original()}).value();
 }
@@ -124,6 +128,8 @@ std::vector<Row> snapshot_rows() {
   return {row("save", "save to disk", save, {}),
           row("save_synced", "save to disk, cp synced too", save, {}, cp_and_sync),
           row("save_small", "the same, blocks of 64 B", save, small, cp_and_sync),
+          row("save_unsynced", "save to disk, sync=off", save_unsynced, {}),
+          row("save_unsynced_small", "the same, blocks of 64 B", save_unsynced, small),
           row("save_tmpfs", "save to tmpfs", save, {.is_on_tmpfs = true}),
           row("restore", "restore from the page cache", restore, {}),
           row("restore_small", "the same, blocks of 64 B", restore, small),

@@ -251,6 +251,8 @@ void add_snapshot(CLI::App& app, Arguments& arguments) {
       .add_option_function<std::string>("--retry", set_retry,
                                         "How long to try while the pool changes (5s)")
       ->type_name("TIME");
+  add_option(snapshot, arguments.snapshot, "sync", "SWITCH",
+             "Wait until the file is on the disk: on or off (on)");
   snapshot.callback([&] {
     const std::string file = arguments.file.value_or("");
     if (file == "-") throw CLI::ValidationError("a snapshot is no stream; for a file, write ./-");

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import platform
 import resource
 import unittest
 from pathlib import Path
@@ -10,7 +11,7 @@ from command_support import MIB, PoolTest, refusing
 from snapshot_reader import SnapshotFile
 
 IMPATIENT = "--stall-timeout=50ms"
-FSYNC = 74
+FSYNC = {"x86_64": 74, "aarch64": 82}[platform.machine()]
 
 
 class Snapshot(PoolTest):
@@ -81,6 +82,13 @@ class Snapshot(PoolTest):
         self.worker("publish model weights")
         self.worker_stopped_in_a_change().kill()
         self.text("snapshot", self.name, self.file, "--retry=0")
+        self.assertEqual(self.restored_root("model"), "weights")
+
+    def test_without_sync_it_does_not_ask_the_disk(self):
+        self.hold()
+        self.worker("publish model weights")
+        broken_disk = refusing(FSYNC, errno.EIO)
+        self.text("snapshot", self.name, self.file, "--sync=off", preexec_fn=broken_disk)
         self.assertEqual(self.restored_root("model"), "weights")
 
     def test_failures_leave_the_older_file(self):

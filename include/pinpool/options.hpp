@@ -148,10 +148,13 @@ struct PINPOOL_API ChannelOptions {
   Result<> read_environment() noexcept;
 };
 
-/// Its option has no variable.
+/// Its options have no variables.
 struct PINPOOL_API SnapshotOptions {
   /// How long to keep trying while blocks or roots change. Default: 5 s.
   std::optional<Timeout> timeout{};
+  /// Wait until the file is on the disk. Otherwise a power failure may lose both it and the older
+  /// one. Default: on.
+  std::optional<bool> sync{};
 
   static Result<SnapshotOptions> parse(std::string_view text) noexcept;
   Result<> set(std::string_view key, std::string_view value) noexcept;

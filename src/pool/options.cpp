@@ -154,7 +154,8 @@ OptionParser parser_for(ChannelOptions& options) {
 
 OptionParser parser_for(SnapshotOptions& options) {
   OptionParser parser;
-  parser.add("timeout", options.timeout, core::parse_duration, "5s", OptionParser::Variable::none);
+  parser.add("timeout", options.timeout, core::parse_duration, "5s", OptionParser::Variable::none)
+      .add("sync", options.sync, core::parse_switch, "on", OptionParser::Variable::none);
   return parser;
 }
 

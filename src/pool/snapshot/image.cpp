@@ -124,9 +124,6 @@ Sum write_step(const ImagePlace& image, int payload, std::span<const BlockRow> r
     if (!sum) return sum;
     total += *sum;
   }
-  // The disk may as well start now. Any failure shows again in the sync at the end.
-  (void)::sync_file_range(image.file, static_cast<off_t>(image.start + begin),
-                          static_cast<off_t>(end - begin), SYNC_FILE_RANGE_WRITE);
   return total;
 }
 
@@ -152,9 +149,16 @@ Sum read_step(const ImagePlace& image, std::byte* base, std::uint64_t at,
 
 }  // namespace
 
-Sum write_image(const ImagePlace& image, int payload, std::span<const BlockRow> rows) {
+Sum write_image(const ImagePlace& image, int payload, std::span<const BlockRow> rows,
+                bool will_sync) {
   return sum_over_steps(image.length, most_writers, [&](std::uint64_t begin, std::uint64_t end) {
-    return write_step(image, payload, rows_in(rows, begin, end), begin, end);
+    const Sum sum = write_step(image, payload, rows_in(rows, begin, end), begin, end);
+    // The disk may as well start now. Any failure shows again in the sync at the end.
+    if (will_sync && sum.value_or(0) != 0) {
+      (void)::sync_file_range(image.file, static_cast<off_t>(image.start + begin),
+                              static_cast<off_t>(end - begin), SYNC_FILE_RANGE_WRITE);
+    }
+    return sum;
   });
 }
 

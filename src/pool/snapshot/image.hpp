@@ -19,7 +19,7 @@ struct ImagePlace {
 
 /// Copies the blocks from a pool's memfd to a file that has its full length and is a hole there.
 os::SysResult<std::uint64_t> write_image(const ImagePlace& image, int payload,
-                                         std::span<const heap::BlockRow> rows);
+                                         std::span<const heap::BlockRow> rows, bool will_sync);
 /// Copies to committed memory that is all zeros.
 os::SysResult<std::uint64_t> read_image(const ImagePlace& image, std::byte* base);
 

@@ -17,6 +17,8 @@
 namespace pinpool::pool::snapshot {
 namespace {
 
+using Sync = os::Draft::Sync;
+
 constexpr Timeout default_timeout = std::chrono::seconds(5);
 constexpr Timeout first_pause = std::chrono::milliseconds(1);
 constexpr Timeout longest_pause = std::chrono::milliseconds(100);
@@ -24,10 +26,10 @@ constexpr Timeout longest_pause = std::chrono::milliseconds(100);
 constexpr unsigned last_looks = 4;
 
 /// The file is a hole, as long as it will be.
-os::SysResult<> write_file(int file, const Contents& contents, int payload) {
+os::SysResult<> write_file(int file, const Contents& contents, int payload, Sync sync) {
   Header header = contents.header;
-  const auto image_checksum =
-      write_image({file, header.image_start(), header.image_length}, payload, contents.rows);
+  const auto image_checksum = write_image({file, header.image_start(), header.image_length},
+                                          payload, contents.rows, sync == Sync::yes);
   if (!image_checksum) return tl::unexpected<int>(image_checksum.error());
 
   std::vector<RowRecord> rows;
@@ -61,8 +63,11 @@ SnapshotSummary summarize(const Contents& contents) noexcept {
 
 class Saver {
  public:
-  Saver(detail::PoolState& pool, std::string_view path)
-      : pool_(pool), path_(path), attempt_("cannot write the snapshot " + core::quoted(path)) {}
+  Saver(detail::PoolState& pool, std::string_view path, Sync sync)
+      : pool_(pool),
+        sync_(sync),
+        path_(path),
+        attempt_("cannot write the snapshot " + core::quoted(path)) {}
 
   Result<SnapshotSummary> run(Timeout timeout) const {
     struct stat old{};
@@ -103,15 +108,16 @@ class Saver {
     const int file = draft->descriptor();
     const Contents& contents = inventory.contents;
     auto written = os::set_length(file, contents.header.file_length());
-    if (written) written = write_file(file, contents, pool_.source().files().payload.get());
+    if (written) written = write_file(file, contents, pool_.source().files().payload.get(), sync_);
     if (!written) return core::fail_system(written.error(), attempt_);
     for (unsigned look = 0; look < last_looks; ++look) PINPOOL_TRY(check_unchanged());
-    written = draft->commit(os::Draft::Sync::yes);
+    written = draft->commit(sync_);
     if (!written) return core::fail_system(written.error(), attempt_);
     return summarize(contents);
   }
 
   detail::PoolState& pool_;
+  Sync sync_;
   std::string path_;
   std::string attempt_;
 };
@@ -124,7 +130,8 @@ Result<SnapshotSummary> save(detail::PoolState& pool, std::string_view file,
     return core::fail_literal(Status::unsupported, "only a shared pool can have a snapshot");
   }
   PINPOOL_TRY(check_file_name(file));
-  auto saved = Saver(pool, file).run(options.timeout.value_or(default_timeout));
+  auto saved = Saver(pool, file, options.sync.value_or(true) ? Sync::yes : Sync::no)
+                   .run(options.timeout.value_or(default_timeout));
   if (const std::size_t queued = pool.channels().queued_in_all(); saved && queued != 0) {
     process::log(LogLevel::warning, "the snapshot {} has only the blocks of {} queued messages",
                  core::quoted(file), queued);
