@@ -57,10 +57,13 @@ bench:
 	$(call build,bench,-DCMAKE_INCLUDE_PATH=$(PEERS)/include -DCMAKE_LIBRARY_PATH=$(PEERS)/lib,pinpool_bench)
 	build/bench/bench/pinpool_bench $(BENCH_OPTIONS)
 
+# clang-tidy reads each file by itself, which also shows that it has the includes that it needs.
+APART = -DPINPOOL_UNITY=OFF -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 lint:
 	@tools/install-packages build test bench lint
 	$(call build,test,,pinpool_bench)
-	tools/lint build/test
+	cmake -S . -B build/lint -G Ninja --log-level=WARNING $(APART)
+	tools/lint build/lint
 
 format:
 	@tools/install-packages lint

@@ -12,6 +12,7 @@ target_link_libraries(pinpool_internals INTERFACE fmt::fmt-header-only tl::expec
 add_library(pinpool_objects OBJECT ${sources})
 target_link_libraries(pinpool_objects PRIVATE pinpool_internals)
 pinpool_precompile(pinpool_objects)
+pinpool_join_by_folder(pinpool_objects)
 target_compile_definitions(pinpool_objects PRIVATE PINPOOL_VERSION="${PROJECT_VERSION}")
 # Vectorized copies of small structs stall on the narrow stores that have just filled them.
 target_compile_options(pinpool_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)

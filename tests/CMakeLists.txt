@@ -30,6 +30,8 @@ gtest_discover_tests(pinpool_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp)
 add_executable(pinpool_guest_tests ${guest_sources})
 target_link_libraries(pinpool_guest_tests PRIVATE test_support pinpool_movers)
+set_target_properties(test_support pinpool_tests pinpool_guest_tests PROPERTIES
+                      UNITY_BUILD ${PINPOOL_UNITY} UNITY_BUILD_BATCH_SIZE 12)
 add_executable(pinpool_criu_job criu/job.cpp)
 target_link_libraries(pinpool_criu_job PRIVATE pinpool_movers pinpool_static pinpool_internals)
 target_compile_options(pinpool_criu_job PRIVATE -O0)

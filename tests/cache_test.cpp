@@ -7,7 +7,7 @@
 namespace test {
 namespace {
 
-constexpr Access writing = Access::local_write;
+constexpr Access local_write = Access::local_write;
 constexpr Access remote = Access::remote_read;
 
 class Caching : public testing::Test {
@@ -36,8 +36,8 @@ TEST_F(Caching, RoundsToPagesAndHitsOnAnyPart) {
 
 TEST_F(Caching, TooFewRightsRegisterAgainWithTheUnion) {
   const Piece first = use(cache, pages(0, 4), remote);
-  const Piece second = use(cache, pages(0, 4), writing);
-  EXPECT_EQ(second.access, remote | writing);
+  const Piece second = use(cache, pages(0, 4), local_write);
+  EXPECT_EQ(second.access, remote | local_write);
   EXPECT_FALSE(device.is_live(first));
   for (const Access fewer : {Access::local_read, remote, writing}) {
     EXPECT_EQ(use(cache, pages(1), fewer).keys.lkey, second.keys.lkey);
@@ -45,11 +45,11 @@ TEST_F(Caching, TooFewRightsRegisterAgainWithTheUnion) {
 }
 
 TEST_F(Caching, RemoteRightsNeverSpread) {
-  const Piece wide = use(cache, pages(0, 4), writing);
+  const Piece wide = use(cache, pages(0, 4), local_write);
   const Piece narrow = use(cache, pages(1, 2), Access::remote_write);
   EXPECT_TRUE(is_same(pages(1, 2), narrow));
-  EXPECT_EQ(use(cache, pages(1, 3), writing).keys.lkey, wide.keys.lkey);
-  EXPECT_EQ(use(cache, pages(0, 6), writing).access, writing);
+  EXPECT_EQ(use(cache, pages(1, 3), local_write).keys.lkey, wide.keys.lkey);
+  EXPECT_EQ(use(cache, pages(0, 6), local_write).access, local_write);
   EXPECT_TRUE(device.is_live(narrow));
   EXPECT_TRUE(is_same(pages(2, 2), use(cache, pages(2, 2), remote)));
   EXPECT_EQ(use(cache, pages(2), Access::remote_write).keys.lkey, narrow.keys.lkey);
@@ -115,11 +115,11 @@ TEST_F(Caching, MergingIsNotQuadratic) {
 TEST_F(Caching, FindNeverRegisters) {
   EXPECT_FAILS(cache.find(pages(0)), not_found, "no valid entry");
   const Piece piece = use(cache, pages(0, 2));
-  use(cache, pages(4), writing);
+  use(cache, pages(4), local_write);
   use(cache, pages(8));
   EXPECT_EQ(first_piece(cache.find(pages(1)).value()).keys.lkey, piece.keys.lkey);
   EXPECT_FAILS(cache.find(pages(1, 2)), not_found, "");
-  EXPECT_FAILS(cache.find(pages(1), writing), not_found, "");
+  EXPECT_FAILS(cache.find(pages(1), local_write), not_found, "");
   const auto overlapping = cache.find_overlapping(pages(1, 7)).value();
   ASSERT_EQ(overlapping.size(), 2U);
   EXPECT_EQ(overlapping[0].bytes().data(), pages.at(0));
@@ -173,7 +173,7 @@ TEST_F(Caching, AThreadCanHoldMoreThanItHasSlots) {
 
 TEST_F(Caching, BypassNeitherFindsNorIsFound) {
   const Piece cached = use(cache, pages(0));
-  const Registration own = cache.acquire(pages(0, 2), writing, Flags::bypass).value();
+  const Registration own = cache.acquire(pages(0, 2), local_write, Flags::bypass).value();
   EXPECT_FAILS(cache.find(pages(1)), not_found, "");
   const Piece once = use(cache, pages(0), Access::local_read, Flags::bypass);
   EXPECT_NE(once.keys.lkey, cached.keys.lkey);
@@ -193,15 +193,15 @@ TEST_F(Caching, WithoutLeavePinnedAnEntryIsSharedOnlyWhileHeld) {
   second.release();
   EXPECT_EQ(device.unpins, 1U);
   EXPECT_FAILS(brief.find(pages(0)), not_found, "");
-  EXPECT_TRUE(device.is_live(use(brief, pages(0), writing, Flags::persist)));
+  EXPECT_TRUE(device.is_live(use(brief, pages(0), local_write, Flags::persist)));
 }
 
 TEST_F(Caching, ABatchIsAllOrNone) {
-  std::vector<Request> requests{{pages(0)}, {pages(2), writing, Flags::bypass}, {pages(0)}};
+  std::vector<Request> requests{{pages(0)}, {pages(2), local_write, Flags::bypass}, {pages(0)}};
   std::vector<Registration> registrations(3);
   ASSERT_OK(cache.acquire(requests, registrations));
   EXPECT_EQ(first_piece(registrations[0]).keys.lkey, first_piece(registrations[2]).keys.lkey);
-  EXPECT_EQ(first_piece(registrations[1]).access, writing);
+  EXPECT_EQ(first_piece(registrations[1]).access, local_write);
   registrations = std::vector<Registration>(3);
   requests[2].range = {};
   EXPECT_FAILS(cache.acquire(requests, registrations), invalid_argument, "request 2 of the batch");
@@ -224,24 +224,24 @@ TEST_F(Caching, BadInputNamesItsCauseAndChangesNothing) {
       EXPECT_FAILS(each->acquire({pages.at(0), SIZE_MAX - page}), invalid_argument, "wraps");
       EXPECT_FAILS(each->acquire({pages.at(0), SIZE_MAX / 2}), invalid_argument, "not mapped");
       EXPECT_FAILS(each->acquire(pages(0, 6)), invalid_argument, "is not mapped");
-      EXPECT_FAILS(each->acquire(pages(7, 2), writing), invalid_argument, "read-only");
+      EXPECT_FAILS(each->acquire(pages(7, 2), local_write), invalid_argument, "read-only");
       EXPECT_FAILS(each->acquire(pages(8), Access::remote_atomic), invalid_argument, "read-only");
     }
   }
   EXPECT_FAILS(cache.acquire(pages(12)), invalid_argument, "without any access");
   EXPECT_FAILS(cache.acquire(pages(0), std::bit_cast<Access>(16)), invalid_argument,
                "unknown bits");
-  EXPECT_FAILS(cache.acquire(pages(0), writing, std::bit_cast<Flags>(1 << 25)), invalid_argument,
-               "unknown bits");
-  EXPECT_FAILS(cache.acquire(pages(0), writing, Flags::bypass | Flags::persist), invalid_argument,
-               "both");
+  EXPECT_FAILS(cache.acquire(pages(0), local_write, std::bit_cast<Flags>(1 << 25)),
+               invalid_argument, "unknown bits");
+  EXPECT_FAILS(cache.acquire(pages(0), local_write, Flags::bypass | Flags::persist),
+               invalid_argument, "both");
   EXPECT_FAILS(cache.invalidate(pages(0, 0)), invalid_argument, "empty");
   EXPECT_FAILS(cache.acquire(pages(0)).value().piece(pages.at(1)), invalid_argument, "outside");
   EXPECT_FAILS(Registration().piece(pages.at(0)), invalid_argument, "empty");
   EXPECT_EQ(device.pins, 1U);
   EXPECT_TRUE(device.is_live(piece));
   EXPECT_EQ(cache.stats().miss, 1U);
-  use(cache, pages(6, 2), writing);
+  use(cache, pages(6, 2), local_write);
   EXPECT_EQ(use(cache, pages(7, 2)).access, Access::local_read);
 }
 
@@ -342,11 +342,11 @@ TEST(NoOverlap, APinThatIsInTheWayGoesIfItIsIdle) {
   const Pages pages(4);
   Cache cache = device.cache();
   Registration held = cache.acquire(pages(0, 2), remote).value();
-  EXPECT_FAILS(cache.acquire(pages(1), writing), busy, "other rights");
+  EXPECT_FAILS(cache.acquire(pages(1), local_write), busy, "other rights");
   held.release();
-  held = cache.acquire(pages(0, 2), writing).value();
+  held = cache.acquire(pages(0, 2), local_write).value();
   const Piece old = first_piece(held);
-  EXPECT_EQ(old.access, remote | writing);
+  EXPECT_EQ(old.access, remote | local_write);
   pages.replace(0);
   EXPECT_FAILS(cache.acquire(pages(0)), busy, "stale");
   held.release();

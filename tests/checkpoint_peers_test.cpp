@@ -11,11 +11,11 @@ namespace {
 
 class CheckpointPeers : public WithCheckpoints {
  protected:
-  static Status checkpoint_at(Remote& remote, Timeout timeout = 60s) {
-    return remote.run([=] { return checkpoint(timeout).status(); });
+  static Status checkpoint_at(Remote& process, Timeout timeout = 60s) {
+    return process.run([=] { return checkpoint(timeout).status(); });
   }
-  static void resume_at(Remote& remote) {
-    remote.run([] { EXPECT_OK(resume()); });
+  static void resume_at(Remote& process) {
+    process.run([] { EXPECT_OK(resume()); });
   }
   bool is_cached(const Offer& which) {
     const auto found = peers.find(which.token, which.range, Rights::read);

@@ -10,7 +10,7 @@ namespace {
 class Model : public EveryKind {};
 INSTANTIATE_TEST_SUITE_P(, Model, EveryKind::all(), EveryKind::name);
 
-constexpr std::size_t max_size = 8_MiB;
+constexpr std::size_t largest_pool = 8_MiB;
 constexpr std::size_t piece_size = 1_MiB;
 
 /// A pool beside a map of the blocks that should be live in it.
@@ -105,7 +105,7 @@ class Modelled {
       if (fits(start, offset)) return true;
       start = offset + block.room;
     }
-    return fits(start, max_size);
+    return fits(start, largest_pool);
   }
 
   void add(Pool& pool, std::size_t size, std::size_t alignment) {
@@ -156,7 +156,7 @@ TEST_P(Model, OperationSequencesMatch) {
   EXPECT_TRUE(rc::check([&] {
     const auto number = rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0U, 1U << 30U));
     const auto steps = *rc::gen::container<std::vector<Step>>(rc::gen::container<Step>(number));
-    Modelled model(create({.size = 1_MiB, .max_size = max_size, .piece_size = piece_size}),
+    Modelled model(create({.size = 1_MiB, .max_size = largest_pool, .piece_size = piece_size}),
                    std::get<0>(GetParam()) == PoolKind::shared, !has_slabs());
     for (const auto& [operation, first, second] : steps) model.apply(operation, first, second);
     model.finish();

@@ -11,7 +11,7 @@ namespace pinpool::cli {
 namespace {
 
 constexpr std::size_t piece_size = 128_KiB;
-constexpr std::size_t pool_size = 4 * piece_size;
+constexpr std::size_t locked_size = 4 * piece_size;
 
 /// Copies to and from the start of one allocation on GPU 0.
 class GpuMemory {
@@ -50,9 +50,9 @@ class GpuMemory {
 };
 
 void move_through_shared_pool(const Registrar& registrar, const GpuMemory& gpu) {
-  Pool pool = Pool::create({.size = pool_size, .piece_size = piece_size}).value();
+  Pool pool = Pool::create({.size = locked_size, .piece_size = piece_size}).value();
   Attachment attachment = pool.attach(registrar, Access::local_write).value();
-  const Block block = pool.allocate(pool_size - piece_size / 2).value();
+  const Block block = pool.allocate(locked_size - piece_size / 2).value();
   for (std::span<std::byte> rest = block.bytes(); !rest.empty();) {
     const Piece piece = attachment.piece(rest.data()).value();
     const auto in_piece = static_cast<std::size_t>(piece.base + piece.length - rest.data());

@@ -22,7 +22,7 @@ void require_bytes(Pool& pool, const void* start, const std::vector<std::byte>& 
 
 /// A block is moved by a reallocation, and a second process with a window of its own finds it there
 /// and answers. Gives the answer, and its offset in the window.
-std::pair<std::vector<std::byte>, Offset> exchange_through(const PoolOptions& options) {
+std::pair<std::vector<std::byte>, Offset> exchange_in_window(const PoolOptions& options) {
   Pool pool = Pool::create(options).value();
   require(pool.allocate(pool.size(), 1).has_value(), "the window cannot be had as one block");
   const std::size_t size = std::min(most_bytes, pool.size() / 8) | 1U;
@@ -51,9 +51,9 @@ void test_window() {
   const auto file = os::create_memory_file("pinpool-selftest", 1_MiB, 0);
   if (!file) throw Skipped("cannot create a scratch file of 1 MiB; see `ulimit -f`");
   const auto [answer, offset] =
-      exchange_through({.kind = PoolKind::window,
-                        .path = core::format("/proc/self/fd/{}", file->get()),
-                        .offset = start});
+      exchange_in_window({.kind = PoolKind::window,
+                          .path = core::format("/proc/self/fd/{}", file->get()),
+                          .offset = start});
   std::vector<std::byte> found(answer.size());
   const auto place = static_cast<off_t>(start + static_cast<std::size_t>(offset));
   require(::pread(file->get(), found.data(), found.size(), place) > 0 && found == answer,
@@ -61,7 +61,7 @@ void test_window() {
 }
 
 std::string test_given_window(const PoolOptions& window) {
-  exchange_through(window);
+  exchange_in_window(window);
   return core::format("on the given window, with {} accesses",
                       os::DeviceCopier::available().front().name);
 }

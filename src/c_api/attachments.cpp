@@ -12,7 +12,7 @@ struct pinpool_attachment {
 
 namespace {
 
-pinpool_pinned_block to_c(AttachmentState::Keyed& keyed) noexcept {
+pinpool_pinned_block keyed_to_c(AttachmentState::Keyed& keyed) noexcept {
   return {keyed.block, keys_of(keyed.piece), detail::Caches::take_hold(keyed.own).handle()};
 }
 
@@ -45,7 +45,7 @@ pinpool_status pinpool_attachment_alloc(pinpool_attachment* attachment, size_t s
   PINPOOL_REQUIRE(attachment);
   PINPOOL_REQUIRE(pinned);
   return deliver(attachment->state->allocate(size, alignment, Flags{flags}),
-                 [&](AttachmentState::Keyed& keyed) { *pinned = to_c(keyed); });
+                 [&](AttachmentState::Keyed& keyed) { *pinned = keyed_to_c(keyed); });
 }
 
 pinpool_status pinpool_attachment_realloc(pinpool_attachment* attachment, size_t size,
@@ -57,7 +57,7 @@ pinpool_status pinpool_attachment_realloc(pinpool_attachment* attachment, size_t
                  [&](AttachmentState::Keyed& keyed) {
                    release_own(state, *pinned);
                    if (keyed.block != pinned->block) (void)state.pool().free_block(pinned->block);
-                   *pinned = to_c(keyed);
+                   *pinned = keyed_to_c(keyed);
                  });
 }
 

@@ -6,7 +6,7 @@ using namespace pinpool::c_api;
 
 namespace {
 
-int to_c(Numa numa) noexcept {
+int numa_to_c(Numa numa) noexcept {
   if (numa.policy == Numa::Policy::bind) return numa.node;
   return numa.policy == Numa::Policy::any ? PINPOOL_NUMA_ANY : PINPOOL_NUMA_INTERLEAVED;
 }
@@ -31,7 +31,7 @@ pinpool_status pinpool_mem_look_up(const void* address, pinpool_mem_info* info) 
              .offset = static_cast<uint64_t>(found.offset),
              .kind = pool::kind_name(found.kind),
              .page_size = found.page_size,
-             .numa = to_c(found.numa),
+             .numa = numa_to_c(found.numa),
              .registrars = found.registrars};
   });
 }

@@ -11,7 +11,6 @@ using core::Range;
 using core::round_up;
 
 PageIndex end_of(const Run& run) noexcept { return read(run.first) + read(run.pages); }
-bool is_free(const Run& run) noexcept { return read(run.kind) == RunKind::free; }
 
 }  // namespace
 

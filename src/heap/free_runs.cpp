@@ -6,8 +6,6 @@ namespace {
 using core::bit_in_word;
 using core::word_bits;
 
-bool is_free(const Run& run) noexcept { return read(run.kind) == RunKind::free; }
-
 constexpr std::size_t quick_runs = 16;
 constexpr std::size_t unlimited = ~std::size_t{0};
 

@@ -98,4 +98,6 @@ void write(std::atomic<T>& word, std::type_identity_t<T> value) noexcept {
   word.store(value, std::memory_order_relaxed);
 }
 
+inline bool is_free(const Run& run) noexcept { return read(run.kind) == RunKind::free; }
+
 }  // namespace pinpool::heap

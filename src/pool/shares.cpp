@@ -10,8 +10,6 @@ using core::CrashPoint;
 using heap::make_state;
 using heap::StateKind;
 
-constexpr auto release = std::memory_order_release;
-
 }  // namespace
 
 tl::unexpected<Error> Shares::gone() noexcept {
@@ -34,9 +32,9 @@ Result<ShareId> Shares::share(const void* block, std::size_t size) {
   auto id = lines_.take();
   PINPOOL_TRY(id);
   Line& line = lines_.at(*id);
-  line.subject.store(place.offset, release);
-  line.size.store(size, release);
-  line.slots[0].store(Holder::member(serial_of(*id), self, 1), release);
+  line.subject.store(place.offset, std::memory_order_release);
+  line.size.store(size, std::memory_order_release);
+  line.slots[0].store(Holder::member(serial_of(*id), self, 1), std::memory_order_release);
   heap_.central().visit(place.head);
   if (!place.state->compare_exchange_strong(seen->state, make_state(StateKind::transit, self))) {
     lines_.vacate(*id);
@@ -44,10 +42,10 @@ Result<ShareId> Shares::share(const void* block, std::size_t size) {
                               "cannot share a block that was freed, sent or adopted meanwhile");
   }
   crash_point(CrashPoint::share_begun);
-  line.stamp.store({serial_of(*id), LinePhase::bound, self}, release);
-  place.state->store(make_state(StateKind::shared, 0), release);
+  line.stamp.store({serial_of(*id), LinePhase::bound, self}, std::memory_order_release);
+  place.state->store(make_state(StateKind::shared, 0), std::memory_order_release);
   crash_point(CrashPoint::share_marked);
-  line.stamp.store({serial_of(*id), LinePhase::open, 0}, release);
+  line.stamp.store({serial_of(*id), LinePhase::open, 0}, std::memory_order_release);
   return id;
 }
 
@@ -92,8 +90,9 @@ Result<> Shares::add_holder(ShareId id, const Fill& fill) {
     auto added = lines_.take();
     PINPOOL_TRY(added);
     Line& line = lines_.at(*added);
-    line.subject.store(static_cast<std::uint64_t>(id), release);
-    line.stamp.store({serial_of(*added), LinePhase::extension, members_.own_record()}, release);
+    line.subject.store(static_cast<std::uint64_t>(id), std::memory_order_release);
+    line.stamp.store({serial_of(*added), LinePhase::extension, members_.own_record()},
+                     std::memory_order_release);
     crash_point(CrashPoint::extension_made);
     ShareId end = make_share_id(serial_of(last), 0);
     // If the block has gone, its closer may have passed the chain's end before this was there.
@@ -115,7 +114,7 @@ void Shares::open_fast_paths() noexcept {
   const std::uint32_t count = lines_.count();
   if (count == fast_lines_.load(std::memory_order_relaxed) || heap_.shadow().is_on()) return;
   fast_self_.store(members_.own_record(), std::memory_order_relaxed);
-  fast_lines_.store(count, release);
+  fast_lines_.store(count, std::memory_order_release);
 }
 
 Result<ShareId> Shares::hold(Reference block, Progress progress) {
@@ -237,7 +236,7 @@ std::size_t Shares::close_if_unheld(ShareId id) const noexcept {
 
 heap::Place Shares::unbind(ShareId id, heap::Owner owner) const noexcept {
   const heap::Place place = heap::locate(heap_.tables(), lines_.at(id).subject.load());
-  place.state->store(make_state(StateKind::transit, owner), release);
+  place.state->store(make_state(StateKind::transit, owner), std::memory_order_release);
   crash_point(CrashPoint::share_unbound);
   lines_.vacate(id);
   return place;

@@ -9,7 +9,7 @@ set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(pinpool_gpu_tests ${sources})
 target_link_libraries(pinpool_gpu_tests PRIVATE test_support pinpool_movers)
-pinpool_precompile(pinpool_gpu_tests gtest/gtest.h)
+pinpool_join_by_folder(pinpool_gpu_tests)
 target_compile_definitions(pinpool_gpu_tests PRIVATE STAND_IN_FOLDER="${stand_in_folder}")
 add_dependencies(pinpool_gpu_tests cuda_stand_in)
 if(PINPOOL_CLI)

@@ -11,9 +11,10 @@ namespace test {
 Picture picture_of(Pool& pool) {
   const heap::Heap& heap = detail::Handles::state(pool)->heap();
   Picture picture;
-  for (heap::PageIndex page = 0; page < heap.tables().size_pages(); page += heap::region_pages) {
+  for (heap::PageIndex region = 0; region < heap.tables().size_pages();
+       region += heap::region_pages) {
     heap::for_each_live_block(
-        heap.tables(), page, [&](std::uint64_t offset, std::size_t size, heap::BlockState) {
+        heap.tables(), region, [&](std::uint64_t offset, std::size_t size, heap::BlockState) {
           heap.shadow().show(offset, size);
           picture.try_emplace(offset, reinterpret_cast<const char*>(heap.base() + offset), size);
         });
