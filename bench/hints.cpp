@@ -6,7 +6,7 @@
 namespace bench {
 namespace {
 
-constexpr std::size_t pairs = 100'000;
+constexpr std::size_t operations = 100'000;
 constexpr std::size_t pool_size = std::size_t{16} << 20;
 constexpr std::size_t block_size = 64;
 
@@ -16,8 +16,8 @@ double time_pairs(unsigned threads, const Pair& pair) {
     const Pinpool pool(pool_size);
     Barrier barrier;
     return run_threads(threads, [&](unsigned) {
-      return time_passes(pairs, barrier, threads, [&] {
-        for (std::size_t done = 0; done < pairs; ++done) pair(pool);
+      return time_passes(operations, barrier, threads, [&] {
+        for (std::size_t done = 0; done < operations; ++done) pair(pool);
       });
     });
   });

@@ -39,7 +39,7 @@ TEST_F(Caching, TooFewRightsRegisterAgainWithTheUnion) {
   const Piece second = use(cache, pages(0, 4), local_write);
   EXPECT_EQ(second.access, remote | local_write);
   EXPECT_FALSE(device.is_live(first));
-  for (const Access fewer : {Access::local_read, remote, writing}) {
+  for (const Access fewer : {Access::local_read, remote, local_write}) {
     EXPECT_EQ(use(cache, pages(1), fewer).keys.lkey, second.keys.lkey);
   }
 }

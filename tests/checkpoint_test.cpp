@@ -182,7 +182,7 @@ TEST_F(Checkpoint, TheMonitorWatchesAgainAfterwardsWithTheSameThread) {
 
 TEST_F(Checkpoint, AReplacementTakesOverCachesAndAttachments) {
   Cache cache = device.cache("monitor=manual");
-  Attachment attachment = pool.attach(device.registrar(), writable).value();
+  const Attachment attachment = pool.attach(device.registrar(), writable).value();
   use(cache, pages(0), writable, Flags::persist);
   const Replacement replacement{&device.registrar(), &other.registrar()};
   EXPECT_FAILS(resume({replacement}), busy, "give the event checkpoint first");
@@ -265,7 +265,7 @@ TEST_F(Checkpoint, ThreadsThatCloseMeanwhileLeaveNothingPinned) {
 TEST_F(Checkpoint, AWindowOnADeviceStandsInTheWayAndOneOnAFileDoesNot) {
   const ScratchFile file(1_MiB);
   Pool window = create_window("offset=100,path=" + file.path()).value();
-  Attachment attachment = window.attach(device.registrar(), writable).value();
+  const Attachment attachment = window.attach(device.registrar(), writable).value();
   std::optional on_device = create_window("path=/dev/zero,size=8K").value();
   EXPECT_FAILS(checkpoint(), busy, "a window pool of 8 KiB at " + address_text(on_device->base()));
   on_device.reset();
@@ -285,7 +285,7 @@ TEST_F(Checkpoint, WaitsForAPinThatIsUnderWayOrGivesUp) {
     return 0;
   };
   Cache cache = device.cache("monitor=manual");
-  std::jthread pinner([&] { use(cache, pages(0)); });
+  const std::jthread pinner([&] { use(cache, pages(0)); });
   is_pinning.await();
   EXPECT_FAILS(checkpoint(10ms), busy, "another thread");
   may_go_on.raise();
@@ -310,7 +310,7 @@ TEST_F(Checkpoint, RefusesEventsThatMakeNoSense) {
 TEST_F(Checkpoint, TerminateIsForGood) {
   EXPECT_TRUE(Child([&] {
                 Cache cache = device.cache();
-                Attachment attachment = pool.attach(device.registrar(), writable).value();
+                const Attachment attachment = pool.attach(device.registrar(), writable).value();
                 EXPECT_EQ(checkpoint_event(CheckpointEvent::terminate).value().unpinned, 4U);
                 EXPECT_TRUE(device.live().empty());
                 EXPECT_FAILS(resume(), invalid_argument, "terminate");

@@ -50,7 +50,7 @@ TEST_P(Device, AHitGivesKeysThatWork) {
 
 TEST_P(Device, ItsKeysEndWithACheckpointAndNewOnesWork) {
   Pool pool = make_pool(1_MiB);
-  Attachment attachment = pool.attach(mover->registrar(), writable).value();
+  const Attachment attachment = pool.attach(mover->registrar(), writable).value();
   const Block block = pinpool::allocate(page).value();
   const auto keys = [&] { return look_up(block.data(), mover->registrar()); };
   const Piece before = keys().value();

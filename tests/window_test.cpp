@@ -142,7 +142,8 @@ TEST_P(WindowShape, RandomUseKeepsBlocksApartAlignedAndIntact) {
       if (auto block = pool.allocate(size, alignment)) add(block->release(), size, alignment);
       continue;
     }
-    const auto [block, bytes] = *std::next(live.begin(), std::ptrdiff_t(random() % live.size()));
+    const auto [block, bytes] =
+        *std::next(live.begin(), static_cast<std::ptrdiff_t>(random() % live.size()));
     ASSERT_TRUE(copied_out(pool, {block, bytes.size()}) == bytes);
     if (choice == 2) {
       ASSERT_OK(pool.free(block));
@@ -165,6 +166,7 @@ TEST_P(WindowShape, RandomUseKeepsBlocksApartAlignedAndIntact) {
 
 TEST_P(WindowShape, ThreadsThatFightOverItNeverShareAByte) {
   std::vector<std::jthread> threads;
+  threads.reserve(3);
   for (unsigned index = 0; index < 3; ++index) {
     threads.emplace_back([&, index] {
       std::mt19937 random(index);

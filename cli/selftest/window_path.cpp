@@ -32,7 +32,7 @@ std::pair<std::vector<std::byte>, Offset> exchange_in_window(const PoolOptions& 
   pool.copy_in(block.data(), question).value();
   // The smallest windows have no room for a second block.
   if (const auto in_the_way = pool.allocate(size)) block.resize(2 * size).value();
-  const Offset offset = pool.offset(block.data()).value();
+  const Offset offset{static_cast<std::uint64_t>(block.data() - pool.base())};
 
   in_second_process([&] {
     Pool other = Pool::create(options).value();

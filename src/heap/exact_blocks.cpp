@@ -150,13 +150,13 @@ Result<> ExactBlocks::prepare_split() noexcept {
   });
 }
 
-Run& ExactBlocks::carve(Run& free, PageIndex first, PageIndex end) noexcept {
-  Run& run = central_.runs().carve({&free, first}, end - first);
+Run& ExactBlocks::carve(Run& free, PageIndex from, PageIndex to) noexcept {
+  Run& run = central_.runs().carve({&free, from}, to - from);
   Journal& journal = central_.runs().journal();
   journal.set(run.kind, RunKind::exact);
   journal.commit();
-  runs_.insert(run_from(first), &run);
-  claimed_bytes_ += bytes_of(end - first);
+  runs_.insert(run_from(from), &run);
+  claimed_bytes_ += bytes_of(to - from);
   return run;
 }
 

@@ -67,7 +67,7 @@ class ExactBlocks {
   /// The first claimed run that ends behind `page`.
   std::vector<Run*>::iterator run_from(PageIndex page) noexcept;
   Result<> prepare_split() noexcept;
-  Run& carve(Run& free, PageIndex first, PageIndex end) noexcept;
+  Run& carve(Run& free, PageIndex from, PageIndex to) noexcept;
   /// The pages under the range are claimed already, or free and next to claimed ones.
   Result<> claim(core::Range range);
   /// Returns the pages that lie wholly within the gap before that block.

@@ -78,7 +78,7 @@ Result<std::shared_ptr<Contact>> ImportCache::contact_for(const Token& token) {
   PINPOOL_TRY(tidying_.start([this] { tidy(); }));
   auto link = Link::connect(token, settings_.stall_timeout, [this] { tidying_.request(); });
   PINPOOL_TRY(link);
-  const auto contact = std::make_shared<Contact>(std::move(*link));
+  auto contact = std::make_shared<Contact>(std::move(*link));
   Lock lock(entries_.mutex());
   // The news may have come before there was anything to tidy.
   if (contact->link->is_gone()) return Link::gone();

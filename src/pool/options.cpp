@@ -2,6 +2,7 @@
 
 #include <pinpool/options.hpp>
 
+#include <algorithm>
 #include <limits>
 
 #include "core/option_values.hpp"

@@ -24,6 +24,7 @@
 namespace pinpool::detail {
 
 /// One membership of a pool: all of its parts, and their life across fork.
+// NOLINTNEXTLINE(misc-multiple-inheritance): the second base has no behaviour.
 class PoolState final : public std::pmr::memory_resource,
                         public std::enable_shared_from_this<PoolState> {
  public:

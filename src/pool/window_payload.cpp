@@ -112,13 +112,13 @@ Result<Extent> open_path(const std::string& path) {
   if (S_ISREG(status.st_mode)) {
     extent.size = status.st_size;
     extent.is_device = system.f_type == SYSFS_MAGIC;
-    if (extent.is_device && extent.size < os::page_size()) {
+    if (extent.is_device && std::cmp_less(status.st_size, os::page_size())) {
       return fail(Status::invalid_argument,
                   "{} has less than a page, so a mapping of it may begin with another device's "
                   "registers; give pci and bar instead of path",
                   name);
     }
-    if (system.f_type == HUGETLBFS_MAGIC)
+    if (std::cmp_equal(system.f_type, HUGETLBFS_MAGIC))
       extent.page_size = static_cast<std::size_t>(system.f_bsize);
   } else if (S_ISBLK(status.st_mode)) {
     const off_t end = ::lseek(extent.file.get(), 0, SEEK_END);

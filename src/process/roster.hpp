@@ -85,7 +85,9 @@ class Roster {
   template <class Predicate>
   static Use find(const Predicate& suits, const Use& after = {}) {
     const StateLock lock;
-    for (Seat* seat = after ? after.seat_->next_ : first; seat != nullptr; seat = seat->next_) {
+    const Seat* previous = after.seat_.get();
+    for (Seat* seat = previous != nullptr ? previous->next_ : first; seat != nullptr;
+         seat = seat->next_) {
       if (seat->is_seated_ && suits(seat->object_)) return Use(*seat);
     }
     return {};

@@ -59,7 +59,7 @@ Result<> deallocate(void* block) noexcept {
 Result<BlockInfo> look_up(const void* address) noexcept {
   return with_pool_around(address, [&](PoolState& pool) -> Result<BlockInfo> {
     PINPOOL_TRY(pool.ensure_member());
-    heap::Heap& heap = pool.heap();
+    const heap::Heap& heap = pool.heap();
     const std::uint64_t offset = heap.offset_of(address);
     const std::uint64_t start = heap.start_of_block(offset);
     const auto [place, state] = heap::observe(heap.tables(), start);
