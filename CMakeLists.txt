@@ -62,7 +62,11 @@ if(PINPOOL_CLI OR (PROJECT_IS_TOP_LEVEL AND BUILD_TESTING))
   add_subdirectory(cli/movers)
 endif()
 if(PINPOOL_CLI)
+  # The command finds the plug-ins from its own place, so that an installed tree can be moved.
+  file(RELATIVE_PATH bin_to_plugins ${CMAKE_INSTALL_FULL_BINDIR}
+       ${CMAKE_INSTALL_FULL_LIBDIR}/pinpool/openmpi)
   add_subdirectory(cli)
+  add_subdirectory(plugins/openmpi)
 endif()
 if(PINPOOL_INSTALL)
   include(cmake/install.cmake)

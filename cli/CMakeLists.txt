@@ -5,6 +5,7 @@ pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
 add_executable(pinpool_cli ${sources})
 pinpool_join_by_folder(pinpool_cli)
+target_compile_definitions(pinpool_cli PRIVATE PINPOOL_BIN_TO_PLUGINS="${bin_to_plugins}")
 target_link_libraries(pinpool_cli PRIVATE pinpool_movers pinpool_static pinpool_internals
                                           CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Static, so that the one file can be copied to another machine, where it needs only glibc. The

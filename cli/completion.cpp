@@ -92,7 +92,7 @@ void offer_pools(Offer& offer, const Place& place, std::string_view word) {
 
 /// By the name that the help gives the value.
 void offer_values(Offer& offer, const std::string& type) {
-  if (type == "FILE") {
+  if (type == "FILE" || type == "ARGS") {
     offer.kind = "files";
   } else if (type == "SWITCH") {
     for (const char* value : {"on", "off"}) offer.add(value);

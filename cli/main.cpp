@@ -10,6 +10,7 @@
 #include "holding.hpp"
 #include "info.hpp"
 #include "inspection.hpp"
+#include "mpirun.hpp"
 #include "progress.hpp"
 #include "selftest/gpu_owner.hpp"
 #include "selftest/selftest.hpp"
@@ -261,6 +262,21 @@ void add_snapshot(CLI::App& app, Arguments& arguments) {
   });
 }
 
+/// Only for the help and for completion: its arguments never reach the parser.
+void add_mpirun(CLI::App& app, Arguments& /*arguments*/) {
+  app.add_subcommand("mpirun", "Run Open MPI's mpirun with pinpool's plug-ins")
+      ->add_option("ARGS", "Passed to mpirun as they are")
+      ->type_name("TEXT")
+      ->expected(1, -1)
+      ->required();
+}
+
+bool is_for_mpirun(std::span<char* const> words) {
+  using namespace std::string_view_literals;
+  if (words.size() < 3 || words[1] != "mpirun"sv) return false;
+  return words.size() > 3 || (words[2] != "--help"sv && words[2] != "-h"sv);
+}
+
 void add_info(CLI::App& app, Arguments& arguments) {
   add_reporter(app, "info", "Show what this host can do, and every parameter", arguments)
       .callback([&] { print_report(gather_info(), arguments); });
@@ -308,12 +324,13 @@ void add_selftest(CLI::App& app, Arguments& arguments) {
 }
 
 int run(int count, char** words) {
+  if (const std::span all(words, words + count); is_for_mpirun(all)) become_mpirun(all.subspan(2));
   CLI::App app("Shared memory pools that survive a crash.", "pinpool");
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
   Arguments arguments;
   for (const auto add : {add_ls, add_stat, add_check, add_reclaim, add_snapshot, add_hold,
-                         add_transfers, add_info, add_selftest}) {
+                         add_transfers, add_mpirun, add_info, add_selftest}) {
     add(app, arguments);
   }
   if (count > 1 && words[1] == completion_command) {

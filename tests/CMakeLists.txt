@@ -73,6 +73,14 @@ endif()
 if(PINPOOL_CLI AND PINPOOL_INSTALL AND NOT PINPOOL_SANITIZE)
   add_test(NAME installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/installed.sh
                                   ${PROJECT_BINARY_DIR})
+  if(TARGET mca_mpool_pinpool)
+    add_test(NAME open_mpi
+             COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/command_mpirun_test.py -v)
+  else()
+    add_test(NAME open_mpi COMMAND sh -c "echo 'skipped: there is no Open MPI 4.1'; exit 77")
+  endif()
+  set_tests_properties(open_mpi PROPERTIES LABELS slow SKIP_RETURN_CODE 77 TIMEOUT 600
+                       ENVIRONMENT "${programs};BUILD_FOLDER=${PROJECT_BINARY_DIR}")
   add_test(NAME fetched COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/fetched.sh)
   set_tests_properties(fetched PROPERTIES LABELS slow SKIP_RETURN_CODE 77 TIMEOUT 900)
 endif()

@@ -1,0 +1,86 @@
+"""usage: ranks.py SCENE
+
+An MPI program that knows nothing of pinpool. Rank 0 prints a list with each rank's result.
+"""
+
+import ctypes
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from mpi4py import MPI
+
+MIB = 1 << 20
+WORLD = MPI.COMM_WORLD
+NEXT, PREVIOUS = (WORLD.rank + 1) % WORLD.size, (WORLD.rank - 1) % WORLD.size
+
+
+def origin_of(memory):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        begin, end = (int(word, 16) for word in line.split()[0].split("-"))
+        if begin <= memory.address < end:
+            return "pool" if "memfd:pinpool" in line else "other"
+    return "unmapped"
+
+
+def filled(size, value):
+    memory = MPI.Alloc_mem(size)
+    ctypes.memset(memory.address, value, size)
+    return memory
+
+
+def exchange():
+    origins = []
+    for size in (1, 4096, 100_001, 16 * MIB):
+        ours, received = filled(size, WORLD.rank + 1), filled(size, 0)
+        WORLD.Sendrecv(ours, NEXT, recvbuf=received, source=PREVIOUS)
+        assert received.tobytes() == bytes([PREVIOUS + 1]) * size
+        window = MPI.Win.Create(ours, comm=WORLD)
+        window.Fence()
+        window.Get(received, NEXT)
+        window.Fence()
+        window.Free()
+        assert received.tobytes() == bytes([NEXT + 1]) * size
+        assert ours.address % 16 == 0
+        origins.append(origin_of(ours))
+        MPI.Free_mem(ours)
+        MPI.Free_mem(received)
+    return origins
+
+
+def hints():
+    origins = []
+    for hint in (None, "mpool=pinpool", "mpool=another"):
+        info = MPI.Info.Create()
+        if hint:
+            info["mpool_hints"] = hint
+        origins.append(origin_of(MPI.Alloc_mem(100, info)))
+    return origins
+
+
+def threads():
+    def churn(value):
+        for _ in range(200):
+            memory = filled(MIB, value)
+            assert memory.tobytes() == bytes([value]) * MIB
+            origin = origin_of(memory)
+            MPI.Free_mem(memory)
+        return origin
+
+    with ThreadPoolExecutor(4) as workers:
+        return list(workers.map(churn, range(4)))
+
+
+def main():
+    kept = filled(100, 7)
+    scene = {each.__name__: each for each in (exchange, hints, threads)}[sys.argv[1]]
+    results = WORLD.gather(scene())
+    MPI.Finalize()
+    assert kept.tobytes() == bytes([7]) * 100
+    if results:
+        print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()
