@@ -197,6 +197,22 @@ TEST(ByAddress, WhatIsInNoPoolOrBeyondItsSizeIsNotFound) {
   EXPECT_FAILS(Pool::find(base), not_found, "in no open pool");
 }
 
+TEST(ByAddress, OnlyARangeWithinASharedPoolIsShared) {
+  std::optional shared = Pool::create({.size = 2_MiB}).value();
+  auto own = Pool::create({.kind = PoolKind::process_private, .size = 2_MiB}).value();
+  const std::byte* base = shared->base();
+  const std::array<std::byte, 8> on_the_stack{};
+  EXPECT_TRUE(is_shared({base, 2_MiB}));
+  EXPECT_EQ(pinpool_mem_is_shared(base + 2_MiB - 1, 1), 1);
+  EXPECT_FALSE(is_shared({base + 1, 2_MiB}));
+  EXPECT_FALSE(is_shared({base - 1, 2}));
+  EXPECT_EQ(pinpool_mem_is_shared(base + 1, SIZE_MAX), 0);
+  EXPECT_FALSE(is_shared(own.allocate(8).value().bytes()));
+  EXPECT_FALSE(is_shared(on_the_stack));
+  shared.reset();
+  EXPECT_FALSE(is_shared({base, 1}));
+}
+
 TEST(ByAddress, APoolThatIsFoundKeepsTheMembership) {
   std::optional pool = make_pool(1_MiB);
   const Block block = pinpool::allocate(100).value();

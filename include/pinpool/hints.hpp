@@ -57,5 +57,8 @@ PINPOOL_API Result<> deallocate(void* block) noexcept;
 PINPOOL_API Result<BlockInfo> look_up(const void* address) noexcept;
 /// As Attachment::piece, for that registrar's attachment to the pool that has this byte.
 PINPOOL_API Result<Piece> look_up(const void* address, const Registrar& registrar) noexcept;
+/// Whether all these bytes lie within the `max_size` of one open shared pool, so that peers can map
+/// them. A "no" costs no more than a "yes".
+PINPOOL_API bool is_shared(std::span<const std::byte> bytes) noexcept;
 
 }  // namespace pinpool

@@ -44,6 +44,10 @@ pinpool_status pinpool_mem_keys(const void* address, const pinpool_registrar* re
                  [&](const Piece& piece) { *keys = keys_of(piece); });
 }
 
+int pinpool_mem_is_shared(const void* address, size_t length) {
+  return is_shared({static_cast<const std::byte*>(address), length}) ? 1 : 0;
+}
+
 pinpool_status pinpool_pool_set_serves_hints(pinpool_pool* pool, int serves) {
   PINPOOL_REQUIRE(pool);
   pool->handle.set_serves_hints(serves != 0);

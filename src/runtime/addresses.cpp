@@ -49,6 +49,17 @@ Result<Pool> Pool::find(const void* address) noexcept {
   });
 }
 
+bool is_shared(std::span<const std::byte> bytes) noexcept {
+  const auto at = reinterpret_cast<std::uintptr_t>(bytes.data());
+  bool found = false;
+  Pools::for_each([&](PoolState& pool) {
+    const core::Range range = pool.reserved_range();
+    if (at < range.begin || at >= range.end || bytes.size() > range.end - at) return;
+    found = found || pool.source().settings().kind == PoolKind::shared;
+  });
+  return found;
+}
+
 Result<> deallocate(void* block) noexcept {
   if (block == nullptr) return {};
   return with_pool_around(block, [&](PoolState& pool) {

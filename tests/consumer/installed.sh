@@ -25,7 +25,7 @@ grep 'SONAME.*\[libpinpool\.so\.0\]' dynamic
 nm --dynamic --defined-only --demangle "$library" | cut -d' ' -f3- | sort -u >exported
 diff <(grep -ohE '\bpinpool_[a-z_]+\(' prefix/include/pinpool/c/*.h | tr -d '(' | grep -v '_inline$' | sort -u) \
   <(grep '^pinpool_' exported)
-functions='version|set_log_callback|expose[a-z_]*|withdraw|allow_ptrace|name_of|(de)?allocate|look_up|checkpoint_event'
+functions='version|set_log_callback|expose[a-z_]*|withdraw|allow_ptrace|name_of|(de)?allocate|look_up|is_shared|checkpoint_event'
 if grep -vE "^pinpool_|^([a-z ]+ for )?pinpool::([A-Z]|($functions)\()" exported; then exit 1; fi
 if grep -rE 'fmt/|heap/|pool/layout' prefix/include; then exit 1; fi
 

@@ -32,6 +32,9 @@ PINPOOL_API pinpool_status pinpool_mem_look_up(const void* address, pinpool_mem_
 /* As pinpool_attachment_keys, for that registrar's attachment to the pool that has this byte. */
 PINPOOL_API pinpool_status pinpool_mem_keys(const void* address, const pinpool_registrar* registrar,
                                             pinpool_keys* keys);
+/* 1 if all these bytes lie within the max_size of one open shared pool, so that peers can map them.
+ * A 0 costs no more than a 1. */
+PINPOOL_API int pinpool_mem_is_shared(const void* address, size_t length);
 
 /* Whether pinpool_mem_alloc may choose this pool when its hints do not name it. At first it may.
  * This holds for this process alone. */
