@@ -17,7 +17,7 @@ std::string find_plugins() {
       (std::filesystem::read_symlink("/proc/self/exe").parent_path() / PINPOOL_BIN_TO_PLUGINS)
           .lexically_normal();
   const std::string shown = core::quoted(folder.native());
-  if (!exists(folder / "mca_mpool_pinpool.so")) {
+  if (!exists(folder / "mca_mpool_pinpool.so") || !exists(folder / "mca_btl_pinpool.so")) {
     throw std::runtime_error(core::format(
         "the Open MPI plug-ins are not in {}; install libopenmpi-dev 4.1, and build pinpool again",
         shown));

@@ -7,14 +7,23 @@ if(NOT PINPOOL_OPEN_MPI_4_1_FOUND OR NOT PINPOOL_OPAL_FOLDER OR NOT PINPOOL_OPAL
   return()
 endif()
 
-add_library(mca_mpool_pinpool MODULE mpool.c)
-target_include_directories(mca_mpool_pinpool SYSTEM PRIVATE ${PINPOOL_OPEN_MPI_4_1_INCLUDE_DIRS})
-target_link_libraries(mca_mpool_pinpool PRIVATE pinpool ${PINPOOL_OPAL_LIBRARY})
-# Open MPI may free through a component that it has closed.
-target_link_options(mca_mpool_pinpool PRIVATE LINKER:-z,nodelete)
-set_target_properties(mca_mpool_pinpool PROPERTIES
-  PREFIX "" INSTALL_RPATH "$ORIGIN/../.."
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${bin_to_plugins})
-if(PINPOOL_INSTALL)
-  install(TARGETS mca_mpool_pinpool DESTINATION ${CMAKE_INSTALL_LIBDIR}/pinpool/openmpi)
-endif()
+function(add_component name)
+  add_library(${name} MODULE ${ARGN})
+  target_include_directories(${name} SYSTEM PRIVATE ${PINPOOL_OPEN_MPI_4_1_INCLUDE_DIRS})
+  target_link_libraries(${name} PRIVATE pinpool ${PINPOOL_OPAL_LIBRARY} Threads::Threads)
+  # Open MPI may free through a component that it has closed, and the library has threads.
+  target_link_options(${name} PRIVATE LINKER:-z,nodelete)
+  # Open MPI's free lists swap 16 bytes at once, in its headers.
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    target_compile_options(${name} PRIVATE -mcx16)
+  endif()
+  set_target_properties(${name} PROPERTIES
+    PREFIX "" INSTALL_RPATH "$ORIGIN/../.." C_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${bin_to_plugins})
+  if(PINPOOL_INSTALL)
+    install(TARGETS ${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pinpool/openmpi)
+  endif()
+endfunction()
+
+add_component(mca_mpool_pinpool mpool.c)
+add_component(mca_btl_pinpool btl/component.c btl/host.c btl/one_sided.c btl/receive.c btl/send.c)

@@ -9,7 +9,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "pool_options.h"
 
 enum { usual_alignment = 16, priority_when_named = 100 };
 
@@ -29,11 +30,8 @@ static void tell_of_fallback(const char* cause) {
 }
 
 static void create_pool(void) {
-  const long host_memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   char* options = NULL;
-  /* Of two equal keys, the last wins. */
-  if (asprintf(&options, "size=2MiB,max_size=%ld,%s", host_memory,
-               given_options != NULL ? given_options : "") < 0) {
+  if (asprintf(&options, GROWING_POOL_OPTIONS, host_memory(), text_or_empty(given_options)) < 0) {
     tell_of_fallback("there is no memory for the pool's options");
     return;
   }
@@ -71,7 +69,7 @@ static void release(mca_mpool_base_module_t* module, void* block) {
 }
 
 /* NOLINTNEXTLINE(misc-use-internal-linkage): Open MPI finds it by this name. */
-extern mca_mpool_base_component_t mca_mpool_pinpool_component;
+OPAL_MODULE_DECLSPEC extern mca_mpool_base_component_t mca_mpool_pinpool_component;
 
 static mca_mpool_base_module_t only_module = {.mpool_component = &mca_mpool_pinpool_component,
                                               .mpool_alloc = allocate,

@@ -1,19 +1,11 @@
-"""usage: ranks.py SCENE
-
-An MPI program that knows nothing of pinpool. Rank 0 prints a list with each rank's result.
-"""
+"""Scenes that say where MPI_Alloc_mem found its memory."""
 
 import ctypes
-import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from common import MIB, NEXT, PREVIOUS, WORLD, perform
 from mpi4py import MPI
-
-MIB = 1 << 20
-WORLD = MPI.COMM_WORLD
-NEXT, PREVIOUS = (WORLD.rank + 1) % WORLD.size, (WORLD.rank - 1) % WORLD.size
 
 
 def origin_of(memory):
@@ -72,15 +64,6 @@ def threads():
         return list(workers.map(churn, range(4)))
 
 
-def main():
-    kept = filled(100, 7)
-    scene = {each.__name__: each for each in (exchange, hints, threads)}[sys.argv[1]]
-    results = WORLD.gather(scene())
-    MPI.Finalize()
-    assert kept.tobytes() == bytes([7]) * 100
-    if results:
-        print(json.dumps(results))
-
-
-if __name__ == "__main__":
-    main()
+kept = filled(100, 7)
+perform(exchange, hints, threads)
+assert kept.tobytes() == bytes([7]) * 100

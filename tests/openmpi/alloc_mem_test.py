@@ -1,39 +1,15 @@
-"""`pinpool mpirun` and the plug-ins, as installed, under real ranks on this host alone."""
+"""`pinpool mpirun`, and MPI_Alloc_mem under it."""
 
-import json
-import os
 import signal
-import subprocess
-import tempfile
-import unittest
-from pathlib import Path
 
-from command_support import CommandTest
+from openmpi.support import MpirunTest
 
-RANKS = ["/usr/bin/python3", "-m", "mpi4py", Path(__file__).parent / "openmpi" / "ranks.py"]
-LOCAL = [
-    *("--allow-run-as-root", "--oversubscribe", "--host", "localhost", "--bind-to", "none"),
-    *("--mca", "plm", "isolated", "--mca", "oob_tcp_if_include", "lo"),
-    *("--mca", "pml", "ob1", "--mca", "osc", "pt2pt,rdma,sm", "--mca", "btl", "self,vader"),
-]
 FALLBACK = "pinpool: MPI_Alloc_mem falls back to malloc"
 
 
-class Mpirun(CommandTest):
-    @classmethod
-    def setUpClass(cls):
-        cls.prefix = Path(cls.enterClassContext(tempfile.TemporaryDirectory())) / "a prefix"
-        install = ["cmake", "--install", os.environ["BUILD_FOLDER"], "--prefix", cls.prefix]
-        subprocess.run(install, check=True, capture_output=True)
-
-    def setUp(self):
-        super().setUp()
-        self.lone_copy, self.command = self.command, self.prefix / "bin" / "pinpool"
-
-    def run_ranks(self, scene, *flags, ranks=2, **variables):
-        words = ["mpirun", *LOCAL, "-np", str(ranks), *flags, *RANKS, scene]
-        output, errors = self.finish(self.start(*words, env=os.environ | variables))
-        return json.loads(output), errors
+class Mpirun(MpirunTest):
+    def run_ranks(self, scene, **options):
+        return self.play("alloc_mem", scene, **options)
 
     def test_messages_and_windows_work_on_memory_from_a_pool(self):
         for ranks in (2, 4):
@@ -46,12 +22,14 @@ class Mpirun(CommandTest):
 
     def test_hints_choose_it_or_pass_it_over(self):
         self.assertEqual(self.run_ranks("hints")[0][0], ["pool", "pool", "other"])
-        modest = self.run_ranks("hints", "--mca", "mpool_pinpool_priority", "1")[0]
+        modest = self.run_ranks("hints", mca={"mpool_pinpool_priority": "1"})[0]
         self.assertEqual(modest[0], ["other", "pool", "other"])
 
     def test_the_users_flags_win_and_their_path_stays(self):
-        self.assertEqual(self.run_ranks("hints", "--mca", "mpool", "^pinpool")[0][0], ["other"] * 3)
-        origins, _ = self.run_ranks("hints", OMPI_MCA_mca_base_component_path="SYSTEM_DEFAULT")
+        self.assertEqual(self.run_ranks("hints", mca={"mpool": "^pinpool"})[0][0], ["other"] * 3)
+        origins, _ = self.run_ranks(
+            "hints", variables={"OMPI_MCA_mca_base_component_path": "SYSTEM_DEFAULT"}
+        )
         self.assertEqual(origins[0][0], "pool")
 
     def test_a_full_pool_or_a_bad_option_is_told_once_for_each_rank(self):
@@ -59,7 +37,7 @@ class Mpirun(CommandTest):
             ("max_size=4M", "max_size is 4 MiB", ["pool", "pool", "pool", "other"]),
             ("colour=red", "colour", ["other"] * 4),
         ):
-            origins, errors = self.run_ranks("exchange", "--mca", "mpool_pinpool_options", options)
+            origins, errors = self.run_ranks("exchange", mca={"mpool_pinpool_options": options})
             self.assertEqual(origins, [expected] * 2)
             self.assertEqual(errors.count(FALLBACK), 2, errors)
             self.assertIn(cause, errors)
@@ -81,7 +59,3 @@ class Mpirun(CommandTest):
         self.fails("ARGS is required", "mpirun", status=2)
         self.command = self.lone_copy
         self.fails("plug-ins are not in", "mpirun", "true")
-
-
-if __name__ == "__main__":
-    unittest.main()

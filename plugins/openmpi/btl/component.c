@@ -1,0 +1,122 @@
+/* Open MPI's BTL component "pinpool": carries messages and one-sided operations within a host. */
+
+#include "host.h"
+#include "one_sided.h"
+#include "receive.h"
+#include "send.h"
+
+#include <opal/mca/btl/base/base.h>
+#include <opal/util/proc.h>
+#include <sched.h>
+
+static char* pool_options = "";
+
+static int add_ranks(mca_btl_base_module_t* module, size_t count, opal_proc_t** ranks, Peer** peers,
+                     opal_bitmap_t* reachable) {
+  (void)module;
+  for (size_t index = 0; index < count; ++index) {
+    peers[index] = meet(ranks[index]);
+    if (peers[index] != NULL && reachable != NULL) opal_bitmap_set_bit(reachable, (int)index);
+  }
+  return OPAL_SUCCESS;
+}
+
+/* Polls walk the peers without a lock, so they all stay until the end. */
+static int remove_ranks(mca_btl_base_module_t* module, size_t count, opal_proc_t** ranks,
+                        Peer** peers) {
+  (void)module, (void)count, (void)ranks, (void)peers;
+  return OPAL_SUCCESS;
+}
+
+static int set_error_handler(mca_btl_base_module_t* module,
+                             mca_btl_base_module_error_cb_fn_t handler) {
+  (void)module;
+  host.on_error = handler;
+  return OPAL_SUCCESS;
+}
+
+static int finalize(mca_btl_base_module_t* module) {
+  (void)module;
+  if (host.pool == NULL) return OPAL_SUCCESS;
+  leave_host();
+  close_fragments();
+  return OPAL_SUCCESS;
+}
+
+static mca_btl_base_module_t** initialize(int* count, bool progress_threads, bool mpi_threads) {
+  (void)progress_threads, (void)mpi_threads;
+  *count = 0;
+  if (opal_process_info.num_local_peers == 0 || !join_host(pool_options)) return NULL;
+  mca_btl_base_module_t** modules = (mca_btl_base_module_t**)malloc(sizeof *modules);
+  if (modules == NULL || !open_fragments()) out_of_memory();
+  modules[(*count)++] = &btl_module;
+  return modules;
+}
+
+/* Open MPI yields only if it knows of more ranks than cores, which a CPU mask can hide from it. */
+static int progress(void) {
+  enum { idle_polls_per_yield = 1024 };
+  static _Atomic unsigned idle_polls; /* Threads may lose each other's counts. */
+  if (OPAL_UNLIKELY(host.pool == NULL)) return 0;
+  const int events = advance_sends() + receive_messages();
+  const unsigned idle =
+      events > 0 ? 0 : atomic_load_explicit(&idle_polls, memory_order_relaxed) + 1;
+  atomic_store_explicit(&idle_polls, idle, memory_order_relaxed);
+  if (idle % idle_polls_per_yield == idle_polls_per_yield - 1) sched_yield();
+  return events;
+}
+
+static int register_parameters(void) {
+  mca_base_component_t* self = &btl_module.btl_component->btl_version;
+  (void)mca_base_component_var_register(self, "options",
+                                        "Options of the host's pool, as in huge_pages=preferred",
+                                        MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_3,
+                                        MCA_BASE_VAR_SCOPE_LOCAL, (void*)&pool_options);
+  return mca_btl_base_param_register(self, &btl_module);
+}
+
+/* NOLINTNEXTLINE(misc-use-internal-linkage): Open MPI finds it by this name. */
+OPAL_MODULE_DECLSPEC mca_btl_base_component_t mca_btl_pinpool_component = {
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("pinpool"),
+                    .mca_register_component_params = register_parameters},
+    .btl_init = initialize,
+    .btl_progress = progress};
+
+mca_btl_base_module_t btl_module = {
+    .btl_component = &mca_btl_pinpool_component,
+    /* Ahead of vader for messages, and by bandwidth for windows. */
+    .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1,
+    .btl_latency = 1,
+    .btl_bandwidth = 100000,
+    .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA |
+                 MCA_BTL_FLAGS_ATOMIC_FOPS,
+    /* Without GLOB, Open MPI would want a way from each rank to itself. */
+    .btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND |
+                        MCA_BTL_ATOMIC_SUPPORTS_OR | MCA_BTL_ATOMIC_SUPPORTS_XOR |
+                        MCA_BTL_ATOMIC_SUPPORTS_LAND | MCA_BTL_ATOMIC_SUPPORTS_LOR |
+                        MCA_BTL_ATOMIC_SUPPORTS_LXOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP |
+                        MCA_BTL_ATOMIC_SUPPORTS_32BIT | MCA_BTL_ATOMIC_SUPPORTS_GLOB,
+    .btl_eager_limit = 33 << 10,
+    .btl_rndv_eager_limit = 16 << 10,
+    /* Only for pool memory. Other memory goes in smaller pieces. */
+    .btl_max_send_size = 4 << 20,
+    /* Messages never go by `put` or `get`, and no memory needs registering. */
+    .btl_min_rdma_pipeline_size = SIZE_MAX,
+    .btl_get_local_registration_threshold = SIZE_MAX,
+    .btl_put_local_registration_threshold = SIZE_MAX,
+    .btl_add_procs = add_ranks,
+    .btl_del_procs = remove_ranks,
+    .btl_register_error = set_error_handler,
+    .btl_finalize = finalize,
+    .btl_dump = mca_btl_base_dump,
+    .btl_alloc = allocate_fragment,
+    .btl_free = free_fragment,
+    .btl_prepare_src = prepare_fragment,
+    .btl_send = send_fragment,
+    .btl_sendi = send_at_once,
+    .btl_register_mem = register_memory,
+    .btl_deregister_mem = deregister_memory,
+    .btl_put = put,
+    .btl_get = get,
+    .btl_atomic_fop = fetch_and_operate,
+    .btl_atomic_cswap = refuse_to_swap};

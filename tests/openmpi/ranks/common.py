@@ -1,0 +1,47 @@
+"""What the MPI programs share. They know nothing of pinpool.
+
+usage of each: PROGRAM SCENE...
+Rank 0 prints a list with each rank's result of the last scene.
+"""
+
+import json
+import random
+import sys
+
+from mpi4py import MPI
+
+KIB, MIB = 1 << 10, 1 << 20
+WORLD = MPI.COMM_WORLD
+NEXT, PREVIOUS = (WORLD.rank + 1) % WORLD.size, (WORLD.rank - 1) % WORLD.size
+NOISE = random.Random(1).randbytes(MIB + 1)
+
+
+def pattern(size, *key):
+    """Bytes that differ with the key, and when they are moved."""
+    start = random.Random(repr(key)).randrange(len(NOISE))
+    return (NOISE * (size // len(NOISE) + 2))[start : start + size]
+
+
+def own(content):
+    return memoryview(bytearray(content))
+
+
+def allocated(content):
+    """At an odd address. It lasts until the rank ends."""
+    memory = memoryview(MPI.Alloc_mem(len(content) + 3))[3:]
+    memory[:] = content
+    return memory
+
+
+MEMORIES = (own, allocated)
+
+
+def perform(*scenes):
+    by_name = {scene.__name__: scene for scene in scenes}
+    for name in sys.argv[1:]:
+        WORLD.Barrier()  # A scene may receive from any rank.
+        result = by_name[name]()
+    results = WORLD.gather(result)
+    MPI.Finalize()
+    if results:
+        print(json.dumps(results))

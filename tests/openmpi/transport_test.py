@@ -1,0 +1,121 @@
+"""The BTL, under mpi4py programs."""
+
+import os
+import platform
+import re
+import signal
+from pathlib import Path
+
+from command_support import refusing
+from openmpi.support import MpirunTest, scene_words
+
+MESSAGES = ("sizes", "flood", "modes", "truncation", "datatypes", "collectives", "last_words")
+WINDOWS = ("put_and_get", "datatypes", "dynamic", "counters", "operations")
+COUNTED = {"PINPOOL_PEERS_PRINT_STATS": "on"}
+PROCESS_VM_CALLS = {"x86_64": (310, 311), "aarch64": (270, 271)}[platform.machine()]
+LEFT_TO_OTHERS = "pinpool: messages are left to other transports"
+
+
+def counts(name, errors):
+    """An import cache's counter, for each rank that had one."""
+    return sorted(int(number) for number in re.findall(rf"\b{name}[=: ]+(\d+)", errors))
+
+
+def without_ptrace():
+    for call in PROCESS_VM_CALLS:
+        refusing(call)()
+
+
+def on_one_processor():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
+class Transport(MpirunTest):
+    def test_messages(self):
+        for ranks in (2, 4):
+            self.assertEqual(self.play("messages", *MESSAGES, ranks=ranks), ([None] * ranks, ""))
+
+    def test_windows(self):
+        for ranks in (2, 4):
+            self.assertEqual(self.play("windows", *WINDOWS, ranks=ranks), ([None] * ranks, ""))
+
+    def test_windows_with_open_mpis_other_settings(self):
+        for mca in ({"osc_rdma_acc_single_intrinsic": "1"}, {"osc_rdma_acc_use_amo": "0"}):
+            self.assertEqual(self.play("windows", "counters", "operations", mca=mca)[0], [None] * 2)
+
+    def test_threads_send_and_receive_at_once(self):
+        for ranks in (2, 4):
+            self.assertEqual(self.play("messages", "threads", ranks=ranks)[0], [None] * ranks)
+
+    def test_nothing_needs_the_right_to_trace(self):
+        self.play("messages", "sizes", "collectives", preexec_fn=without_ptrace)
+        _, errors = self.play("windows", *WINDOWS, variables=COUNTED, preexec_fn=without_ptrace)
+        self.assertEqual(counts("cma_copies", errors), [0, 0])
+        self.assertGreater(counts("bounce_copies", errors)[0], 0)
+
+    def test_ranks_advance_on_one_processor_that_open_mpi_takes_for_many(self):
+        crowded = {"ranks": 4, "hosts": "localhost:4", "preexec_fn": on_one_processor}
+        mca = {"mpi_yield_when_idle": "0"}
+        self.assertEqual(self.play("messages", "sizes", mca=mca, **crowded)[0], [None] * 4)
+
+    def test_it_is_chosen_over_vader_and_reads_pool_memory_in_place(self):
+        mca = {"btl": "self,vader,tcp,pinpool"}
+        _, errors = self.play("messages", "greetings", mca=mca, variables=COUNTED)
+        self.assertEqual(counts("peers", errors), [1, 1])
+        self.assertGreaterEqual(counts("bytes_mapped", errors)[0], 1 << 20)
+        self.assertEqual(counts("cma_copies", errors) + counts("bounce_copies", errors), [0] * 4)
+
+    def test_pool_memory_that_cannot_be_mapped_is_copied(self):
+        variables = COUNTED | {"PINPOOL_PEERS_MAX_BYTES": "4K"}
+        _, errors = self.play("messages", "greetings", variables=variables)
+        self.assertEqual(counts("bytes_mapped", errors), [0, 0])
+
+    def test_the_user_can_turn_it_off(self):
+        _, errors = self.play("messages", "greetings", mca={"btl": "self,vader"}, variables=COUNTED)
+        self.assertEqual(errors, "")
+
+    def test_a_rank_without_it_is_reached_by_another_transport(self):
+        program = scene_words("messages", "flood", "greetings")
+        other = [":", "--host", "localhost", "-np", "1", "env", "OMPI_MCA_btl=self,tcp", *program]
+        job = self.launch(*program, *other, mca={"btl": "self,tcp,pinpool"}, variables=COUNTED)
+        self.assertEqual(counts("peers", self.finish(job)[1]), [1, 1])
+
+    def test_ranks_on_other_hosts_are_left_to_other_transports(self):
+        """A stand-in for ssh starts both hosts' daemons here."""
+        agent = self.folder / "agent"
+        agent.write_text('#!/bin/sh\nexport TMPDIR="$TMPDIR/$1"; shift; mkdir "$TMPDIR"; eval "$*"')
+        agent.chmod(0o755)
+        mca = {"plm": "rsh", "plm_rsh_agent": agent, "plm_rsh_no_tree_spawn": "1"}
+        mca["btl"] = "self,tcp,pinpool"
+        apart = {"ranks": 4, "hosts": "127.0.0.2:2,127.0.0.3:2", "variables": COUNTED}
+        _, errors = self.play("messages", "collectives", "greetings", mca=mca, **apart)
+        self.assertEqual(counts("peers", errors), [1] * 4)
+
+    def test_a_bad_option_is_told_and_another_transport_serves(self):
+        mca = {"btl": "self,vader,pinpool", "btl_pinpool_options": "colour=red"}
+        heard, errors = self.play("messages", "greetings", mca=mca)
+        self.assertEqual(heard, [[1], [0]])
+        self.assertEqual(len(re.findall(f"{LEFT_TO_OTHERS}.*colour", errors)), 2, errors)
+
+    def test_a_full_pool_ends_the_job_with_the_cause(self):
+        mca = {"btl_pinpool_options": "max_size=2M"}
+        job = self.launch(*scene_words("messages", "flood"), ranks=6, mca=mca)
+        errors = job.communicate()[1].decode()
+        self.assertNotEqual(job.returncode, 0)
+        self.assertRegex(errors, "pinpool: cannot .*max_size 2 MiB")
+
+    def test_a_kill_leaves_nothing_behind(self):
+        def traces():
+            sockets = re.findall(r"@pinpool.*open-mpi.*", Path("/proc/net/unix").read_text())
+            return {*sockets, *Path("/dev/shm").iterdir()}
+
+        before = traces()
+        for victims in (slice(1), slice(None)):
+            job = self.launch(*scene_words("messages", "endless"), ranks=4)
+            ranks = [int(word) for word in job.stdout.readline().split()]
+            self.assertTrue(traces() - before)
+            if victims.stop is None:
+                job.send_signal(signal.SIGSTOP)  # It gets no chance to clean up.
+            for rank in ranks[victims]:
+                os.kill(rank, signal.SIGKILL)
+            self.wait_until(lambda: traces() <= before)
