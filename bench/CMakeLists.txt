@@ -12,9 +12,10 @@ endif()
 find_program(PINPOOL_MPIRUN NAMES mpirun.openmpi mpirun)
 if(NOT benchmark_FOUND OR NOT iceoryx_posh_FOUND OR NOT PINPOOL_BOOST_FOLDER
    OR NOT PINPOOL_MIMALLOC_LIBRARY OR NOT PINPOOL_UCX_FOLDER OR NOT PINPOOL_UCX_LIBRARY
-   OR NOT PINPOOL_OPEN_MPI_FOUND OR NOT PINPOOL_MPIRUN)
+   OR NOT PINPOOL_OPEN_MPI_FOUND OR NOT PINPOOL_MPIRUN OR NOT TARGET mca_btl_pinpool
+   OR NOT TARGET pinpool_cli)
   message(STATUS
-    "No benchmarks: they need Google Benchmark, iceoryx, Boost, mimalloc, UCX and Open MPI")
+    "No benchmarks: they need Google Benchmark, iceoryx, Boost, mimalloc, UCX and Open MPI 4.1")
   return()
 endif()
 
@@ -37,11 +38,12 @@ target_include_directories(pinpool_bench SYSTEM PRIVATE ${PINPOOL_BOOST_FOLDER}
 # UCX patches libc, so it is not linked: only the workers that measure it load it.
 set_source_files_properties(ucx_cache.cpp PROPERTIES
   COMPILE_DEFINITIONS UCX_LIBRARY="${PINPOOL_UCX_LIBRARY}")
-set_source_files_properties(open_mpi.cpp PROPERTIES COMPILE_DEFINITIONS
-  "MPIRUN=\"${PINPOOL_MPIRUN}\";RANKS_PROGRAM=\"$<TARGET_FILE:pinpool_bench_ranks>\"")
+set_property(SOURCE open_mpi.cpp PROPERTY COMPILE_DEFINITIONS
+  MPIRUN="${PINPOOL_MPIRUN}" RANKS_PROGRAM="$<TARGET_FILE:pinpool_bench_ranks>"
+  PINPOOL_COMMAND="$<TARGET_FILE:pinpool_cli>")
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_DEFINITIONS OPEN_MPI_VERSION="${PINPOOL_OPEN_MPI_VERSION}")
-add_dependencies(pinpool_bench pinpool_bench_ranks)
+add_dependencies(pinpool_bench pinpool_bench_ranks pinpool_cli mca_btl_pinpool mca_mpool_pinpool)
 # The shared library, as a program would use it.
 target_link_libraries(pinpool_bench PRIVATE pinpool benchmark::benchmark fmt::fmt-header-only
                                             ${PINPOOL_MIMALLOC_LIBRARY} iceoryx_posh::iceoryx_posh

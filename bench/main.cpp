@@ -103,9 +103,10 @@ void run_all(std::vector<char*> arguments) {
   }
 
   std::vector<Row> rows;
-  for (const auto& group : {allocation_rows(), hint_rows(), channel_rows(), hold_rows(),
-                            fan_out_rows(), reclaim_rows(), cache_rows(), handover_rows(),
-                            import_rows(), snapshot_rows(), memory_rows(), survival_rows()}) {
+  for (const auto& group :
+       {allocation_rows(), hint_rows(), channel_rows(), hold_rows(), fan_out_rows(), reclaim_rows(),
+        cache_rows(), handover_rows(), message_rows(), import_rows(), snapshot_rows(),
+        memory_rows(), survival_rows()}) {
     rows.insert(rows.end(), group.begin(), group.end());
   }
   for (const Row& row : rows) add(row);

@@ -34,32 +34,39 @@ constexpr std::array<Setting, 8> settings{{
     {.eager_limit = 512_KiB, .fragment = 512_KiB},
 }};
 
-std::vector<std::string> command_for(const Setting& setting, std::span<const std::size_t> sizes) {
+using Words = std::vector<std::string>;
+
+void set(Words& words, const char* name, const auto& value) {
+  words.insert(words.end(), {"--mca", name, fmt::to_string(value)});
+}
+
+Words on_this_host(Words launcher, const char* transports) {
   // The ranks pin themselves, as the other workers do.
-  std::vector<std::string> words{MPIRUN,   "--allow-run-as-root", "-np",       "2",
-                                 "--host", "localhost:2",         "--bind-to", "none"};
-  words.insert(words.end(), {"--stdin", "none"});
-  const auto set = [&](const char* name, const auto& value) {
-    words.insert(words.end(), {"--mca", name, fmt::to_string(value)});
-  };
-  set("plm", "isolated");
-  set("oob_tcp_if_include", "lo");
-  set("pml", "ob1");
-  set("osc", "sm");
-  set("btl", "self,vader");
-  set("btl_vader_segment_size", 64_MiB);  // room for the largest fragments
-  set("btl_vader_single_copy_mechanism", setting.single_copy);
-  set("btl_vader_eager_limit", setting.eager_limit);
-  set("btl_vader_rndv_eager_limit", setting.fragment);
-  set("btl_vader_max_send_size", setting.fragment);
-  set("pml_ob1_send_pipeline_depth", setting.fragments_in_flight);
-  set("btl_vader_fbox_size", setting.fast_box);
-  words.emplace_back(RANKS_PROGRAM);
-  for (const std::size_t size : sizes) words.push_back(std::to_string(size));
+  launcher.insert(launcher.end(), {"--allow-run-as-root", "-np", "2", "--host", "localhost:2"});
+  launcher.insert(launcher.end(), {"--bind-to", "none", "--stdin", "none"});
+  set(launcher, "plm", "isolated");
+  set(launcher, "oob_tcp_if_include", "lo");
+  set(launcher, "pml", "ob1");
+  set(launcher, "osc", "sm");
+  set(launcher, "btl", transports);
+  return launcher;
+}
+
+Words default_vader() { return on_this_host({MPIRUN}, "self,vader"); }
+
+Words vader_with(const Setting& setting) {
+  Words words = default_vader();
+  set(words, "btl_vader_segment_size", 64_MiB);  // room for the largest fragments
+  set(words, "btl_vader_single_copy_mechanism", setting.single_copy);
+  set(words, "btl_vader_eager_limit", setting.eager_limit);
+  set(words, "btl_vader_rndv_eager_limit", setting.fragment);
+  set(words, "btl_vader_max_send_size", setting.fragment);
+  set(words, "pml_ob1_send_pipeline_depth", setting.fragments_in_flight);
+  set(words, "btl_vader_fbox_size", setting.fast_box);
   return words;
 }
 
-[[noreturn]] void become(std::vector<std::string> words, int output) {
+[[noreturn]] void become(Words words, int output) {
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   ::dup2(output, STDOUT_FILENO);
@@ -67,10 +74,13 @@ std::vector<std::string> command_for(const Setting& setting, std::span<const std
   throw std::system_error(errno, std::generic_category(), "cannot run " + words[0]);
 }
 
-std::vector<double> measure(const Setting& setting, std::span<const std::size_t> sizes) {
+std::vector<double> measure(Words words, std::span<const std::size_t> sizes,
+                            MessageMemory memory = MessageMemory::own) {
+  words.insert(words.end(), {RANKS_PROGRAM, memory == MessageMemory::own ? "own" : "alloc-mem"});
+  for (const std::size_t size : sizes) words.push_back(std::to_string(size));
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::runtime_error("cannot make a pipe");
-  const pid_t job = start_process([&] { become(command_for(setting, sizes), ends[1]); });
+  const pid_t job = start_process([&] { become(words, ends[1]); });
   ::close(ends[1]);
   std::FILE* const output = ::fdopen(ends[0], "r");
   if (output == nullptr) throw std::bad_alloc();
@@ -89,10 +99,10 @@ std::vector<double> measure(const Setting& setting, std::span<const std::size_t>
 std::map<std::size_t, Setting> find_best_settings() {
   constexpr std::size_t rounds = 5;
   using Trials = std::array<std::array<double, rounds>, settings.size()>;
-  std::array<Trials, handover_sizes.size()> times{};
+  std::array<Trials, message_sizes.size()> times{};
   for (std::size_t round = 0; round < rounds; ++round) {
     for (std::size_t setting = 0; setting < settings.size(); ++setting) {
-      const std::vector<double> measured = measure(settings[setting], handover_sizes);
+      const std::vector<double> measured = measure(vader_with(settings[setting]), message_sizes);
       for (std::size_t size = 0; size < times.size(); ++size) {
         times[size][setting][round] = measured[size];
       }
@@ -106,11 +116,11 @@ std::map<std::size_t, Setting> find_best_settings() {
   for (std::size_t size = 0; size < times.size(); ++size) {
     const auto fastest = std::ranges::min_element(times[size], {}, median) - times[size].begin();
     const Setting& setting = settings[static_cast<std::size_t>(fastest)];
-    best[handover_sizes[size]] = setting;
+    best[message_sizes[size]] = setting;
     fmt::print(
         "Open MPI's best for {}: single copy {}, eager limit {}, {} fragments of {}, "
         "fast box {}\n",
-        size_text(handover_sizes[size]), setting.single_copy, size_text(setting.eager_limit),
+        size_text(message_sizes[size]), setting.single_copy, size_text(setting.eager_limit),
         setting.fragments_in_flight, size_text(setting.fragment), size_text(setting.fast_box));
   }
   fmt::print("\n");
@@ -121,7 +131,16 @@ std::map<std::size_t, Setting> find_best_settings() {
 
 double open_mpi_handovers(std::size_t size) {
   static const std::map<std::size_t, Setting> best = find_best_settings();
-  return measure(best.at(size), {&size, 1}).front();
+  return measure(vader_with(best.at(size)), {&size, 1}).front();
+}
+
+double default_open_mpi_handovers(std::size_t size) {
+  return measure(default_vader(), {&size, 1}).front();
+}
+
+double plugin_handovers(std::size_t size, MessageMemory memory) {
+  const Words launcher = on_this_host({PINPOOL_COMMAND, "mpirun"}, "self,pinpool");
+  return measure(launcher, {&size, 1}, memory).front();
 }
 
 }  // namespace bench

@@ -33,6 +33,7 @@ std::vector<Row> hint_rows();
 std::vector<Row> hold_rows();
 std::vector<Row> import_rows();
 std::vector<Row> memory_rows();
+std::vector<Row> message_rows();
 std::vector<Row> reclaim_rows();
 std::vector<Row> snapshot_rows();
 std::vector<Row> survival_rows();

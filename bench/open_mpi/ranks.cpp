@@ -1,4 +1,4 @@
-// usage: mpirun -np 2 pinpool_bench_ranks SIZE...
+// usage: mpirun -np 2 pinpool_bench_ranks own|alloc-mem SIZE...
 // Prints the nanoseconds of a handover by MPI_Send and MPI_Recv, a line for each size. MPI's
 // default handler ends the job at any error.
 
@@ -12,6 +12,25 @@
 namespace bench {
 namespace {
 
+class AllocatedByMpi {
+ public:
+  explicit AllocatedByMpi(std::size_t size) {
+    std::byte* start = nullptr;
+    MPI_Alloc_mem(static_cast<MPI_Aint>(size), MPI_INFO_NULL, static_cast<void*>(&start));
+    bytes_ = {start, size};
+    write_payload(bytes_, 0);
+  }
+  AllocatedByMpi(const AllocatedByMpi&) = delete;
+  AllocatedByMpi& operator=(const AllocatedByMpi&) = delete;
+  ~AllocatedByMpi() { MPI_Free_mem(bytes_.data()); }
+
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+template <class Memory>
 class Messages {
  public:
   Messages(int other, std::size_t size)
@@ -29,10 +48,11 @@ class Messages {
  private:
   int other_;
   int count_;
-  Buffer out_;
-  Buffer in_;
+  Memory out_;
+  Memory in_;
 };
 
+template <class Memory>
 void measure(std::span<char*> sizes) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -40,7 +60,7 @@ void measure(std::span<char*> sizes) {
   pin_to_processor(side);
   for (const char* text : sizes) {
     const std::size_t size = std::stoul(text);
-    Messages messages(1 - rank, size);
+    Messages<Memory> messages(1 - rank, size);
     const double time = time_handovers(side, size, messages);
     if (rank == 0) std::cout << time << '\n';
   }
@@ -52,7 +72,13 @@ void measure(std::span<char*> sizes) {
 int main(int count, char** words) {
   MPI_Init(&count, &words);
   try {
-    bench::measure({words + 1, words + count});
+    if (count < 3) throw std::invalid_argument("it needs a kind of memory, and sizes");
+    const std::span sizes(words + 2, words + count);
+    if (std::string_view(words[1]) == "own") {
+      bench::measure<bench::Buffer>(sizes);
+    } else {
+      bench::measure<bench::AllocatedByMpi>(sizes);
+    }
   } catch (const std::exception& error) {
     std::cerr << "pinpool_bench_ranks: " << error.what() << '\n';
     MPI_Abort(MPI_COMM_WORLD, 1);
