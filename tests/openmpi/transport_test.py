@@ -21,6 +21,10 @@ def counts(name, errors):
     return sorted(int(number) for number in re.findall(rf"\b{name}[=: ]+(\d+)", errors))
 
 
+def pool_names():
+    return set(re.findall(r"@pinpool.*open-mpi.*", Path("/proc/net/unix").read_text()))
+
+
 def without_ptrace():
     for call in PROCESS_VM_CALLS:
         refusing(call)()
@@ -105,17 +109,19 @@ class Transport(MpirunTest):
         self.assertRegex(errors, "pinpool: cannot .*max_size 2 MiB")
 
     def test_a_kill_leaves_nothing_behind(self):
-        def traces():
-            sockets = re.findall(r"@pinpool.*open-mpi.*", Path("/proc/net/unix").read_text())
-            return {*sockets, *Path("/dev/shm").iterdir()}
-
-        before = traces()
+        before = pool_names()
         for victims in (slice(1), slice(None)):
             job = self.launch(*scene_words("messages", "endless"), ranks=4)
             ranks = [int(word) for word in job.stdout.readline().split()]
-            self.assertTrue(traces() - before)
+            self.assertTrue(pool_names() - before)
+            maps = "".join(Path(f"/proc/{rank}/maps").read_text() for rank in ranks)
+            shared = set(re.findall(r" rw-s .*? (/.*)", maps))
+            self.assertTrue([name for name in shared if name.startswith("/memfd:pinpool")])
+            # Those in the folder are mpirun's own.
+            files = {name for name in shared if not name.startswith(("/memfd:", str(self.folder)))}
+            self.assertEqual(files, set())
             if victims.stop is None:
                 job.send_signal(signal.SIGSTOP)  # It gets no chance to clean up.
             for rank in ranks[victims]:
                 os.kill(rank, signal.SIGKILL)
-            self.wait_until(lambda: traces() <= before)
+            self.wait_until(lambda: pool_names() <= before)
