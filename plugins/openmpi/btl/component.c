@@ -97,7 +97,7 @@ mca_btl_base_module_t btl_module = {
                         MCA_BTL_ATOMIC_SUPPORTS_LXOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP |
                         MCA_BTL_ATOMIC_SUPPORTS_32BIT | MCA_BTL_ATOMIC_SUPPORTS_GLOB,
     .btl_eager_limit = 33 << 10,
-    .btl_rndv_eager_limit = 16 << 10,
+    .btl_rndv_eager_limit = 32 << 10,
     /* Only for pool memory. Other memory goes in smaller pieces. */
     .btl_max_send_size = 4 << 20,
     /* Messages never go by `put` or `get`, and no memory needs registering. */

@@ -27,6 +27,15 @@ typedef struct {
   pinpool_token token; /* for its whole address space */
 } Card;
 
+/* A block with a message, which its sender frees once the ring is read up to `end_position`. */
+typedef struct {
+  unsigned char* block;
+  size_t length;
+  uint64_t end_position;
+} Parcel;
+
+enum { most_parcels = 32 };
+
 /* Another rank, as a destination. Open MPI fixes the name. */
 typedef struct mca_btl_base_endpoint_t { /* NOLINT(readability-identifier-naming) */
   Card card;
@@ -34,11 +43,13 @@ typedef struct mca_btl_base_endpoint_t { /* NOLINT(readability-identifier-naming
   /* Guards all below. It is never held during a callback. */
   opal_mutex_t lock;
   RingWriter writer; /* without a ring until the first message */
-  uint64_t block_bytes_sent;
-  uint64_t known_block_bytes_read;
-  opal_list_t waiting; /* fragments for which there was no room, in order */
-  opal_list_t lent;    /* fragments that it reads in place, in order */
-  /* Whether either list has any. Read without the lock, as a hint. */
+  uint64_t parcels_sent;
+  uint64_t parcels_freed;
+  size_t parcel_bytes;
+  opal_list_t waiting;          /* fragments for which there was no room, in order */
+  opal_list_t lent;             /* fragments that it reads in place, in order */
+  Parcel parcels[most_parcels]; /* by their numbers, around */
+  /* Whether there is any of these three. Read without the lock, as a hint. */
   atomic_bool has_work;
   struct mca_btl_base_endpoint_t* next; /* never changes */
 } Peer;

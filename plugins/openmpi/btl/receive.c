@@ -25,16 +25,11 @@ static void deliver_with_payload(const Record* record, void* payload, size_t len
   deliver(record, segments, 2);
 }
 
-static void deliver_parcel(Ring* ring, const Record* record) {
-  Parcel parcel;
+static void deliver_parcel(const Record* record) {
+  Span parcel;
   memcpy(&parcel, record->bytes, sizeof parcel);
-  unsigned char* block = host.base + parcel.block_offset;
-  mca_btl_base_segment_t whole = segment_of(block + parcel.within.start, parcel.within.length);
+  mca_btl_base_segment_t whole = segment_of(host.base + parcel.start, parcel.length);
   deliver(record, &whole, 1);
-  if (pinpool_free(host.pool, block) != PINPOOL_OK) give_up("free a message");
-  const uint64_t before = atomic_load_explicit(&ring->block_bytes_read, memory_order_relaxed);
-  atomic_store_explicit(&ring->block_bytes_read, before + parcel.within.length,
-                        memory_order_relaxed);
 }
 
 static void deliver_reference(const Inbox* inbox, const Record* record) {
@@ -65,7 +60,7 @@ static void handle(const Inbox* inbox, const Record* record) {
     mca_btl_base_segment_t whole = segment_of(record->bytes, record->length);
     deliver(record, &whole, 1);
   } else if (kind == record_parcel) {
-    deliver_parcel(inbox->reader.ring, record);
+    deliver_parcel(record);
   } else {
     deliver_reference(inbox, record);
   }

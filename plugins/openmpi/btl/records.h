@@ -6,7 +6,7 @@
 
 typedef enum {
   record_inline,   /* the message itself */
-  record_parcel,   /* a Parcel */
+  record_parcel,   /* a Span of the host's pool, with the message */
   record_reference /* a Span of the sender's own addresses, after which comes the header */
 } RecordKind;
 
@@ -14,12 +14,6 @@ typedef struct {
   uint64_t start;
   uint64_t length;
 } Span;
-
-/* A message in a block of the host's pool, which the reader frees. */
-typedef struct {
-  uint64_t block_offset;
-  Span within;
-} Parcel;
 
 /* A copied payload starts this far into its block, plus its source's offset within a line. Copies
  * are fastest between like offsets, and on some processors several times slower between addresses

@@ -20,9 +20,8 @@ typedef struct {
 
 /* Starts as zeros. Positions count lines, and never wrap. */
 typedef struct {
-  /* Processors fetch lines in pairs. Only the reader writes these two. */
+  /* Processors fetch lines in pairs. Only the reader writes this. */
   alignas(2 * line_size) _Atomic uint64_t read_position;
-  _Atomic uint64_t block_bytes_read;
   /* A record that passes the end goes on into the spare lines. */
   alignas(2 * line_size) Line lines[ring_lines + longest_record_lines];
 } Ring;

@@ -74,7 +74,7 @@ static size_t pack(opal_convertor_t* data, void* into, size_t size) {
 /* The two ranks copy at the same time, each its own piece. Smaller pieces overlap sooner, and
  * larger ones cost less each. */
 static size_t piece_size(const opal_convertor_t* data, size_t wanted) {
-  enum { usual_count = 8, smallest = 8 << 10, largest = 64 << 10 };
+  enum { usual_count = 4, smallest = 32 << 10, largest = 128 << 10 };
   /* Open MPI can take a shorter piece only of a message that it sends in several. */
   if (data->bConverted == 0 && wanted <= btl_module.btl_eager_limit) return wanted;
   size_t size = data->local_size / usual_count;
@@ -147,19 +147,27 @@ static bool post_inline(Peer* peer, mca_btl_base_tag_t tag, const void* header, 
   return true;
 }
 
-static bool may_send_a_block(Peer* peer) {
-  if (peer->block_bytes_sent - peer->known_block_bytes_read < most_in_flight) return true;
-  /* Only a limit on memory, which orders nothing. */
-  peer->known_block_bytes_read =
-      atomic_load_explicit(&peer->writer.ring->block_bytes_read, memory_order_relaxed);
-  return peer->block_bytes_sent - peer->known_block_bytes_read < most_in_flight;
+/* A free by the sender touches no line of the reader's, and the next parcel gets a warm block. */
+static void free_read_parcels(Peer* peer) {
+  for (; peer->parcels_freed < peer->parcels_sent; ++peer->parcels_freed) {
+    const Parcel* oldest = &peer->parcels[peer->parcels_freed % most_parcels];
+    if (!ring_is_read_up_to(&peer->writer, oldest->end_position)) return;
+    (void)pinpool_free(host.pool, oldest->block);
+    peer->parcel_bytes -= oldest->length;
+  }
+}
+
+static bool may_send_a_parcel(const Peer* peer) {
+  return peer->parcels_sent - peer->parcels_freed < most_parcels &&
+         peer->parcel_bytes < most_in_flight;
 }
 
 static bool post_parcel(Peer* peer, Fragment* fragment) {
   const mca_btl_base_segment_t* first = &fragment->segments[0];
   const mca_btl_base_segment_t* own = &fragment->segments[1];
-  unsigned char* room = room_for(peer, sizeof(Parcel));
-  if (room == NULL || !may_send_a_block(peer)) return false;
+  unsigned char* room = room_for(peer, sizeof(Span));
+  free_read_parcels(peer);
+  if (room == NULL || !may_send_a_parcel(peer)) return false;
   unsigned char* block = fragment->block;
   Span within = {0, first->seg_len + own->seg_len};
   if (own->seg_len > 0) {
@@ -174,10 +182,12 @@ static bool post_parcel(Peer* peer, Fragment* fragment) {
     /* Whoever keeps a fragment may send it again. */
     block = memcpy(allocate_block(within.length), block, within.length);
   }
-  peer->block_bytes_sent += within.length;
-  const Parcel parcel = {(uint64_t)(block - host.base), within};
-  memcpy(room, &parcel, sizeof parcel);
-  ring_publish(&peer->writer, label_of(record_parcel, fragment->tag), sizeof parcel);
+  within.start += (uint64_t)(block - host.base);
+  memcpy(room, &within, sizeof within);
+  ring_publish(&peer->writer, label_of(record_parcel, fragment->tag), sizeof within);
+  peer->parcels[peer->parcels_sent++ % most_parcels] =
+      (Parcel){block, within.length, peer->writer.position};
+  peer->parcel_bytes += within.length;
   return true;
 }
 
@@ -191,7 +201,8 @@ static bool post(Peer* peer, Fragment* fragment) {
 }
 
 static void note_work(Peer* peer) {
-  const bool has_work = !opal_list_is_empty(&peer->waiting) || !opal_list_is_empty(&peer->lent);
+  const bool has_work = !opal_list_is_empty(&peer->waiting) || !opal_list_is_empty(&peer->lent) ||
+                        peer->parcel_bytes > 0;
   if (has_work == atomic_load_explicit(&peer->has_work, memory_order_relaxed)) return;
   atomic_store_explicit(&peer->has_work, has_work, memory_order_relaxed);
   atomic_fetch_add_explicit(&busy_peers, has_work ? 1 : -1, memory_order_relaxed);
@@ -212,10 +223,9 @@ int send_fragment(mca_btl_base_module_t* module, Peer* peer, mca_btl_base_descri
   OPAL_THREAD_LOCK(&peer->lock);
   const bool is_posted = opal_list_is_empty(&peer->waiting) && post(peer, fragment);
   const bool has_ended = is_posted && !fragment->is_lent;
-  if (!has_ended) {
+  if (!has_ended)
     opal_list_append(is_posted ? &peer->lent : &peer->waiting, (opal_list_item_t*)fragment);
-    note_work(peer);
-  }
+  note_work(peer);
   OPAL_THREAD_UNLOCK(&peer->lock);
   if (!has_ended) return OPAL_SUCCESS;
   /* 1 tells the caller that the fragment has gone, and that no callback comes. */
@@ -250,6 +260,7 @@ int send_at_once(mca_btl_base_module_t* module, Peer* peer, opal_convertor_t* da
 
 /* Takes the next fragment that has ended off its list. */
 static Fragment* advance(Peer* peer) {
+  free_read_parcels(peer);
   while (!opal_list_is_empty(&peer->waiting)) {
     Fragment* oldest = (Fragment*)opal_list_get_first(&peer->waiting);
     if (!post(peer, oldest)) break;
