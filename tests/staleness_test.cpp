@@ -24,7 +24,7 @@ namespace {
 
 using core::Guard;
 
-const std::size_t size = 4 * page;
+const std::size_t range_size = 4 * page;
 constexpr int read_write = PROT_READ | PROT_WRITE;
 
 void must(bool succeeded, const char* what) {
@@ -49,23 +49,23 @@ void remap(Bytes range, std::size_t new_size, int flags, void* target = nullptr)
 }
 
 Bytes map_file(int file, int flags) {
-  void* const pages = ::mmap(nullptr, size, read_write, flags, file, 0);
+  void* const pages = ::mmap(nullptr, range_size, read_write, flags, file, 0);
   must(pages != MAP_FAILED, "mmap");
-  return {static_cast<std::byte*>(pages), size};
+  return {static_cast<std::byte*>(pages), range_size};
 }
 
 os::Descriptor make_file() {
   os::Descriptor file(::memfd_create("staleness", 0));
-  must(::ftruncate(file.get(), static_cast<off_t>(size)) == 0, "ftruncate");
+  must(::ftruncate(file.get(), static_cast<off_t>(range_size)) == 0, "ftruncate");
   return file;
 }
 
 Bytes attach_new_segment(void* address) {
-  const int segment = ::shmget(IPC_PRIVATE, size, 0600);
+  const int segment = ::shmget(IPC_PRIVATE, range_size, 0600);
   void* const pages = ::shmat(segment, address, 0);
   ::shmctl(segment, IPC_RMID, nullptr);
   must(reinterpret_cast<std::intptr_t>(pages) != -1, "shmat");
-  return {static_cast<std::byte*>(pages), size};
+  return {static_cast<std::byte*>(pages), range_size};
 }
 
 enum class Moved { nothing_yet, new_bytes, old_bytes };
@@ -120,7 +120,7 @@ class Scene {
 /// The scenario in which `change` happens to a mapping of its own between two uses.
 template <auto change>
 void between_uses(Scene& scene) {
-  const Bytes range = scene.use(map_apart(size));
+  const Bytes range = scene.use(map_apart(range_size));
   change(range);
   scene.use_again(range);
 }
@@ -140,38 +140,38 @@ void munmap_one_page(Bytes range) { munmap_by_libc(range.subspan(page, page)); }
 void map_fixed(Bytes range) { must(try_to_map(range, MAP_FIXED), "mmap"); }
 
 void mremap_away(Bytes range) {
-  remap(range, size, MREMAP_MAYMOVE | MREMAP_FIXED, map_apart(size).data());
+  remap(range, range_size, MREMAP_MAYMOVE | MREMAP_FIXED, map_apart(range_size).data());
   map_again(range);
 }
 
 void mremap_growing_away(Bytes range) {
-  must(::mmap(range.data() + size, page, PROT_READ,
+  must(::mmap(range.data() + range_size, page, PROT_READ,
               MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != MAP_FAILED,
        "mmap");
-  remap(range, 2 * size, MREMAP_MAYMOVE);
+  remap(range, 2 * range_size, MREMAP_MAYMOVE);
   map_again(range);
 }
 
 void mremap_onto(Bytes range) {
-  remap(map_apart(size), size, MREMAP_MAYMOVE | MREMAP_FIXED, range.data());
+  remap(map_apart(range_size), range_size, MREMAP_MAYMOVE | MREMAP_FIXED, range.data());
 }
 
 void mremap_duplicate_onto(Bytes range) {
-  remap(map_file(-1, MAP_SHARED | MAP_ANONYMOUS).first(0), size, MREMAP_MAYMOVE | MREMAP_FIXED,
-        range.data());
+  remap(map_file(-1, MAP_SHARED | MAP_ANONYMOUS).first(0), range_size,
+        MREMAP_MAYMOVE | MREMAP_FIXED, range.data());
 }
 
 void mremap_shrink(Bytes range) {
   remap(range, page, 0);
-  remap(range.first(page), size, 0);
+  remap(range.first(page), range_size, 0);
 }
 
-void mremap_dontunmap(Bytes range) { remap(range, size, MREMAP_MAYMOVE | MREMAP_DONTUNMAP); }
+void mremap_dontunmap(Bytes range) { remap(range, range_size, MREMAP_MAYMOVE | MREMAP_DONTUNMAP); }
 
 void mremap_grow_in_place(Scene& scene) {
-  const Bytes first = scene.use(map_apart(size));
-  remap(first, 2 * size, 0);
-  const Bytes added = scene.use({first.data() + size, size});
+  const Bytes first = scene.use(map_apart(range_size));
+  remap(first, 2 * range_size, 0);
+  const Bytes added = scene.use({first.data() + range_size, range_size});
   munmap_by_libc(added);
   scene.use_again(added);
 }
@@ -199,12 +199,12 @@ void free_and_malloc(Scene& scene, std::size_t block_size, bool trims) {
   for (int tries = 0; tries < 100; ++tries) {
     void* const block = std::malloc(block_size);
     const auto address = reinterpret_cast<std::uintptr_t>(block);
-    scene.use({static_cast<std::byte*>(block) + block_size / 2, size});
+    scene.use({static_cast<std::byte*>(block) + block_size / 2, range_size});
     std::free(block);
     if (trims) ::malloc_trim(0);
     void* const again = std::malloc(block_size);
     if (reinterpret_cast<std::uintptr_t>(again) == address) {
-      return scene.use_again({static_cast<std::byte*>(again) + block_size / 2, size});
+      return scene.use_again({static_cast<std::byte*>(again) + block_size / 2, range_size});
     }
     std::free(again);
   }
@@ -221,7 +221,7 @@ void free_and_trim_the_heap(Scene& scene) {
 Bytes raise_break() {
   const auto misalignment = reinterpret_cast<std::uintptr_t>(::sbrk(0)) % page;
   if (misalignment != 0) ::sbrk(static_cast<std::intptr_t>(page - misalignment));
-  return {static_cast<std::byte*>(::sbrk(static_cast<std::intptr_t>(size))), size};
+  return {static_cast<std::byte*>(::sbrk(static_cast<std::intptr_t>(range_size))), range_size};
 }
 
 void lower_break(Scene& scene) {
@@ -233,14 +233,14 @@ void lower_break(Scene& scene) {
   // What is added to a watched heap is not watched with it.
   scene.use(raise_break());
   const Bytes range = scene.use(raise_break());
-  ASSERT_EQ(::sbrk(0), range.data() + size);
+  ASSERT_EQ(::sbrk(0), range.data() + range_size);
   must(::brk(range.data()) == 0, "brk");
   ASSERT_EQ(raise_break().data(), range.data());
   scene.use_again(range);
 }
 
 void detach_segment(Scene& scene) {
-  const Bytes place = map_apart(size);
+  const Bytes place = map_apart(range_size);
   unmap(place);
   const Bytes range = scene.use(attach_new_segment(place.data()));
   must(::shmdt(range.data()) == 0, "shmdt");
@@ -261,7 +261,8 @@ template <int sharing>
 void truncate_file(Scene& scene) {
   const os::Descriptor file = make_file();
   const Bytes range = scene.use(map_file(file.get(), sharing));
-  must(::ftruncate(file.get(), 0) == 0 && ::ftruncate(file.get(), static_cast<off_t>(size)) == 0,
+  must(::ftruncate(file.get(), 0) == 0 &&
+           ::ftruncate(file.get(), static_cast<off_t>(range_size)) == 0,
        "ftruncate");
   scene.use_again(range);
 }
@@ -276,7 +277,7 @@ void trim_under(Pool& pool, Block& block) {
 void trim_under_cache(Scene& scene) {
   Pool pool = make_pool(2_MiB);
   Block block = pool.allocate(pool.size()).value();
-  const Bytes range = scene.use(block.bytes().first(size));
+  const Bytes range = scene.use(block.bytes().first(range_size));
   trim_under(pool, block);
   scene.use_again(range);
 }
@@ -285,7 +286,7 @@ void trim_under_attachment(Scene& scene) {
   Pool pool = make_pool(2_MiB);
   Attachment attachment = pool.attach(scene.registrar(), writable).value();
   PinnedBlock pinned = attachment.allocate(pool.size()).value();
-  const Bytes range = pinned.block.bytes().first(size);
+  const Bytes range = pinned.block.bytes().first(range_size);
   scene.use(pinned.piece, range);
   trim_under(pool, pinned.block);
   scene.use_again(attachment.piece(range.data()).value(), range);
@@ -310,7 +311,7 @@ void reuse_at_once(Scene& scene, Bytes range, const std::function<void()>& after
 
 // The window is open until the monitor reads the event. A tracer holds that thread to keep it so.
 void reuse_before_the_event_is_read(Scene& scene) {
-  const Bytes range = scene.use(map_apart(size));
+  const Bytes range = scene.use(map_apart(range_size));
   const pid_t monitor = monitor_thread();
   const Flag may_trace;
   const Flag is_held;
@@ -330,20 +331,20 @@ void reuse_before_the_event_is_read(Scene& scene) {
 }
 
 void reuse_in_a_free_race(Scene& scene) {
-  const Bytes range = map_apart(size);
+  const Bytes range = map_apart(range_size);
   for (int round = 0; round < 100 && scene.moved() != Moved::old_bytes; ++round) {
     reuse_at_once(scene, scene.use(range), [] {});
   }
 }
 
-struct Way {
+struct PageChange {
   const char* name;
   void (*scenario)(Scene&);
   Guard guard;  ///< none if its loss cannot be relied on to show
   bool needs_glibc_malloc = false;
 };
 
-constexpr auto ways = std::to_array<Way>({
+constexpr auto ways = std::to_array<PageChange>({
     {"munmap_by_libc", between_uses<munmap_by_libc>, Guard::events},
     {"munmap_by_system_call", between_uses<munmap_by_system_call>, Guard::events},
     {"munmap_one_page", between_uses<munmap_one_page>, Guard::events},
@@ -375,7 +376,7 @@ constexpr auto ways = std::to_array<Way>({
 });
 
 /// In a process of its own, since scenarios change the allocator's settings and the break.
-bool moves(Moved expected, MoverKind kind, const Way& way, Guard disabled) {
+bool moves(Moved expected, MoverKind kind, const PageChange& way, Guard disabled) {
   return Child([&] {
            core::disabled_guard = disabled;
            Scene scene(kind);
@@ -394,7 +395,7 @@ bool ring_pins_segments() {
   return error != EOPNOTSUPP;
 }
 
-using Staleness = testing::TestWithParam<std::tuple<MoverKind, Way>>;
+using Staleness = testing::TestWithParam<std::tuple<MoverKind, PageChange>>;
 
 TEST_P(Staleness, NewBytesMoveAndWithoutTheGuardOldOnes) {
   const auto& [kind, way] = GetParam();
