@@ -7,6 +7,7 @@
 #ifndef PINPOOL_PINPOOL_H
 #define PINPOOL_PINPOOL_H
 
+#include <pinpool/c/arrays.h>
 #include <pinpool/c/base.h>
 #include <pinpool/c/checkpoint.h>
 #include <pinpool/c/hints.h>

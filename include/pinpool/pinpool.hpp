@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pinpool/export.h>
+#include <pinpool/array.hpp>
 #include <pinpool/attachment.hpp>
 #include <pinpool/block.hpp>
 #include <pinpool/cache.hpp>
