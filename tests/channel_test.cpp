@@ -245,8 +245,12 @@ TEST_F(Channel, AReceiverGetsWhatWasSentAndThenTheDeath) {
     die();
   });
   EXPECT_OK(receiver.receive());
-  EXPECT_FAILS(receiver.receive(), peer_gone, "a sender on channel \"c\" died");
-  EXPECT_FAILS(receiver.receive(), peer_gone, "every sender");
+  const auto death = receiver.receive();
+  EXPECT_FAILS(death, peer_gone, "a sender on channel \"c\" died");
+  EXPECT_EQ(death.error().system_errno(), EOWNERDEAD);
+  const auto nobody = receiver.receive();
+  EXPECT_FAILS(nobody, peer_gone, "every sender");
+  EXPECT_EQ(nobody.error().system_errno(), 0);
   const Sender successor = other.sender("c").value();
   EXPECT_FAILS(receiver.receive(0s), timed_out, "empty");
 }

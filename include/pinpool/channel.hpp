@@ -42,7 +42,8 @@ class Message {
 /// many threads at once. Its peers are the members that have the other side open.
 ///
 /// A call that would have to wait fails with `peer_gone` once after a peer has died, and for as
-/// long as all peers have gone (before the first one comes, it waits).
+/// long as all peers have gone (before the first one comes, it waits). For a death, the error's
+/// system_errno() is EOWNERDEAD.
 class PINPOOL_API Endpoint {
  public:
   Endpoint(Endpoint&& other) noexcept;

@@ -138,6 +138,8 @@ class PINPOOL_API Pool {
   Result<Ticket> issue_ticket(const Hold& hold) noexcept;
   /// `not_found` if it has been redeemed or cancelled.
   Result<Hold> redeem(const Ticket& ticket) noexcept;
+  /// Those that this member has issued and nobody has redeemed. Redeeming them takes them back.
+  Result<std::vector<Ticket>> tickets() noexcept;
 
   // Roots. Each is a hold of its own, which outlives whoever published it.
 
@@ -166,6 +168,9 @@ class PINPOOL_API Pool {
 
   Result<Sender> sender(std::string_view channel, const ChannelOptions& options = {}) noexcept;
   Result<Receiver> receiver(std::string_view channel, const ChannelOptions& options = {}) noexcept;
+  /// Discards what waits in the channels that no live member has open to receive, and tells how
+  /// many messages that was.
+  Result<std::size_t> discard_stranded_messages() noexcept;
 
   // Members
 

@@ -108,3 +108,10 @@ uint64_t pinpool_sender_dropped(const pinpool_sender* sender) {
 uint64_t pinpool_receiver_dropped(const pinpool_receiver* receiver) {
   return receiver != nullptr ? receiver->handle.dropped() : 0;
 }
+
+pinpool_status pinpool_pool_discard_stranded_messages(pinpool_pool* pool, size_t* messages) {
+  PINPOOL_REQUIRE(pool);
+  return deliver(pool->handle.discard_stranded_messages(), [&](size_t count) {
+    if (messages != nullptr) *messages = count;
+  });
+}

@@ -88,6 +88,15 @@ pinpool_status pinpool_ticket_redeem(pinpool_pool* pool, pinpool_ticket ticket,
   });
 }
 
+pinpool_status pinpool_pool_tickets(pinpool_pool* pool, pinpool_ticket* tickets, size_t* count) {
+  PINPOOL_REQUIRE(pool);
+  PINPOOL_REQUIRE(count);
+  if (*count != 0) PINPOOL_REQUIRE(tickets);
+  return deliver_list(pool->handle.tickets(), tickets, count, [](const pinpool::Ticket& ticket) {
+    return pinpool_ticket{to_c(ticket.block), ticket.serial};
+  });
+}
+
 pinpool_status pinpool_root_publish(pinpool_pool* pool, const char* name, pinpool_reference block) {
   return change_root(pool, name,
                      [&](pool::Roots& roots) { return roots.publish(name, from_c(block)); });

@@ -96,9 +96,11 @@ core::Failure ChannelEnd::report_news() {
   if (reported_dead_.exchange(dead) == dead) {
     return fail(Status::peer_gone, "every {} on channel {} has gone", peer, core::quoted(name_));
   }
-  return fail(Status::peer_gone, "a {} on channel {} died (member {}); {} remain", peer,
-              core::quoted(name_), static_cast<std::uint64_t>(dead),
-              pool_->channels().probe(ring_, pool::opposite(role_)));
+  return core::Failure(Error(Status::peer_gone,
+                             core::format("a {} on channel {} died (member {}); {} remain", peer,
+                                          core::quoted(name_), static_cast<std::uint64_t>(dead),
+                                          pool_->channels().probe(ring_, pool::opposite(role_))),
+                             EOWNERDEAD));
 }
 
 bool ChannelEnd::spin(const core::Deadline& deadline) const noexcept {

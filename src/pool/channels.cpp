@@ -1,6 +1,7 @@
 #include "pool/channels.hpp"
 
 #include "core/error.hpp"
+#include "heap/check.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -118,6 +119,32 @@ Result<> Channels::forget(MemberId gone, Timeout patience) {
     PINPOOL_TRY(each.settle_receive_by(owner, patience));
   }
   return {};
+}
+
+Result<std::size_t> Channels::discard_stranded() {
+  const Timeout patience = membership_.stall_timeout();
+  // While this is held, no receiver comes.
+  auto guard = lock(patience);
+  PINPOOL_TRY(guard);
+  std::size_t discarded = 0;
+  for (unsigned index = 0; index < count(); ++index) {
+    if (!record(index).ready) continue;
+    const Ring each = ring(index);
+    each.repair_if_abandoned();
+    strike_off_dead(each, Role::receiver);
+    if (members_of(each.side(Role::receiver)).any(0, heap::owner_count)) continue;
+    // Counted first, since a sender may refill it for ever.
+    for (std::size_t left = queued(index); left != 0; --left, ++discarded) {
+      const Ring::Outcome outcome = each.discard_oldest(patience);
+      if (outcome == Ring::Outcome::must_wait) break;
+      if (outcome == Ring::Outcome::bad_block)
+        return heap::corrupt("a queued block is not marked so");
+      if (outcome == Ring::Outcome::stalled) {
+        return each.side(Role::receiver).lock.stalled("a channel", patience);
+      }
+    }
+  }
+  return discarded;
 }
 
 Result<unsigned> Channels::append(std::uint32_t cells) {

@@ -33,6 +33,8 @@ class Channels {
   void repair_if_abandoned(unsigned index) noexcept;
   /// Before a member's sweep: ends what it had begun, and strikes it off.
   Result<> forget(MemberId gone, Timeout patience);
+  /// Empties the channels that have no receiver, and tells how many messages they had.
+  Result<std::size_t> discard_stranded();
 
   [[nodiscard]] unsigned count() const noexcept {
     return std::min(directory_.count.load(), max_channels);

@@ -131,6 +131,11 @@ Result<Hold> Pool::redeem(const Ticket& ticket) noexcept {
   return as_hold(*state_, state_->as_member([&] { return state_->shares().redeem(ticket); }));
 }
 
+Result<std::vector<Ticket>> Pool::tickets() noexcept {
+  return state_->as_member(
+      [&]() -> Result<std::vector<Ticket>> { return state_->shares().own_tickets(); });
+}
+
 Result<> Pool::publish_root(std::string_view name, const Hold& hold) noexcept {
   return state_->as_member([&] { return state_->roots().publish(name, hold.reference()); });
 }

@@ -157,6 +157,10 @@ Result<Receiver> Pool::receiver(std::string_view channel, const ChannelOptions& 
   return open_end<Receiver>(state_, channel, pool::Role::receiver, options);
 }
 
+Result<std::size_t> Pool::discard_stranded_messages() noexcept {
+  return state_->as_member([&] { return state_->channels().discard_stranded(); });
+}
+
 Result<MemberId> Pool::member_id() noexcept {
   return state_->as_member([&]() -> Result<MemberId> { return state_->membership().self(); });
 }

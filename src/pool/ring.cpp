@@ -164,12 +164,24 @@ Ring::Outcome Ring::drop_oldest(Timeout patience) const noexcept {
     ++record_->dropped;
   }
   wake(Role::sender);
+  let_go(message);
+  return Outcome::done;
+}
+
+Ring::Outcome Ring::discard_oldest(Timeout patience) const noexcept {
+  std::array<std::byte, max_inline_bytes> bytes{};
+  Incoming message{.bytes = bytes.data()};
+  const Outcome outcome = pop(message, patience, 1);
+  if (outcome == Outcome::done) let_go(message);
+  return outcome;
+}
+
+void Ring::let_go(const Incoming& message) const noexcept {
   if (message.hold != ShareId::none) {
     (void)shares_->drop(message.hold);
   } else if (message.block != nullptr) {
     heap_->try_free(message.block);
   }
-  return Outcome::done;
 }
 
 heap::StateWord* Ring::moving_state(Role role) const noexcept {

@@ -68,6 +68,8 @@ class Ring {
 
   /// Frees or drops the oldest message, if the ring is still full.
   [[nodiscard]] Outcome drop_oldest(Timeout patience) const noexcept;
+  /// The same, however full it is, and without counting it.
+  [[nodiscard]] Outcome discard_oldest(Timeout patience) const noexcept;
   [[nodiscard]] std::uint64_t dropped() const noexcept { return record_->dropped.load(); }
 
   /// Whether there is room, or a message.
@@ -111,6 +113,7 @@ class Ring {
   /// Under the receivers' lock, for a published message.
   [[nodiscard, gnu::always_inline]] bool take(Incoming& message, std::uint64_t head) const noexcept;
   [[nodiscard]] bool take_hold(Incoming& message, std::uint64_t head) const noexcept;
+  void let_go(const Incoming& message) const noexcept;
   void repair_send() const noexcept;
   void repair_receive() const noexcept;
   void repair(Role role) const noexcept;

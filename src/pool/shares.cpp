@@ -200,6 +200,30 @@ Result<ShareId> Shares::redeem(const Ticket& ticket) const {
                             "the ticket has been redeemed or cancelled, or is not from this pool");
 }
 
+std::vector<Ticket> Shares::own_tickets() const {
+  const heap::Owner self = members_.own_record();
+  std::vector<Ticket> tickets;
+  for (auto first = lines_.next_visited(self, 0); first;
+       first = lines_.next_visited(self, *first + lines_per_chunk)) {
+    for (std::uint32_t index = *first; index < *first + lines_per_chunk; ++index) {
+      const Line& line = lines_.at(index);
+      for (const HolderSlot& slot : line.slots) {
+        const Holder holder = slot.load();
+        if (holder.kind() != HolderKind::ticket || holder.index() != self) continue;
+        const LineStamp stamp = line.stamp.load();
+        const ShareId id = stamp.phase() == LinePhase::extension
+                               ? ShareId{line.subject.load()}
+                               : make_share_id(stamp.serial(), index);
+        if (!lines_.is_live(id)) continue;
+        const Reference block = reference_to(id);
+        // A ticket is unique and keeps its block, so if it is still there, all of that was its own.
+        if (slot.load().is_parked_as(holder)) tickets.push_back({block, holder.number()});
+      }
+    }
+  }
+  return tickets;
+}
+
 bool Shares::is_held(ShareId id) const noexcept {
   for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
     if (is_occupied(lines_.at(each))) return true;

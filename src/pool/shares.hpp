@@ -108,6 +108,7 @@ class Shares {
   void discard(ShareId id, Holder parked) const noexcept;
   Result<Ticket> issue_ticket(Reference block);
   [[nodiscard]] Result<ShareId> redeem(const Ticket& ticket) const;
+  [[nodiscard]] std::vector<Ticket> own_tickets() const;
 
   /// Frees the block if it is live and nobody holds it. Gives the bytes freed, or 0.
   [[nodiscard]] std::size_t close_if_unheld(ShareId id) const noexcept;

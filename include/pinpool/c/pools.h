@@ -153,6 +153,10 @@ PINPOOL_API pinpool_status pinpool_ticket_issue(pinpool_pool* pool, pinpool_refe
 /* PINPOOL_NOT_FOUND if it has been redeemed or cancelled. */
 PINPOOL_API pinpool_status pinpool_ticket_redeem(pinpool_pool* pool, pinpool_ticket ticket,
                                                  pinpool_held* held);
+/* Those that this member has issued and nobody has redeemed. Redeeming them takes them back.
+ * *count is the array's length, and becomes the number of tickets, which may be more. */
+PINPOOL_API pinpool_status pinpool_pool_tickets(pinpool_pool* pool, pinpool_ticket* tickets,
+                                                size_t* count);
 
 /* ---- Roots ---- */
 
@@ -242,7 +246,7 @@ PINPOOL_API pinpool_status pinpool_pool_reclaim(pinpool_pool* pool, uint64_t mem
 
 /* Whichever side comes first creates the channel. A call that would have to wait fails with
  * PINPOOL_PEER_GONE once after a member on the other side has died, and for as long as all of
- * them have gone (before the first one comes, it waits). */
+ * them have gone (before the first one comes, it waits). For a death, the errno is EOWNERDEAD. */
 typedef struct pinpool_sender pinpool_sender;
 typedef struct pinpool_receiver pinpool_receiver;
 
@@ -282,6 +286,10 @@ PINPOOL_API pinpool_status pinpool_receiver_peers(pinpool_receiver* receiver, si
 /* How many messages senders have discarded from the channel to make room. */
 PINPOOL_API uint64_t pinpool_sender_dropped(const pinpool_sender* sender);
 PINPOOL_API uint64_t pinpool_receiver_dropped(const pinpool_receiver* receiver);
+/* Discards what waits in the channels that no live member has open to receive. messages, which may
+ * be NULL, becomes how many that was. */
+PINPOOL_API pinpool_status pinpool_pool_discard_stranded_messages(pinpool_pool* pool,
+                                                                  size_t* messages);
 
 #ifdef __cplusplus
 }
