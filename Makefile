@@ -1,6 +1,6 @@
 # Each target installs the packages that it needs. CMake does the building; see README.md.
 
-.PHONY: demo test test-all test-slow test-sanitizers test-fuzz bench lint format clean
+.PHONY: demo test test-all test-slow test-sanitizers test-fuzz test-python bench bench-python lint format clean
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -21,7 +21,7 @@ test:
 	$(call build,test)
 	$(CTEST) build/test --label-exclude 'guest|slow'
 
-test-all: test test-slow test-sanitizers test-fuzz
+test-all: test test-slow test-sanitizers test-fuzz test-python
 
 test-slow:
 	@tools/install-packages build test slow
@@ -50,8 +50,27 @@ test-fuzz:
 	$(call build,fuzz,$(FUZZED),tests/fuzz/all)
 	setarch -R $(CTEST) build/fuzz
 
+PYTHON_ENV = $(CURDIR)/build/python
+PYTHON = $(PYTHON_ENV)/bin/python -B
+# With CMake's own compilers and a folder beside build/test, ccache has the library's objects already.
+install_package = CC=$${CC:-cc} CXX=$${CXX:-c++} $(PYTHON) -m pip install --quiet --no-deps \
+                  --root-user-action=ignore --no-build-isolation -Cbuild-dir=build/wheel \
+                  $(addprefix -Ccmake.args=,$(CMAKE_OPTIONS)) .
+test-python:
+	@tools/install-packages build test python
+	@tools/install-python $(PYTHON_ENV)
+	$(call build,test,,python_peer cuda_stand_in)
+	$(install_package)
+	$(PYTHON) -m pytest $(PYTEST_OPTIONS)
+
+bench-python:
+	@tools/install-packages build python
+	@tools/install-python $(PYTHON_ENV)
+	$(install_package)
+	$(PYTHON) bench/python/passing.py
+
 PEERS = $(CURDIR)/build/peers
-bench:
+bench: $(if $(BENCH_OPTIONS),,bench-python)
 	@tools/install-packages build test bench
 	@tools/install-peers $(PEERS)
 	$(call build,bench,-DCMAKE_INCLUDE_PATH=$(PEERS)/include -DCMAKE_LIBRARY_PATH=$(PEERS)/lib,pinpool_bench)
@@ -60,10 +79,12 @@ bench:
 # clang-tidy reads each file by itself, which also shows that it has the includes that it needs.
 APART = -DPINPOOL_UNITY=OFF -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 lint:
-	@tools/install-packages build test bench lint
+	@tools/install-packages build test bench lint python
+	@tools/install-python $(PYTHON_ENV)
 	$(call build,test,,pinpool_bench)
-	cmake -S . -B build/lint -G Ninja --log-level=WARNING $(APART)
-	tools/lint build/lint
+	cmake -S . -B build/lint -G Ninja --log-level=WARNING $(APART) \
+	  -DPINPOOL_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON_ENV)/bin/python
+	tools/lint build/lint $(PYTHON_ENV)
 
 format:
 	@tools/install-packages lint

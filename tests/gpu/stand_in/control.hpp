@@ -42,12 +42,17 @@ struct Control {
 
 }  // namespace stand_in
 
-// What only tests call, in the form of PINPOOL_CUDA_ENTRY_POINTS. cuda.h no longer declares this
-// cuCtxCreate, but every driver has it.
+// What only tests and the Python package call, in the form of PINPOOL_CUDA_ENTRY_POINTS. cuda.h no
+// longer declares this cuCtxCreate, but every driver has it.
 // clang-format off
 #define TEST_CUDA_ENTRY_POINTS(ENTRY) \
   ENTRY(context_create, cuCtxCreate_v2, (ContextHandle*, unsigned, Device)) \
   ENTRY(context_destroy, cuCtxDestroy_v2, (ContextHandle)) \
   ENTRY(alloc_managed, cuMemAllocManaged, (DevicePointer*, std::size_t, unsigned)) \
-  ENTRY(alloc_async, cuMemAllocAsync, (DevicePointer*, std::size_t, StreamHandle))
+  ENTRY(alloc_async, cuMemAllocAsync, (DevicePointer*, std::size_t, StreamHandle)) \
+  ENTRY(stream_create, cuStreamCreate, (StreamHandle*, unsigned)) \
+  ENTRY(copy_async, cuMemcpyAsync, (DevicePointer, DevicePointer, std::size_t, StreamHandle)) \
+  ENTRY(launch_host_function, cuLaunchHostFunc, (StreamHandle, void (*)(void*), void*)) \
+  ENTRY(begin_capture, cuStreamBeginCapture_v2, (StreamHandle, CaptureMode)) \
+  ENTRY(is_capturing, cuStreamIsCapturing, (StreamHandle, int*))
 // clang-format on

@@ -98,8 +98,8 @@ Code cuMemsetD8_v2(DevicePointer to, unsigned char value, std::size_t size) {
 Code cuCtxSynchronize() { return cuStreamSynchronize(nullptr); }
 
 Code cuStreamSynchronize(StreamHandle stream) {
+  if (stream != nullptr) return finish(stream);
   return in_context([&] {
-    if (stream != nullptr) return Code::invalid_handle;
     synchronize();
     return Code::success;
   });

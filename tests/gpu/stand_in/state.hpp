@@ -119,6 +119,8 @@ std::shared_ptr<Backing> allocate_backing(std::size_t size, const ChunkPropertie
 void remove_buffer(Buffers::iterator buffer);
 bool has_room_for_import();
 void synchronize();
+/// Does the work of a stream other than the default one. The caller does not have the mutex.
+Code finish(StreamHandle stream);
 
 inline void* host_pointer(DevicePointer address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)

@@ -1,0 +1,100 @@
+#include "blocks.hpp"
+
+#include <nanobind/stl/string.h>
+
+#include <array>
+#include <map>
+
+namespace pinpool::python {
+namespace {
+
+/// By address. Guarded by the GIL, and never destroyed.
+std::map<std::uintptr_t, HeldBlock*>& held_blocks() {
+  static auto& all = *new std::map<std::uintptr_t, HeldBlock*>;
+  return all;
+}
+
+/// The base of pinpool.Block: before 3.12, only a native type can have the buffer protocol.
+struct Buffer {
+  nb::object held;
+  std::span<std::byte> bytes;
+  bool is_read_only = false;
+};
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+  if (!nb::inst_ready(self)) {
+    PyErr_SetString(PyExc_BufferError, "a Block comes from Pool.allocate or from a receiver");
+    view->obj = nullptr;
+    return -1;
+  }
+  const Buffer& buffer = *nb::inst_ptr<Buffer>(self);
+  return PyBuffer_FillInfo(view, self, buffer.bytes.data(), std::ssize(buffer.bytes),
+                           buffer.is_read_only ? 1 : 0, flags);
+}
+
+nb::bytes issue_ticket(const HeldBlock& block) {
+  const Ticket ticket = value_of(block.membership().pool.issue_ticket(block.hold()));
+  return nb::bytes(&ticket, sizeof ticket);
+}
+
+nb::object locate(std::uintptr_t first, std::uintptr_t end) {
+  const HeldBlock* block = HeldBlock::around(first, end);
+  return block != nullptr ? nb::find(*block) : nb::none();
+}
+
+}  // namespace
+
+HeldBlock::HeldBlock(SharedMembership membership, Hold hold)
+    : membership_(std::move(membership)), hold_(std::move(hold)) {
+  held_blocks().emplace(address(), this);
+}
+
+HeldBlock::~HeldBlock() { held_blocks().erase(address()); }
+
+nb::object HeldBlock::of(const SharedMembership& membership, Hold hold) {
+  const auto known = held_blocks().find(reinterpret_cast<std::uintptr_t>(hold.data()));
+  if (known != held_blocks().end()) return nb::find(*known->second);
+  nb::object block = nb::inst_alloc(nb::type<HeldBlock>());
+  std::construct_at(nb::inst_ptr<HeldBlock>(block), membership, std::move(hold));
+  nb::inst_mark_ready(block);
+  return block;
+}
+
+HeldBlock* HeldBlock::around(std::uintptr_t first, std::uintptr_t end) {
+  const auto next = held_blocks().upper_bound(first);
+  if (next == held_blocks().begin()) return nullptr;
+  HeldBlock* block = std::prev(next)->second;
+  return end <= block->address() + block->hold_.size() ? block : nullptr;
+}
+
+bool HeldBlock::exists_any() { return !held_blocks().empty(); }
+
+Result<> HeldBlock::hold_all_anew() {
+  for (const auto& [address, block] : held_blocks()) {
+    auto hold = block->membership_->pool.hold(block->hold_.reference());
+    if (!hold) return tl::unexpected(hold.error());
+    block->hold_ = std::move(*hold);
+  }
+  return {};
+}
+
+void bind_blocks(nb::module_& module) {
+  nb::class_<HeldBlock>(module, "HeldBlock", nb::is_final())
+      .def_prop_ro("address", &HeldBlock::address)
+      .def_prop_ro("pool_name", [](const HeldBlock& block) { return block.membership().name; })
+      .def("issue_ticket", issue_ticket);
+  module.def("locate", locate);
+
+  static const std::array<PyType_Slot, 2> slots{
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};
+  nb::class_<Buffer>(module, "Buffer", nb::type_slots(slots.data()))
+      .def("__init__",
+           [](Buffer* self, const HeldBlock& block, bool is_read_only) {
+             new (self) Buffer{nb::find(block), block.hold().bytes(), is_read_only};
+           })
+      .def("__len__", [](const Buffer& buffer) { return buffer.bytes.size(); })
+      .def_ro("_held", &Buffer::held)
+      .def_ro("readonly", &Buffer::is_read_only);
+}
+
+}  // namespace pinpool::python

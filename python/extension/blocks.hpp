@@ -1,0 +1,37 @@
+#pragma once
+
+#include "calls.hpp"
+#include "membership.hpp"
+
+namespace pinpool::python {
+
+/// This process's one hold on a block. Python owns it, and each view has a reference to it.
+class HeldBlock {
+ public:
+  /// The object that has this block already, or else a new one.
+  static nb::object of(const SharedMembership& membership, Hold hold);
+  /// The block in which that range lies, or null.
+  static HeldBlock* around(std::uintptr_t first, std::uintptr_t end);
+  static bool exists_any();
+  /// For a child of fork, whose inherited holds keep nothing.
+  static Result<> hold_all_anew();
+
+  HeldBlock(SharedMembership membership, Hold hold);
+  HeldBlock(const HeldBlock&) = delete;
+  HeldBlock& operator=(const HeldBlock&) = delete;
+  ~HeldBlock();
+
+  [[nodiscard]] Membership& membership() const { return *membership_; }
+  [[nodiscard]] const Hold& hold() const { return hold_; }
+  [[nodiscard]] std::uintptr_t address() const {
+    return reinterpret_cast<std::uintptr_t>(hold_.data());
+  }
+
+ private:
+  SharedMembership membership_;
+  Hold hold_;
+};
+
+void bind_blocks(nb::module_& module);
+
+}  // namespace pinpool::python

@@ -1,0 +1,69 @@
+// The parent keeps the GIL, and so its blocks, until the child has taken holds on them. Tickets
+// would spare it that wait, but would leak if the fork failed or the child were killed.
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <cstring>
+
+#include "blocks.hpp"
+#include "parts.hpp"
+
+namespace pinpool::python {
+namespace {
+
+struct Handover {
+  bool is_due = false;
+  int pipe_errno = 0;
+  std::array<int, 2> pipe{-1, -1};
+};
+thread_local Handover handover;
+
+void before_fork() {
+  // The child of a thread without the GIL runs no Python.
+  handover = {.is_due =
+                  Py_IsInitialized() != 0 && PyGILState_Check() != 0 && HeldBlock::exists_any()};
+  if (handover.is_due && ::pipe2(handover.pipe.data(), O_CLOEXEC) != 0) handover.pipe_errno = errno;
+}
+
+void after_fork_in_parent() {
+  if (!handover.is_due || handover.pipe_errno != 0) return;
+  const int fork_errno = errno;
+  ::close(handover.pipe[1]);
+  // The pipe ends instead if there is no child, or it has died.
+  for (char done = 0; ::read(handover.pipe[0], &done, 1) < 0 && errno == EINTR;) {
+  }
+  ::close(handover.pipe[0]);
+  errno = fork_errno;
+}
+
+/// Its views would show whatever came to lie in their blocks.
+[[noreturn]] void end_child(const char* cause) {
+  ::dprintf(STDERR_FILENO, "pinpool: a child of fork cannot keep the arrays that it inherits: %s\n",
+            cause);
+  ::_exit(EX_OSERR);
+}
+
+void after_fork_in_child() {
+  if (!handover.is_due) return;
+  if (handover.pipe_errno != 0) end_child(std::strerror(handover.pipe_errno));
+  if (const auto held = HeldBlock::hold_all_anew(); !held) end_child(held.error().c_str());
+  // The reading end is still open here, so this raises no SIGPIPE if the parent has died.
+  [[maybe_unused]] const auto written = ::write(handover.pipe[1], "", 1);
+  for (const int end : handover.pipe) ::close(end);
+}
+
+}  // namespace
+
+void follow_forks() {
+  // Not os.register_at_fork, between whose hooks other threads run and drop blocks.
+  if (::pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0) {
+    throw std::bad_alloc();
+  }
+}
+
+}  // namespace pinpool::python

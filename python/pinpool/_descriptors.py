@@ -1,0 +1,77 @@
+"""Views as the descriptors that go through a channel, which C and C++ read and write too."""
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import View
+from ._errors import InvalidArgumentError
+
+# In the order of pinpool::ElementType, from 1. NumPy and PyTorch agree on the names.
+_TYPE_NAMES = (
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e5m2",
+)
+
+
+@functools.cache
+def _number_of(dtype: Any) -> int:
+    # NumPy spells out a type in the other byte order as ">f4", so that has no number.
+    name = str(dtype).removeprefix("torch.")
+    if name not in _TYPE_NAMES:
+        raise TypeError(
+            f"a channel carries no elements of {dtype!r}, only of {', '.join(_TYPE_NAMES)}; send "
+            "a view of the bytes, or use a multiprocessing queue"
+        )
+    return _TYPE_NAMES.index(name) + 1
+
+
+@functools.cache
+def _dtype_of(number: int, tensor: bool) -> Any:
+    name = _TYPE_NAMES[number - 1]
+    if not tensor and not name.startswith(("bfloat", "float8")):
+        return np.dtype(name)
+    package = "torch" if tensor else "ml_dtypes"
+    try:
+        dtype = getattr(importlib.import_module(package), name)
+    except (ImportError, AttributeError) as cause:
+        raise InvalidArgumentError(
+            f"this array of {name} needs the package {package}: {cause}"
+        ) from cause
+    return dtype if tensor else np.dtype(dtype)
+
+
+def encode(view: View) -> bytes:
+    tensor = not isinstance(view.dtype, np.dtype)
+    return _native.encode_descriptor(
+        _number_of(view.dtype), view.offset, view.shape, view.strides, view.readonly, tensor
+    )
+
+
+def decode(held: _native.HeldBlock, inline: bytes, readonly: bool) -> View | None:
+    """None if the bytes are something else than a descriptor."""
+    fields = _native.decode_descriptor(inline, held)
+    if fields is None:
+        return None
+    number, offset, shape, strides, sent_readonly, tensor = fields
+    readonly = readonly or sent_readonly
+    # A tensor cannot be read-only.
+    return View(held, _dtype_of(number, tensor and not readonly), offset, shape, strides, readonly)

@@ -1,0 +1,20 @@
+"""Keyword arguments as the text that the library's parser reads."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+
+Option = bool | int | float | str | os.PathLike[str] | Sequence[int | str] | None
+
+
+def _as_text(value: Option) -> str:
+    if isinstance(value, float):
+        return "forever" if value == math.inf else f"{value:.9f}"
+    if isinstance(value, list | tuple):
+        return ":".join(map(str, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def as_texts(options: Mapping[str, Option]) -> dict[str, str]:
+    """Those that are None keep their defaults."""
+    return {key: _as_text(value) for key, value in options.items() if value is not None}
