@@ -69,6 +69,12 @@ bench-python:
 	$(install_package)
 	$(PYTHON) bench/python/passing.py
 
+.PHONY: soak
+soak:
+	@tools/install-packages build test
+	$(call build,test,,pinpool_soak)
+	build/test/tests/soak/pinpool_soak $(SOAK_OPTIONS)
+
 PEERS = $(CURDIR)/build/peers
 bench: $(if $(BENCH_OPTIONS),,bench-python)
 	@tools/install-packages build test bench

@@ -43,6 +43,7 @@ set_tests_properties(guest PROPERTIES LABELS guest SKIP_RETURN_CODE 77 TIMEOUT 9
 add_subdirectory(gpu)
 add_subdirectory(monitor)
 add_subdirectory(python)
+add_subdirectory(soak)
 if(NOT PINPOOL_SANITIZE MATCHES "thread")
   add_subdirectory(asan)
 endif()

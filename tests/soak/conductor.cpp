@@ -1,0 +1,108 @@
+#include "conductor.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "crew.hpp"
+#include "failure.hpp"
+#include "snapshots.hpp"
+
+namespace soak {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A soak that has had its time and kills gets this many more rounds for the rare kinds of work.
+constexpr unsigned spare_rounds = 30;
+
+pinpool::Pool create_pool(const std::string& name, bool auto_reclaim) {
+  return pinpool::Pool::create({.name = name,
+                                .size = 256_KiB,
+                                .max_size = 16_MiB,
+                                .piece_size = 256_KiB,
+                                .stall_timeout = patience,
+                                .auto_reclaim = auto_reclaim})
+      .value();
+}
+
+std::size_t count_alive(pinpool::Pool& pool) {
+  return static_cast<std::size_t>(std::ranges::count(
+      pool.members().value(), pinpool::MemberState::alive, &pinpool::Member::state));
+}
+
+/// For a pool that all others have gone from.
+void get_everything_back(pinpool::Pool& pool, Tally& tally) {
+  constexpr pinpool::ReclaimOptions everything{.cancel_tickets = true, .end_quarantine = true};
+  pool.reclaim(everything).value();
+  for (const pinpool::Member& member : pool.members().value()) {
+    if (member.state == pinpool::MemberState::left) pool.reclaim(member.id, everything).value();
+  }
+  if (pool.members().value().size() != 1) fail("a member's record has outlasted its reclaim");
+
+  auto receiver = pool.receiver(goods_channel, {.capacity = channel_capacity}).value();
+  while (auto message = receiver.receive(0s)) {
+    verify(message->hold() ? message->hold().bytes() : message->block().bytes(), "a queued block");
+  }
+  for (const pinpool::Root& root : pool.roots().value()) {
+    verify(pool.find_root(root.name).value().bytes(), "a root's block");
+    pool.remove_root(root.name).value();
+  }
+  pool.check().value();
+  const std::size_t size = pool.size();
+  if (!pool.allocate(size) || pool.size() != size) {
+    fail("{} of {} bytes have not come back", pool.stats().value().in_use, size);
+  }
+  tally.count(Work::audit);
+}
+
+void run_round(const Setting& setting, Crew& crew, pinpool::Pool& lasting, unsigned round) {
+  pinpool::Pool young = create_pool(setting.pool_of(round), round % 3 == 2);
+  setting.board.young_descriptor = young.export_descriptor().value();
+  // The first rounds are short, so that a short soak has several.
+  crew.harass(round, std::min(round + 1, 6U) * 500ms);
+  // The victims must pause too, or a kill would hide that one hangs.
+  crew.give({round, Phase::pause});
+  crew.kill_victims();
+  ::close(setting.board.young_descriptor);
+  for (pinpool::Pool* pool : {&lasting, &young}) {
+    crew.await("the dead to count as dead",
+               [&] { return count_alive(*pool) <= veteran_count + 1; });
+    pool->check().value();
+  }
+  snapshot_at_rest(setting, round % 2 == 0 ? young : lasting);
+  crew.give({round, Phase::rest});
+  crew.await("the round's pool to be deserted", [&] { return count_alive(young) == 1; });
+  get_everything_back(young, setting.board.tally);
+  // Those who were killed in a snapshot have left their files.
+  for (const auto& file : std::filesystem::directory_iterator(setting.folder)) {
+    std::filesystem::remove(file);
+  }
+}
+
+}  // namespace
+
+void conduct(const Setting& setting, const Plan& plan) {
+  Tally& tally = setting.board.tally;
+  const auto start = std::chrono::steady_clock::now();
+  const auto seconds = [&] { return (std::chrono::steady_clock::now() - start) / 1s; };
+  pinpool::Pool lasting = create_pool(setting.lasting_pool(), false);
+  setting.board.lasting_descriptor = lasting.export_descriptor().value();
+  Crew crew(setting, plan.seed);
+  unsigned round = 0;
+  for (unsigned spare = spare_rounds; spare != 0; ++round) {
+    ::alarm(static_cast<unsigned>(3 * patience.count()));
+    run_round(setting, crew, lasting, round);
+    const std::uint64_t kills = tally.successes(Work::kill);
+    if (round % 60 == 59) fmt::print("{}: {} s, {} kills\n", setting.title, seconds(), kills);
+    if (seconds() >= plan.seconds && kills >= plan.kills) {
+      spare = tally.missing().empty() ? 0 : spare - 1;
+    }
+  }
+  crew.give({round, Phase::end});
+  crew.await("the lasting pool to be deserted", [&] { return count_alive(lasting) == 1; });
+  get_everything_back(lasting, tally);
+  if (!tally.missing().empty()) fail("these have never succeeded:{}", tally.missing());
+}
+
+}  // namespace soak

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+
+#include "board.hpp"
+
+namespace soak {
+
+/// Runs `body` in a child of fork that dies with this process. What it throws fails the soak.
+pid_t start_process(const Setting& setting, const std::string& role,
+                    const std::function<void()>& body);
+/// Also undoes what a change of user does to that.
+void die_with(pid_t parent);
+/// Fails unless a status from waitpid is a success or a SIGKILL.
+void verify_end(pid_t process, int status);
+
+}  // namespace soak

@@ -1,0 +1,62 @@
+#include "snapshots.hpp"
+
+#include <unistd.h>
+
+#include <cstring>
+#include <set>
+
+#include "failure.hpp"
+
+namespace soak {
+namespace {
+
+/// Empty if it was refused in a way that is allowed.
+std::optional<pinpool::Pool> save_and_restore(const Setting& setting, pinpool::Pool& pool,
+                                              pinpool::Timeout timeout) {
+  Tally& tally = setting.board.tally;
+  const std::string file = setting.folder / std::to_string(::getpid());
+  const auto saved = pool.snapshot(file, {.timeout = timeout, .sync = false});
+  if (!tally.completes(Work::snapshot, saved)) return {};
+  auto restored = pinpool::Pool::create({.restore = file});
+  std::filesystem::remove(file);
+  if (!tally.completes(Work::restore, restored)) return {};
+
+  restored->check().value();
+  std::set<pinpool::Offset> shared;
+  for (const pinpool::Root& root : restored->roots().value()) {
+    verify(restored->find_root(root.name).value().bytes(), "a restored root");
+    shared.insert(root.block.offset);
+  }
+  const std::size_t count = restored->blocks(pinpool::the_pool).value().size() + shared.size();
+  if (count != saved->blocks) fail("{} blocks were saved, and {} restored", saved->blocks, count);
+  return std::move(*restored);
+}
+
+}  // namespace
+
+void snapshot_at_work(const Setting& setting, Stay& stay) {
+  auto restored = save_and_restore(setting, stay.pool(), {});
+  if (!restored) return;
+  for (const auto& [block, mark] : stay.blocks()) {
+    const pinpool::Block copy = restored->adopt(stay.pool().offset(block.data()).value()).value();
+    verify(copy.bytes().first(std::min(copy.size(), block.size())), mark, "a restored block");
+  }
+}
+
+void snapshot_at_rest(const Setting& setting, pinpool::Pool& pool) {
+  auto restored = save_and_restore(setting, pool, patience);
+  if (!restored) fail("a pool at rest could not be saved and restored");
+  for (const pinpool::Member& member : pool.members().value()) {
+    // With auto_reclaim, a dead member may go at any time.
+    const auto blocks = pool.blocks(member.id);
+    if (blocks.status() == pinpool::Status::not_found) continue;
+    for (const auto [offset, size] : blocks.value()) {
+      const pinpool::Block copy = restored->adopt(offset).value();
+      if (copy.size() != size || std::memcmp(copy.data(), pool.address(offset), size) != 0) {
+        fail("a block of {} bytes differs from its restored copy", size);
+      }
+    }
+  }
+}
+
+}  // namespace soak
