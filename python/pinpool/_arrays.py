@@ -133,7 +133,11 @@ def allocate_view(
 ) -> View:
     """Its elements lie row by row."""
     lengths = _lengths(shape)
-    if not is_torch(dtype, "dtype"):
+    if is_torch(dtype, "dtype"):
+        # PyTorch crashes on such a tensor that has no scale.
+        if str(dtype).startswith("torch.q"):
+            raise TypeError(f"a tensor of {dtype} is more than its bytes; use its int_repr()")
+    else:
         dtype = np.dtype(dtype)
         if dtype.hasobject:
             raise TypeError(f"{dtype!r} has pointers, which mean nothing in another process")

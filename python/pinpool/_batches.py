@@ -17,6 +17,8 @@ class Collate:
     """
 
     def __init__(self, pool: Pool, *, timeout: float | None = 10) -> None:
+        if not isinstance(pool, Pool):
+            raise TypeError(f"Collate takes a pinpool.Pool, and not this {type(pool).__name__}")
         self._pool = pool
         self._timeout = timeout
 

@@ -10,6 +10,7 @@ import numpy as np
 from . import _arrays, _descriptors, _native
 from ._blocks import Block
 from ._errors import Error, InvalidArgumentError, PeerGoneError
+from ._options import checked_name
 
 _Self = TypeVar("_Self", bound="Endpoint")
 
@@ -23,7 +24,7 @@ class Endpoint:
     def __init__(
         self, pool: _native.PoolHandle, pool_name: str, channel: str, options: dict[str, str]
     ) -> None:
-        self._end = self._open(pool, channel, options)
+        self._end = self._open(pool, checked_name(channel, "channel"), options)
         self._pool_name = pool_name
         self._channel = channel
         self._options = options

@@ -9,6 +9,8 @@ Option = bool | int | float | str | os.PathLike[str] | Sequence[int | str] | Non
 
 def _as_text(value: Option) -> str:
     if isinstance(value, float):
+        if value.is_integer():
+            return str(int(value))
         return "forever" if value == math.inf else f"{value:.9f}"
     if isinstance(value, list | tuple):
         return ":".join(map(str, value))
@@ -18,3 +20,10 @@ def _as_text(value: Option) -> str:
 def as_texts(options: Mapping[str, Option]) -> dict[str, str]:
     """Those that are None keep their defaults."""
     return {key: _as_text(value) for key, value in options.items() if value is not None}
+
+
+def checked_name(name: object, of: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a {of}'s name is a str, and not this {type(name).__name__}")
+    name.encode()  # Raises if it has a lone surrogate.
+    return name

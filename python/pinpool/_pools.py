@@ -14,7 +14,7 @@ from . import _arrays, _native
 from ._blocks import Block
 from ._channels import Receiver, Sender
 from ._errors import InvalidArgumentError
-from ._options import Option, as_texts
+from ._options import Option, as_texts, checked_name
 
 if TYPE_CHECKING:
     import torch
@@ -47,7 +47,7 @@ class Stats:
 
 def _resolved(name: Name) -> str:
     """A socket's path must mean the same in a worker with another working directory."""
-    text = os.fspath(name)
+    text = checked_name(os.fspath(name) if isinstance(name, os.PathLike) else name, "pool")
     return os.path.abspath(text) if "/" in text or isinstance(name, os.PathLike) else text
 
 

@@ -60,7 +60,12 @@ def test_a_path_is_made_absolute(tmp_path, monkeypatch):
 
 def test_options_reach_the_library():
     pool = pinpool.Pool.create(
-        size="1MiB", max_size=8 * MIB, stall_timeout=1e-5, mlock=False, allow_users=[7, 8]
+        size="1MiB",
+        max_size=8.0 * MIB,
+        stall_timeout=1e-5,
+        quarantine=2.0,
+        mlock=False,
+        allow_users=[7, 8],
     )
     array = pool.empty(4 * MIB, np.uint8)
     stats = pool.stats()
@@ -82,6 +87,14 @@ def test_options_reach_the_library():
 def test_a_bad_option_is_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         pinpool.Pool.create(**options)
+
+
+def test_a_name_that_is_no_text_is_refused(pool):
+    for call in (pinpool.Pool.create, pinpool.Pool.open, pool.sender):
+        with pytest.raises(TypeError, match="name is a str, and not this bytes"):
+            call(b"name")
+        with pytest.raises(ValueError, match="surrogate"):
+            call("\udcff")
 
 
 def test_every_view_of_a_block_has_the_same_bytes(pool):

@@ -65,6 +65,11 @@ def test_a_tensor_cannot_grow_past_its_block(pool):
         pool.empty(4, torch.float32).resize_(5)
 
 
+def test_a_quantized_type_is_refused(pool):
+    with pytest.raises(TypeError, match="int_repr"):
+        pool.empty(3, torch.qint8)
+
+
 def test_a_read_only_tensor_comes_as_an_array(pool, channel):
     sender, receiver = channel
     tensor = pool.empty(3, torch.bfloat16).fill_(1.5)
@@ -171,6 +176,8 @@ def test_a_reclaim_frees_the_batches_of_an_abandoned_epoch(pool, fork):
 
 def test_a_loader_that_has_no_room_says_what_it_needs(pool, fork):
     everything = pool.allocate(16 * MIB)
+    batches = iter(loader_of(samples(8), pinpool.Collate(pool, timeout=0), fork))
     with pytest.raises(pinpool.OutOfMemoryError, match="prefetch_factor"):
-        list(loader_of(samples(8), pinpool.Collate(pool, timeout=0), fork))
+        next(batches)
+    assert list(batches) == []
     del everything
