@@ -11,4 +11,4 @@ target_link_libraries(pinpool_soak PRIVATE pinpool_movers CLI11::CLI11)
 target_compile_options(pinpool_soak PRIVATE -O0)
 
 add_test(NAME soak COMMAND pinpool_soak --seconds 2 --kills 100 --seed 1)
-set_tests_properties(soak PROPERTIES TIMEOUT 300)
+set_tests_properties(soak PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)

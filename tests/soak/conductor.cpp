@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "crew.hpp"
 #include "failure.hpp"
@@ -15,6 +16,8 @@ using namespace std::chrono_literals;
 
 /// A soak that has had its time and kills gets this many more rounds for the rare kinds of work.
 constexpr unsigned spare_rounds = 30;
+
+volatile std::sig_atomic_t is_interrupted = 0;
 
 pinpool::Pool create_pool(const std::string& name, bool auto_reclaim) {
   return pinpool::Pool::create({.name = name,
@@ -82,6 +85,13 @@ void run_round(const Setting& setting, Crew& crew, pinpool::Pool& lasting, unsig
 
 }  // namespace
 
+void end_early_at_interrupt() {
+  struct sigaction action{};
+  action.sa_handler = [](int) { is_interrupted = 1; };
+  action.sa_flags = SA_RESTART;
+  require(::sigaction(SIGINT, &action, nullptr) == 0, "sigaction");
+}
+
 void conduct(const Setting& setting, const Plan& plan) {
   Tally& tally = setting.board.tally;
   const auto start = std::chrono::steady_clock::now();
@@ -90,7 +100,7 @@ void conduct(const Setting& setting, const Plan& plan) {
   setting.board.lasting_descriptor = lasting.export_descriptor().value();
   Crew crew(setting, plan.seed);
   unsigned round = 0;
-  for (unsigned spare = spare_rounds; spare != 0; ++round) {
+  for (unsigned spare = spare_rounds; spare != 0 && is_interrupted == 0; ++round) {
     ::alarm(static_cast<unsigned>(3 * patience.count()));
     run_round(setting, crew, lasting, round);
     const std::uint64_t kills = tally.successes(Work::kill);
@@ -102,6 +112,7 @@ void conduct(const Setting& setting, const Plan& plan) {
   crew.give({round, Phase::end});
   crew.await("the lasting pool to be deserted", [&] { return count_alive(lasting) == 1; });
   get_everything_back(lasting, tally);
+  if (is_interrupted != 0) fail("interrupted, with nothing wrong so far");
   if (!tally.missing().empty()) fail("these have never succeeded:{}", tally.missing());
 }
 

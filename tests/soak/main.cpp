@@ -13,6 +13,7 @@
 
 #include "conductor.hpp"
 #include "failure.hpp"
+#include "movers/mover.hpp"
 #include "payload.hpp"
 #include "process.hpp"
 
@@ -33,7 +34,9 @@ void become_limited(const std::filesystem::path& folder, const Limits& limits) {
   for (const auto& [resource, most] : {std::pair{RLIMIT_MEMLOCK, limits.memlock},
                                        {RLIMIT_NOFILE, limits.descriptors},
                                        {RLIMIT_AS, limits.address_space}}) {
-    const rlimit limit{most, most};
+    rlimit limit{};
+    require(::getrlimit(resource, &limit) == 0, "getrlimit");
+    limit.rlim_cur = limit.rlim_max = std::min(most, limit.rlim_max);
     require(::setrlimit(resource, &limit) == 0, "setrlimit");
   }
   if (::geteuid() != 0) return;
@@ -100,6 +103,7 @@ bool run_soaks(const Plan& plan, const Limits& limits, const std::string& only) 
   require(std::setvbuf(stdout, nullptr, _IONBF, 0) == 0, "setvbuf");
   fmt::print("seed {}\n", plan.seed);
   prepare_payloads();
+  end_early_at_interrupt();
   std::list<Soak> soaks;
   if (only != "limited") {
     if (::geteuid() == 0) {
@@ -136,6 +140,11 @@ int main(int count, char** arguments) try {
   app.add_option("--descriptors", limits.descriptors, "The limited soak's");
   app.add_option("--address-space", limits.address_space, "The limited soak's, in bytes");
   CLI11_PARSE(app, count, arguments);
+  if (const auto ring = pinpool::cli::open_ring_mover();
+      ring.status() == pinpool::Status::unsupported) {
+    fmt::print("skipped: {}\n", ring.error().message());
+    return 77;
+  }
   return soak::run_soaks(plan, limits, only) ? 0 : 1;
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());

@@ -163,8 +163,12 @@ class Member {
     leave(young_);
     // Until it has all its parts, there is nothing to compare with.
     if (!lasting_ || !device_) return;
-    if (seat.first.mappings == 0) seat.first = Footprint::measure();
-    seat.last = Footprint::settle_near(seat.first);
+    if (seat.first.mappings == 0) {
+      seat.first = seat.last = Footprint::measure();
+    } else {
+      seat.last = Footprint::settle_near(seat.first);
+      tally_.count(Work::compare_footprint);
+    }
   }
 
   const Setting& setting_;

@@ -50,6 +50,7 @@ constexpr std::array<Rule, static_cast<std::size_t>(Work::end)> rules{{
     {Work::stop, "stop", {}},
     {Work::kill, "kill", {}},
     {Work::audit, "get a whole pool back", {}},
+    {Work::compare_footprint, "look for leaks", {}},
 }};
 static_assert(std::ranges::is_sorted(rules, {}, &Rule::work));
 

@@ -41,6 +41,7 @@ enum class Work {
   stop,
   kill,
   audit,
+  compare_footprint,
   end,
 };
 
