@@ -20,14 +20,16 @@ std::optional<std::size_t> read_number(const fs::path& file) {
   return std::nullopt;
 }
 
-/// The sum of the numbers that follow `keys` in a file such as /proc/meminfo.
-std::size_t sum_fields(const fs::path& file, std::initializer_list<std::string_view> keys) {
+/// The sum of the numbers that follow `keys` in a file such as /proc/meminfo, if it can be read.
+std::optional<std::size_t> sum_fields(const fs::path& file,
+                                      std::initializer_list<std::string_view> keys) {
   std::ifstream words(file);
   std::size_t sum = 0;
   for (std::string word; words >> word;) {
     std::size_t number = 0;
     if (std::ranges::find(keys, word) != keys.end() && words >> number) sum += number;
   }
+  if (!words.eof()) return std::nullopt;
   return sum;
 }
 
@@ -35,8 +37,9 @@ fs::path node_folder(int node) { return "/sys/devices/system/node/node" + std::t
 
 void add_meminfo(std::vector<Headroom>& limits, const fs::path& file, std::string set_by,
                  std::initializer_list<std::string_view> available) {
-  const std::size_t total = sum_fields(file, {"MemTotal:"}) * kib;
-  if (total != 0) limits.push_back({sum_fields(file, available) * kib, total, std::move(set_by)});
+  const std::size_t total = sum_fields(file, {"MemTotal:"}).value_or(0);
+  const auto left = sum_fields(file, available);
+  if (total != 0 && left) limits.push_back({*left * kib, total * kib, std::move(set_by)});
 }
 
 struct CgroupFiles {
@@ -62,7 +65,8 @@ void add_cgroup_and_ancestors(std::vector<Headroom>& limits, const CgroupFiles& 
     if (limit < no_limit) {
       const std::size_t usage = read_number(folder / files.usage).value_or(0);
       const std::size_t cache =
-          sum_fields(folder / "memory.stat", {files.active_cache, files.inactive_cache});
+          sum_fields(folder / "memory.stat", {files.active_cache, files.inactive_cache})
+              .value_or(0);
       const std::size_t held = usage - std::min(usage, cache);
       limits.push_back({limit - std::min(limit, held), limit, "cgroup " + group.string()});
     }

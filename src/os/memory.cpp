@@ -45,8 +45,7 @@ SysResult<Descriptor> create_memory_file(const char* label, std::size_t size,
 
 SysResult<MemoryFileInfo> inspect_memory_file(int file) {
   const int present = ::fcntl(file, F_GET_SEALS);
-  if (present < 0) return last_errno();
-  if ((present & seals) != seals) return tl::unexpected<int>(EINVAL);
+  if (present < 0 || (present & seals) != seals) return tl::unexpected<int>(EINVAL);
   struct stat status{};
   if (::fstat(file, &status) != 0) return last_errno();
   return MemoryFileInfo{.size = static_cast<std::size_t>(status.st_size),

@@ -25,7 +25,7 @@ struct MemoryFileInfo {
   ino_t inode;
 };
 
-/// Gives EINVAL unless the file has the seals that create_memory_file sets.
+/// Gives EINVAL unless it is an open file with the seals that create_memory_file sets.
 SysResult<MemoryFileInfo> inspect_memory_file(int file);
 
 /// Frees the pages of a range, for every process that maps them.

@@ -1,5 +1,7 @@
 #include "peer/link.hpp"
 
+#include <thread>
+
 #include "core/deadline.hpp"
 #include "os/thread.hpp"
 
@@ -33,22 +35,32 @@ Result<std::unique_lock<std::mutex>> Link::take_turn(std::mutex& mutex) const {
 }
 
 Result<std::shared_ptr<Link>> Link::connect(const Token& token, Timeout stall_timeout,
-                                            std::function<void()> on_news) {
-  auto link = std::make_shared<Link>(stall_timeout, std::move(on_news));
-  {
-    const process::StateLock lock;
-    auto socket = os::connect_socket(address_of(owner_of(token)));
-    if (!socket && socket.error() == ECONNREFUSED) {
-      if (shares_network_namespace(owner_of(token))) return gone();
-      return core::fail_literal(
-          Status::unsupported,
-          "the token is from another network namespace, and peers must share one");
-    }
-    if (!socket) return fail_system(socket.error(), "cannot connect to the token's owner");
-    link->socket_.reset(std::move(*socket));
+                                            const std::function<void()>& on_news) {
+  // An owner that lacks a descriptor or memory just then can only hang up.
+  constexpr unsigned attempts = 3;
+  for (unsigned attempt = 1;; ++attempt) {
+    auto link = std::make_shared<Link>(stall_timeout, on_news);
+    PINPOOL_TRY(link->dial(token));
+    const auto greeted = link->greet(token);
+    if (greeted) return link;
+    if (greeted.status() != Status::peer_gone || attempt == attempts)
+      return core::Failure(greeted.error());
+    std::this_thread::sleep_for(2ms);
   }
-  PINPOOL_TRY(link->greet(token));
-  return link;
+}
+
+Result<> Link::dial(const Token& token) {
+  const process::StateLock lock;
+  auto socket = os::connect_socket(address_of(owner_of(token)));
+  if (!socket && socket.error() == ECONNREFUSED) {
+    if (shares_network_namespace(owner_of(token))) return gone();
+    return core::fail_literal(
+        Status::unsupported,
+        "the token is from another network namespace, and peers must share one");
+  }
+  if (!socket) return fail_system(socket.error(), "cannot connect to the token's owner");
+  socket_.reset(std::move(*socket));
+  return {};
 }
 
 Result<> Link::greet(const Token& token) {
@@ -62,8 +74,9 @@ Result<> Link::greet(const Token& token) {
   Question question{.kind = Kind::greet, .token = token};
   const auto reply = ask(question, board->descriptor.get());
   if (reply.status() == Status::peer_gone) {
-    return core::fail_literal(Status::peer_gone,
-                              "the token's owner has ended, or has refused this process's user");
+    return core::fail_literal(
+        Status::peer_gone,
+        "the token's owner has ended, has refused this process's user, or is out of descriptors");
   }
   PINPOOL_TRY(reply);
   auto table = map_peers_file(reply->descriptor.get(), table_size, os::Rights::read);

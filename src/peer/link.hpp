@@ -24,7 +24,7 @@ class Link {
 
   /// `on_news` runs under the StateLock when loans are recalled, or it is_ending().
   static Result<std::shared_ptr<Link>> connect(const Token& token, Timeout stall_timeout,
-                                               std::function<void()> on_news);
+                                               const std::function<void()>& on_news);
   Link(Timeout stall_timeout, std::function<void()> on_news) noexcept
       : stall_timeout_(stall_timeout), on_news_(std::move(on_news)) {}
 
@@ -55,6 +55,7 @@ class Link {
   static core::Failure gone() noexcept;
 
  private:
+  Result<> dial(const Token& token);
   Result<> greet(const Token& token);
   [[nodiscard]] core::Failure stalled() const;
   void read_packet() noexcept;

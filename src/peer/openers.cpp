@@ -20,6 +20,8 @@ class MappedPool final : public Opened {
 
 OpenResult map_pool(const LoanTerms& loan, int file, bool is_writable) {
   const auto info = os::inspect_memory_file(file);
+  if (!info && info.error() != EINVAL)
+    return core::fail_system(info.error(), "cannot inspect a peer's pool");
   if (!info || loan.pool_offset > info->size || loan.range.size() > info->size - loan.pool_offset ||
       !std::has_single_bit(loan.pool_page_size)) {
     return core::fail_literal(Status::corrupt, "the token's owner has sent what is not its pool");

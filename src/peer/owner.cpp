@@ -67,9 +67,16 @@ void Owner::admit_guests() {
   // Here, since this is the service thread, and before any peer has the table.
   if (!std::exchange(holds_lifeline_, true)) table_.lifeline.hold();
   auto socket = os::accept_connection(listener_.get());
-  if (!socket && socket.error() == EAGAIN) return;
+  const bool was_short = std::exchange(is_short_, !socket && socket.error() != EAGAIN);
+  if (is_short_) {
+    // The connection stays queued, and makes no new event.
+    watch_.repeat_later();
+    if (was_short) return;
+    process::log(LogLevel::warning, "a peer must wait: {}",
+                 fail_system(socket.error(), "cannot accept its connection").value().message());
+  }
+  if (!socket) return;
   const auto admitted = core::guarded([&]() -> Result<> {
-    if (!socket) return fail_system(socket.error(), "cannot accept its connection");
     watch_.repeat();
     const auto pid = check_same_user(socket->get());
     PINPOOL_TRY(pid);

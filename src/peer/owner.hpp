@@ -48,6 +48,7 @@ class Owner final : private process::MemoryListener {
   Loans loans_{table_};
   std::list<Guest> guests_;
   bool holds_lifeline_ = false;
+  bool is_short_ = false;  // Of what it takes to accept a connection.
   process::UninheritedDescriptor listener_;
   process::Watch watch_;
   process::ForkHook fork_hook_{[this] { forget_parent(); }};

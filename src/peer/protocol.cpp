@@ -36,7 +36,10 @@ Result<pid_t> check_same_user(int socket) {
 }
 
 Result<os::Mapping> map_peers_file(int file, std::size_t size, os::Rights rights) {
-  if (const auto info = os::inspect_memory_file(file); !info || info->size < size) {
+  const auto info = os::inspect_memory_file(file);
+  if (!info && info.error() != EINVAL)
+    return core::fail_system(info.error(), "cannot inspect a peer's memfd");
+  if (!info || info->size < size) {
     return core::fail_literal(Status::corrupt,
                               "a peer has sent what is no sealed memfd of its size");
   }

@@ -106,6 +106,8 @@ Result<> FilePayload::lock_up_to(std::size_t size) {
   std::size_t locked = locked_.load();
   if (!wants_mlock_ || size <= locked) return {};
   if (const auto done = os::lock_on_fault(mapping_.bytes().subspan(locked, size - locked)); !done) {
+    if (done.error() != ENOMEM && done.error() != EPERM)
+      return core::fail_system(done.error(), "cannot lock " + size_text(size) + " in memory");
     rlimit limit{};
     ::getrlimit(RLIMIT_MEMLOCK, &limit);
     return core::Failure(

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "os/event.hpp"
+#include "os/file_io.hpp"
 #include "os/headroom.hpp"
 #include "pool/file_payload.hpp"
 
@@ -90,19 +91,28 @@ Result<std::unique_ptr<Source>> Source::attach(PoolFiles files, os::Rights right
   }
   const auto bookkeeping = os::inspect_memory_file(files.bookkeeping.get());
   const auto payload = os::inspect_memory_file(files.payload.get());
-  if (!bookkeeping || !payload) return not_a_pool("its files are not sealed memfds");
+  if (!bookkeeping || !payload) {
+    const int error = bookkeeping ? payload.error() : bookkeeping.error();
+    return error == EINVAL ? not_a_pool("its files are not sealed memfds")
+                           : fail_system(error, "cannot inspect the pool's files");
+  }
 
   Identity identity;
   Settings settings{};
-  const auto read = [&](auto& into, off_t offset) {
-    return ::pread(files.bookkeeping.get(), &into, sizeof into, offset) == sizeof into;
+  const auto read = [&](auto& into, std::size_t offset, const char* if_short) -> Result<> {
+    const auto done =
+        os::read_at(files.bookkeeping.get(), offset, std::as_writable_bytes(std::span(&into, 1)));
+    if (done) return {};
+    return done.error() == ENODATA ? not_a_pool(if_short)
+                                   : fail_system(done.error(), "cannot read the pool's header");
   };
-  if (!read(identity, 0)) return not_a_pool("its bookkeeping is empty");
+  constexpr const char* mismatch = "its header does not match its files";
+  PINPOOL_TRY(read(identity, 0, "its bookkeeping is empty"));
   PINPOOL_TRY(check_identity(identity));
-  if (!read(settings, offsetof(SharedPool, settings)) || !is_plausible(settings) ||
-      bookkeeping->size < bookkeeping_size(settings.geometry) ||
+  PINPOOL_TRY(read(settings, offsetof(SharedPool, settings), mismatch));
+  if (!is_plausible(settings) || bookkeeping->size < bookkeeping_size(settings.geometry) ||
       (!lacks_payload && payload->size < settings.geometry.max_size)) {
-    return not_a_pool("its header does not match its files");
+    return not_a_pool(mismatch);
   }
   std::unique_ptr<Source> source(new Source(std::move(files), settings));
   PINPOOL_TRY(source->map_bookkeeping(rights));

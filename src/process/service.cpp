@@ -4,7 +4,9 @@
 #include <sys/epoll.h>
 
 #include <map>
+#include <set>
 
+#include "core/deadline.hpp"
 #include "core/error.hpp"
 #include "os/event.hpp"
 #include "os/thread.hpp"
@@ -12,36 +14,49 @@
 namespace pinpool::process {
 namespace {
 
+constexpr std::chrono::milliseconds pause_before_repeat{20};
+
 /// Guarded by the StateLock.
 struct Service {
   UninheritedDescriptor epoll;  // Open exactly while this process has the thread.
   // Shared, since one may erase its entry, and a copy could fail and so lose an event.
   std::map<std::uint64_t, std::shared_ptr<std::function<void()>>> handlers;
   std::uint64_t last_key = 0;
+  std::set<std::uint64_t> postponed;
+  core::Deadline postponement{Timeout::zero()};
   ForkHook forget_handlers{[this] { handlers.clear(); }};
 };
 
 // Never destroyed: the thread outlasts main().
 Service* service = nullptr;
 
+void call_handler(std::uint64_t key) noexcept {
+  const auto entry = service->handlers.find(key);
+  if (entry == service->handlers.end()) return;
+  // A handler that ran out of memory is called again at its next event.
+  (void)core::guarded([&]() -> Result<> {
+    const auto handler = entry->second;
+    (*handler)();
+    return {};
+  });
+}
+
 [[noreturn]] void serve(int epoll) {
   ::pthread_setname_np(::pthread_self(), "pinpool");
-  for (;;) {
+  for (int timeout = -1;;) {
     epoll_event event{};
-    if (::epoll_wait(epoll, &event, 1, -1) != 1) {
+    const int events = ::epoll_wait(epoll, &event, 1, timeout);
+    if (events < 0) {
       // A program that closes descriptors behind our back must not get a spinning thread.
       if (errno != EINTR) ::pause();
       continue;
     }
     const StateLock lock;
-    const auto entry = service->handlers.find(std::uint64_t{event.data.u64});
-    if (entry == service->handlers.end()) continue;
-    // A handler that ran out of memory is called again at its next event.
-    (void)core::guarded([&]() -> Result<> {
-      const auto handler = entry->second;
-      (*handler)();
-      return {};
-    });
+    if (events == 1) call_handler(event.data.u64);
+    if (!service->postponed.empty() && service->postponement.passed()) {
+      for (const std::uint64_t key : std::exchange(service->postponed, {})) call_handler(key);
+    }
+    timeout = service->postponed.empty() ? -1 : static_cast<int>(pause_before_repeat.count());
   }
 }
 
@@ -99,6 +114,11 @@ Result<> Watch::start(int descriptor, std::function<void()> on_readable) {
 }
 
 void Watch::repeat() const noexcept { (void)control(EPOLL_CTL_MOD, descriptor_, key_); }
+
+void Watch::repeat_later() const {
+  if (service->postponed.empty()) service->postponement = core::Deadline(pause_before_repeat);
+  service->postponed.insert(key_);
+}
 
 void Watch::stop() noexcept {
   const StateLock lock;

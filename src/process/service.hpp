@@ -27,6 +27,8 @@ class Watch {
   Result<> start(int descriptor, std::function<void()> on_readable);
   /// Asks for another call if the descriptor is still readable.
   void repeat() const noexcept;
+  /// For the function itself: asks for another call after a pause. Needs no descriptor.
+  void repeat_later() const;
   /// Once this returns, the function is not running on another thread.
   void stop() noexcept;
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <thread>
 
 namespace pinpool::uring {
 namespace {
@@ -14,6 +15,17 @@ int call(int ring, unsigned operation, const void* argument, std::size_t size) n
   const long result =
       TEMP_FAILURE_RETRY(::syscall(SYS_io_uring_register, ring, operation, argument, size));
   return result < 0 ? errno : 0;
+}
+
+/// Older kernels allocate a little even to release a buffer, which may fail for a moment.
+template <class Release>
+int insist_on(const Release& release) noexcept {
+  int error = release();
+  for (int tries = 1; error == ENOMEM && tries < 5; ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    error = release();
+  }
+  return error;
 }
 
 int update(int ring, std::uint32_t slot, const iovec* buffer) noexcept {
@@ -33,11 +45,14 @@ int create_table(int ring, std::uint32_t slots) noexcept {
   return call(ring, IORING_REGISTER_BUFFERS2, &table, sizeof table);
 }
 
-int destroy_table(int ring) noexcept { return call(ring, IORING_UNREGISTER_BUFFERS, nullptr, 0); }
+int destroy_table(int ring) noexcept {
+  return insist_on([&] { return call(ring, IORING_UNREGISTER_BUFFERS, nullptr, 0); });
+}
 
 int set_slot(int ring, std::uint32_t slot, std::span<const std::byte> pages) noexcept {
   const iovec buffer{const_cast<std::byte*>(pages.data()), pages.size()};
-  return update(ring, slot, &buffer);
+  const auto set = [&] { return update(ring, slot, &buffer); };
+  return pages.empty() ? insist_on(set) : set();
 }
 
 int check_slot(int ring, std::uint32_t slot) noexcept {

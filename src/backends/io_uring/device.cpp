@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <numeric>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -117,7 +118,8 @@ class RingDevice final : public Device {
         return core::format("all {} slots are in use; release registrations{}", slots_.count,
                             slots_.count < max_slots ? ", or raise the option `slots`" : "");
       case ENOMEM:
-        return "io_uring charges all processes of a user together, and a huge page whole";
+        return std::generic_category().message(error) +
+               "; io_uring charges all processes of a user together, and a huge page whole";
       case EOPNOTSUPP:
         return "this kernel's io_uring pins no mapping of a file on disk and no System V segment; "
                "use a pool, or a request without a fixed buffer";

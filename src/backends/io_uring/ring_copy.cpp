@@ -4,23 +4,22 @@
 #include <sys/stat.h>
 
 namespace pinpool::uring {
-namespace {
 
-auto identity_of(int descriptor) noexcept {
+os::SysResult<RingCopy::Identity> RingCopy::identity_of(int descriptor) noexcept {
   struct stat status{};
-  (void)::fstat(descriptor, &status);
-  return std::tuple(status.st_dev, status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  if (::fstat(descriptor, &status) != 0) return os::last_errno();
+  return Identity(status.st_dev, status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
-
-}  // namespace
 
 int RingCopy::open() noexcept {
   const process::StateLock lock;
   auto copy = os::Descriptor::from(::fcntl(original_, F_DUPFD_CLOEXEC, 0));
   // EINVAL is what a limit of 0 gives.
   if (!copy) return copy.error() == EINVAL ? EMFILE : copy.error();
+  const auto identity = identity_of(copy->get());
+  if (!identity) return identity.error();
   copy_ = std::move(*copy);
-  identity_ = identity_of(copy_.get());
+  identity_ = *identity;
   is_open_ = true;
   return 0;
 }
@@ -30,7 +29,9 @@ int RingCopy::reopen() noexcept {
   const process::StateLock lock;
   if (is_open_) return 0;
   // Asks first, since closing a copy of some other file would drop the program's locks on that.
-  return identity_ == identity_of(original_) ? open() : ESTALE;
+  const auto identity = identity_of(original_);
+  if (!identity && identity.error() != EBADF) return identity.error();
+  return identity == identity_ ? open() : ESTALE;
 }
 
 void RingCopy::close_all() noexcept {

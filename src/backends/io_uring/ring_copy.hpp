@@ -32,6 +32,7 @@ class RingCopy {
  private:
   /// With the time, since the numbers alone could come again after a restart.
   using Identity = std::tuple<dev_t, ino_t, std::int64_t, std::int64_t>;
+  static os::SysResult<Identity> identity_of(int descriptor) noexcept;
 
   const int original_;
   Identity identity_;
