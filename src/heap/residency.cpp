@@ -73,6 +73,7 @@ Result<> Residency::for_each_stretch(bool absent, PageIndex first, PageIndex pag
 
 Result<> Residency::extend(std::size_t size) {
   const std::size_t before = bytes_of(tables_.size_pages());
+  const auto start = std::chrono::steady_clock::now();
   const auto bookkeeping = tables_.growth(page_at(before), page_at(size));
   std::size_t bookkeeping_bytes = 0;
   for (const auto range : bookkeeping) bookkeeping_bytes += range.size();
@@ -80,8 +81,9 @@ Result<> Residency::extend(std::size_t size) {
   for (const auto range : bookkeeping) PINPOOL_TRY(central_.backing().commit_bookkeeping(range));
   PINPOOL_TRY(commit(before, size - before));
   core::crash_point(CrashPoint::growth_committed);
-  process::log(LogLevel::debug, "a pool grew from {} to {}", core::size_text(before),
-               core::size_text(size));
+  process::log(LogLevel::debug, "a pool grew from {} to {} in {}", core::size_text(before),
+               core::size_text(size),
+               core::duration_text(std::chrono::steady_clock::now() - start));
 
   auto guard = central_.lock();
   auto ready = guard ? central_.reserve_spare_runs() : core::Failure(guard.error());

@@ -158,6 +158,7 @@ Result<> AttachmentState::pin_run(std::size_t first, std::size_t count, bool rel
                       "cannot grow the pool to the end of a piece (piece_size is {}): {}",
                       size_text(geometry.piece_size), grown.error().message());
   }
+  const auto start = std::chrono::steady_clock::now();
   auto hold = cache_->acquire(
       {{pool_->heap().base() + begin, end - begin}, access_, Flags::bypass | ordering(relaxed)});
   if (!hold && pool_->is_window()) return cannot_pin_window(*pool_, hold.error());
@@ -168,6 +169,8 @@ Result<> AttachmentState::pin_run(std::size_t first, std::size_t count, bool rel
     if (notice_) notice_(PieceEvent::pinned, piece);
     tables_.at(relaxed ? 1 : 0)[first++] = &piece;
   }
+  process::log(LogLevel::debug, "pinned {} of a pool in {}", size_text(end - begin),
+               core::duration_text(std::chrono::steady_clock::now() - start));
   return {};
 }
 

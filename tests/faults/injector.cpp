@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include <thread>
+#include <utility>
 
 #include "support/containers.hpp"
 
@@ -60,7 +61,7 @@ void Injector::answer_calls() {
 }
 
 int Injector::error_for(const seccomp_notif& call) {
-  const Whose whose = static_cast<pid_t>(call.pid) == caller_ ? Whose::caller : Whose::others;
+  const Whose whose = std::cmp_equal(call.pid, caller_) ? Whose::caller : Whose::others;
   if (!counts_ || whose != fault_.whose || counted_ == fault_.nth) return 0;
   const auto known = std::ranges::find_if(fallible_calls(), [&](const FallibleCall& each) {
     return each.number == call.data.nr && (each.can_fail == nullptr || each.can_fail(call));
