@@ -6,6 +6,11 @@
 namespace test {
 namespace {
 
+// Small, since an ordinary user's processes share one memlock limit for io_uring.
+constexpr std::size_t piece_size = 128_KiB;
+const PoolOptions two_pieces{
+    .size = piece_size, .max_size = 2 * piece_size, .piece_size = piece_size};
+
 /// Whether a device would move the range's bytes through that piece.
 using PinCheck = std::function<bool(const Piece&, Bytes)>;
 
@@ -34,13 +39,13 @@ Result<> use_cache(Trial& trial, const Registrar& registrar, Pool& pool, const P
 }
 
 Result<> use_attachment(Trial& trial, const Registrar& registrar, const PinCheck& is_pinned) {
-  auto pool = Pool::create({.size = 2_MiB, .max_size = 4_MiB, .piece_size = 2_MiB});
+  auto pool = Pool::create(two_pieces);
   PINPOOL_TRY(pool);
   auto attachment = pool->attach(registrar, writable);
   PINPOOL_TRY(attachment);
   std::vector<PinnedBlock> blocks;
   for (const auto& [size, flags] :
-       {std::pair(2_MiB, Flags::none), {page, Flags::none}, {page, Flags::bypass}}) {
+       {std::pair(piece_size, Flags::none), {page, Flags::none}, {page, Flags::bypass}}) {
     auto pinned = attachment->allocate(size, 0, flags);
     PINPOOL_TRY(pinned);
     trial.spare([&] { EXPECT_TRUE(is_pinned(pinned->piece, pinned->block.bytes().first(page))); });
@@ -64,7 +69,7 @@ PinCheck moved_by(cli::Ring& ring) {
 TEST(FailedCall, InACacheOnCallbacks) {
   fail_each_call([](Trial& trial) {
     const RecordingDevice device({.threads = Threads::any});
-    Pool pool = make_pool(2_MiB);
+    Pool pool = make_pool(piece_size);
     const Pages pages(4);
     trial.run(
         [&] { return use_cache(trial, device.registrar(), pool, pages, on_record_of(device)); });
@@ -76,7 +81,7 @@ TEST(FailedCall, InACacheOnIoUring) {
   SKIP_UNLESS_OPEN(cli::Ring::open());
   fail_each_call([](Trial& trial) {
     auto ring = cli::Ring::open().value();
-    Pool pool = make_pool(2_MiB);
+    Pool pool = make_pool(piece_size);
     const Pages pages(4);
     trial.run([&]() -> Result<> {
       const auto registrar = Registrar::for_io_uring(ring.descriptor(), {.slots = 8});
@@ -108,10 +113,10 @@ TEST(FailedCall, InAllocatingByHints) {
   fail_each_call([](Trial& trial) {
     auto ring = cli::Ring::open().value();
     const auto registrar = Registrar::for_io_uring(ring.descriptor(), {.slots = 8}).value();
-    Pool pool = Pool::create({.size = 2_MiB, .max_size = 4_MiB, .piece_size = 2_MiB}).value();
+    Pool pool = Pool::create(two_pieces).value();
     const Attachment attachment = pool.attach(registrar, writable, {.lazy = true}).value();
     trial.run([&]() -> Result<> {
-      const auto block = pinpool::allocate(3_MiB, {.shareable = true});
+      const auto block = pinpool::allocate(piece_size + page, {.shareable = true});
       PINPOOL_TRY(block);
       const Bytes last = block->bytes().last(page);
       const auto piece = look_up(last.data(), registrar);
@@ -128,7 +133,7 @@ TEST(FailedCall, InACheckpoint) {
   fail_each_call([](Trial& trial) {
     auto ring = cli::Ring::open().value();
     const auto registrar = Registrar::for_io_uring(ring.descriptor(), {.slots = 8}).value();
-    Pool pool = make_pool(2_MiB);
+    Pool pool = make_pool(piece_size);
     Attachment attachment = pool.attach(registrar, writable).value();
     const Block block = pool.allocate(page).value();
     const Pages pages(1);
