@@ -53,14 +53,33 @@ void make_countable() {
   ::pthread_attr_destroy(&attributes);
 }
 
+std::size_t count_fixed_buffers(pid_t process) {
+  const std::filesystem::path folder = "/proc/" + std::to_string(process);
+  std::size_t count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(folder / "fd")) {
+    if (std::error_code closed; read_symlink(entry, closed) != "anon_inode:[io_uring]") continue;
+    std::ifstream lines(folder / "fdinfo" / entry.path().filename());
+    // A slot's line ends with "address/length". Older kernels give an empty one an impossible
+    // range.
+    for (std::string line; std::getline(lines, line);) {
+      const bool is_slot =
+          line.find(": 0x") != std::string::npos && line.find('/') != std::string::npos;
+      count +=
+          is_slot && !line.ends_with("/0") && line.find(": 0xffff") == std::string::npos ? 1U : 0U;
+    }
+  }
+  return count;
+}
+
 void count_process(Census& census, pid_t process, const std::string& label) {
   const std::string folder = "/proc/" + std::to_string(process);
   for (const auto& entry : std::filesystem::directory_iterator(folder + "/fd")) {
     std::error_code closed;
     ++census[label + " descriptors of " + kind_of(read_symlink(entry, closed))];
   }
+  census[label + " fixed buffers"] = count_fixed_buffers(process);
   count_mappings(census, folder + "/maps", label);
-  for (const char* field : {"Threads:", "VmPin:", "VmLck:"})
+  for (const char* field : {"Threads:", "VmLck:"})
     census[label + " " + field] = read_field(folder + "/status", field);
 }
 

@@ -1,3 +1,4 @@
+#include "faults/census.hpp"
 #include "faults/trial.hpp"
 #include "movers/ring.hpp"
 #include "support/checkpoints.hpp"
@@ -142,11 +143,12 @@ TEST(FailedCall, InACheckpoint) {
     trial.run([&]() -> Result<> {
       PINPOOL_TRY(checkpoint());
       trial.spare([] {
-        EXPECT_EQ(read_field("/proc/self/status", "VmPin:"), 0U);
+        EXPECT_EQ(count_fixed_buffers(::getpid()), 0U);
         EXPECT_EQ(count_descriptors_of("userfaultfd"), 0U);
       });
       PINPOOL_TRY(resume());
       trial.spare([&] {
+        EXPECT_NE(count_fixed_buffers(::getpid()), 0U);
         EXPECT_TRUE(moved_by(ring)(attachment.piece(block.data()).value(), block.bytes()));
         EXPECT_TRUE(moved_by(ring)(use(cache, pages(0), writable, Flags::persist), pages(0)));
       });
