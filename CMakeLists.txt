@@ -3,6 +3,7 @@ project(pinpool VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Shared memory pools that survive a crash, and a registration cache")
 
 include(GNUInstallDirs)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME pinpool)
 
 # A project that fetches pinpool gets neither its tests nor its install rules, unless it asks.
 if(PROJECT_IS_TOP_LEVEL)
@@ -14,6 +15,7 @@ endif()
 option(PINPOOL_CLI "Build the pinpool command" ${PROJECT_IS_TOP_LEVEL})
 option(PINPOOL_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(PINPOOL_PYTHON "Build the Python extension; pip does this" OFF)
+option(PINPOOL_PACKAGE "Build for CPack's Debian packages" OFF)
 option(PINPOOL_FUZZ "Build the fuzzers, which needs Clang" OFF)
 option(PINPOOL_UNITY "Compile the sources of a folder as one, in a third of the time" ON)
 option(PINPOOL_WERROR "Treat warnings as errors" OFF)
@@ -26,7 +28,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion
                     $<$<BOOL:${PINPOOL_WERROR}>:-Werror>)
 if(PINPOOL_SANITIZE)
-  add_compile_options(-fsanitize=${PINPOOL_SANITIZE} -fno-sanitize-recover=all
+  # The check of vptrs opens a pipe, and reports a fault in the tests that use up the descriptors.
+  add_compile_options(-fsanitize=${PINPOOL_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${PINPOOL_SANITIZE})
 endif()
@@ -74,6 +77,9 @@ if(PINPOOL_PYTHON)
 endif()
 if(PINPOOL_INSTALL)
   include(cmake/install.cmake)
+endif()
+if(PINPOOL_PACKAGE)
+  include(cmake/package.cmake)
 endif()
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   enable_testing()

@@ -10,8 +10,9 @@ target_link_libraries(pinpool_cli PRIVATE pinpool_movers pinpool_static pinpool_
                                           CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Static, so that the one file can be copied to another machine, where it needs only glibc. The
 # archives come before the shared libraries that the others bring. Those must then be dropped, since
-# two copies of libnuma get in each other's way, and a sanitizer's link keeps them.
-if(NOT PINPOOL_SANITIZE)
+# two copies of libnuma get in each other's way, and a sanitizer's link keeps them. A package
+# names what it needs instead, which also spares it the LGPL's terms for a copy of libnuma.
+if(NOT PINPOOL_SANITIZE AND NOT PINPOOL_PACKAGE)
   find_library(PINPOOL_URING_ARCHIVE NAMES liburing.a uring HINTS ${uring_LIBRARY_DIRS} REQUIRED)
   find_library(PINPOOL_NUMA_ARCHIVE NAMES libnuma.a numa REQUIRED)
   target_link_libraries(pinpool_cli PRIVATE ${PINPOOL_URING_ARCHIVE} ${PINPOOL_NUMA_ARCHIVE})

@@ -91,9 +91,9 @@ TEST_F(CInterface, MembersAreListedAndReclaimed) {
 }
 
 TEST_F(CInterface, PinsTrimAndCounters) {
-  pinpool_pin* pin = nullptr;
+  pinpool_anchor* anchor = nullptr;
   std::uint64_t bytes = 0;
-  EXPECT_C_OK(pinpool_pool_pin(pool, pinpool_pool_base(pool), 1, &pin));
+  EXPECT_C_OK(pinpool_pool_anchor(pool, pinpool_pool_base(pool), 1, &anchor));
   EXPECT_C_OK(pinpool_pool_trim(other, &bytes));
   EXPECT_EQ(bytes, 2_MiB);
   EXPECT_EQ(counter("committed"), 2_MiB);
@@ -105,7 +105,7 @@ TEST_F(CInterface, PinsTrimAndCounters) {
     EXPECT_GT(on_node.at(nodes - 1), 0U);
     EXPECT_EQ(bytes, 0U);
   }
-  pinpool_pin_close(pin);
+  pinpool_anchor_close(anchor);
 }
 
 TEST_F(CInterface, AChannelTakesABlockOnce) {

@@ -63,7 +63,7 @@ TEST(CPeers, ExposeMapCopyAndCount) {
   EXPECT_EQ(pinpool_way_name(-1), nullptr);
   EXPECT_STREQ(pinpool_peers_fallback(peers), "");
 
-  EXPECT_EQ(pinpool_peers_release_range(peers, &token, at, 1), PINPOOL_OK);
+  EXPECT_EQ(pinpool_peers_drop_range(peers, &token, at, 1), PINPOOL_OK);
   EXPECT_EQ(counter("entries"), 0);
   EXPECT_EQ(pinpool_peers_drop(peers, &token), PINPOOL_OK);
   EXPECT_EQ(counter("peers"), 0);

@@ -117,7 +117,7 @@ TEST_F(CheckpointPeers, WhatIsReleasedMeanwhileDoesNotComeBack) {
   for (const Offer& each : {passing, lasting})
     ASSERT_OK(peers.map(each.token, Rights::read, Flags::persist));
   ASSERT_OK(checkpoint());
-  ASSERT_OK(peers.release(passing.token, passing.range));
+  ASSERT_OK(peers.drop(passing.token, passing.range));
   ASSERT_OK(resume());
   EXPECT_TRUE(is_cached(lasting));
   EXPECT_FALSE(is_cached(passing));

@@ -27,7 +27,7 @@ TEST(Fork, InheritedHandlesFreeNothing) {
   std::optional<Pool> pool = make_pool(4_MiB);
   Block block = pool->allocate(64).value();
   std::optional<std::pmr::vector<char>> container(std::in_place, 100, pool->memory_resource());
-  std::optional<Pin> pin = pool->pin({pool->base(), 4_MiB}).value();
+  std::optional<Anchor> anchor = pool->anchor({pool->base(), 4_MiB}).value();
   for (const bool joins_first : {false, true}) {
     Child child([&] {
       if (joins_first) {
@@ -36,7 +36,7 @@ TEST(Fork, InheritedHandlesFreeNothing) {
       }
       block = {};
       container.reset();
-      pin.reset();
+      anchor.reset();
       pool.reset();
     });
     ASSERT_TRUE(child.succeeds());

@@ -235,7 +235,7 @@ TEST(Imports, AreReleasedByRangeByPeerAndAll) {
   }
   Mapping held = peers.map(one.token, lone_page(one, 0)).value();
 
-  ASSERT_OK(peers.release(one.token, one.part(page - 1, page + 2)));
+  ASSERT_OK(peers.drop(one.token, one.part(page - 1, page + 2)));
   EXPECT_EQ(peers.stats().entries, 5);
   EXPECT_FALSE(is_cached(peers, one, lone_page(one, 0)));
   EXPECT_TRUE(is_cached(peers, one, lone_page(one, 2)));
@@ -384,7 +384,7 @@ TEST(ImportThreads, MapCopyEvictAndDropAtOnce) {
       const RemoteRange range = block.part(random() % (62 * page), 1 + random() % 200);
       const auto choice = random() % 100;
       if (choice == 0) EXPECT_OK(peers.drop(block.token));
-      if (choice == 1) EXPECT_OK(peers.release(block.token, range));
+      if (choice == 1) EXPECT_OK(peers.drop(block.token, range));
       if (choice < 20) EXPECT_TRUE(reads_paint(peers, block, range, 1, Copy(choice % 2 * 3)));
       if (last) ASSERT_TRUE(is_painted(last.bytes(), last_range.address, 1));
       auto mapping = peers.map(block.token, range);

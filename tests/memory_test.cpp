@@ -72,28 +72,28 @@ TEST(Memory, TrimReturnsFreePagesAndSparesLiveOnes) {
   EXPECT_OK(pool.check());
 }
 
-TEST(Memory, NobodysTrimTakesPinnedPages) {
+TEST(Memory, NobodysTrimTakesAnchoredPages) {
   Pool pool = make_pool(16_MiB);
   Pool other = join(pool);
   EXPECT_EQ(pool.trim().value(), 16_MiB);
   const std::span range(pool.base() + 4_MiB, 4_MiB);
-  std::optional<Pin> whole = pool.pin(range).value();
-  std::optional<Pin> part = pool.pin(range.subspan(100, 100)).value();
+  std::optional<Anchor> whole = pool.anchor(range).value();
+  std::optional<Anchor> part = pool.anchor(range.subspan(100, 100)).value();
   EXPECT_EQ(resident_bytes(pool), 4_MiB);
   EXPECT_EQ(other.trim().value(), 0U);
   whole.reset();
   EXPECT_EQ(other.trim().value(), 2_MiB);
   part.reset();
   EXPECT_EQ(other.trim().value(), 2_MiB);
-  EXPECT_FAILS(pool.pin({pool.base() + 1, 16_MiB}), invalid_argument, "not within the pool");
-  EXPECT_FAILS(pool.pin({}), invalid_argument, "empty");
+  EXPECT_FAILS(pool.anchor({pool.base() + 1, 16_MiB}), invalid_argument, "not within the pool");
+  EXPECT_FAILS(pool.anchor({}), invalid_argument, "empty");
 }
 
-TEST(Memory, PinsEndWithTheirMember) {
+TEST(Memory, AnchorsEndWithTheirMember) {
   Pool pool = make_pool(4_MiB);
   const Flag pinned;
   Child child([&] {
-    const Pin pin = pool.pin({pool.base(), 4_MiB}).value();
+    const Anchor anchor = pool.anchor({pool.base(), 4_MiB}).value();
     pinned.raise();
     sleep_for_ever();
   });

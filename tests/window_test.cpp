@@ -91,8 +91,8 @@ TEST_P(WindowShape, OffsetsCountFromItsFirstByte) {
   EXPECT_EQ(pool.address(Offset{range.size()}), nullptr);
   EXPECT_FAILS(pool.free(range.data() - 1), invalid_argument, "outside this pool");
   EXPECT_FAILS(pool.free(range.data()), invalid_argument, "offset 0: no live block");
-  EXPECT_OK(pool.pin(range));
-  EXPECT_FAILS(pool.pin({range.data() - 1, 2}), invalid_argument, "not within the pool");
+  EXPECT_OK(pool.anchor(range));
+  EXPECT_FAILS(pool.anchor({range.data() - 1, 2}), invalid_argument, "not within the pool");
 }
 
 TEST_P(WindowShape, ItsBlocksCanBeSentSharedAndGivenAway) {

@@ -78,8 +78,8 @@ class PINPOOL_API Exposure {
   /// Refuses new uses; mappings that exist stay, and a write that is under way goes on. Tells
   /// whether the token was live.
   bool revoke() noexcept;
-  /// Leaves the token valid.
-  Token release() noexcept { return std::exchange(token_, {}); }
+  /// Gives up the handle, and leaves the token valid.
+  [[nodiscard]] Token release() noexcept { return std::exchange(token_, {}); }
 
  private:
   Token token_;

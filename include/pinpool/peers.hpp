@@ -174,7 +174,7 @@ class PINPOOL_API Peers {
   // These three take mappings out of the cache, persistent ones too; each closes once it is idle.
   // The token only names the peer, and may have been revoked.
 
-  Result<> release(const Token& token, RemoteRange range) noexcept;
+  Result<> drop(const Token& token, RemoteRange range) noexcept;
   Result<> drop(const Token& token) noexcept;
   Result<> flush() noexcept;
 

@@ -23,7 +23,7 @@ namespace pinpool {
 
 namespace detail {
 class PoolState;
-class PinState;
+class AnchorState;
 }  // namespace detail
 
 /// All in bytes.
@@ -54,19 +54,19 @@ struct SnapshotSummary {
 };
 
 /// While this lives, no member's trim takes the pages of its range. It keeps the pool open.
-class PINPOOL_API Pin {
+class PINPOOL_API Anchor {
  public:
-  Pin(Pin&& other) noexcept;
-  Pin& operator=(Pin&& other) noexcept;
-  Pin(const Pin&) = delete;
-  Pin& operator=(const Pin&) = delete;
-  ~Pin();
+  Anchor(Anchor&& other) noexcept;
+  Anchor& operator=(Anchor&& other) noexcept;
+  Anchor(const Anchor&) = delete;
+  Anchor& operator=(const Anchor&) = delete;
+  ~Anchor();
 
  private:
   friend class Pool;
-  explicit Pin(std::unique_ptr<detail::PinState> state) noexcept;
+  explicit Anchor(std::unique_ptr<detail::AnchorState> state) noexcept;
 
-  std::unique_ptr<detail::PinState> state_;
+  std::unique_ptr<detail::AnchorState> state_;
 };
 
 /// One membership of a pool; destroying it leaves the pool. All calls are thread-safe.
@@ -195,8 +195,9 @@ class PINPOOL_API Pool {
                             const AttachOptions& options = {}, PieceNotice notice = {}) noexcept;
   /// Commits the range and keeps its pages in place. Caches and attachments do this themselves;
   /// take one before a device pins pool memory in another way.
-  Result<Pin> pin(std::span<const std::byte> range) noexcept;
-  /// Returns free pages that are not pinned to the system, and tells how many bytes.
+  Result<Anchor> anchor(std::span<const std::byte> range) noexcept;
+  /// Returns free pages that are neither pinned nor anchored to the system, and tells how many
+  /// bytes.
   Result<std::size_t> trim() noexcept;
   Result<PoolStats> stats() noexcept;
   /// Asks the kernel about every page, so it takes time in proportion to the pool.

@@ -21,7 +21,7 @@ function(add_component name)
     PREFIX "" INSTALL_RPATH "$ORIGIN/../.." C_VISIBILITY_PRESET hidden
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${bin_to_plugins})
   if(PINPOOL_INSTALL)
-    install(TARGETS ${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pinpool/openmpi)
+    install(TARGETS ${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pinpool/openmpi COMPONENT openmpi)
   endif()
 endfunction()
 

@@ -129,11 +129,11 @@ pinpool_status pinpool_peers_describe(pinpool_peers* peers, const pinpool_token*
   });
 }
 
-pinpool_status pinpool_peers_release_range(pinpool_peers* peers, const pinpool_token* token,
-                                           uint64_t address, size_t length) {
+pinpool_status pinpool_peers_drop_range(pinpool_peers* peers, const pinpool_token* token,
+                                        uint64_t address, size_t length) {
   PINPOOL_REQUIRE(peers);
   PINPOOL_REQUIRE(token);
-  return status_of(ImportCache::of(peers).release_range(from_c(*token), {address, length}));
+  return status_of(ImportCache::of(peers).drop_range(from_c(*token), {address, length}));
 }
 
 pinpool_status pinpool_peers_drop(pinpool_peers* peers, const pinpool_token* token) {

@@ -8,8 +8,8 @@ using namespace pinpool;
 using namespace pinpool::c_api;
 
 // NOLINTNEXTLINE(readability-identifier-naming): the C interface names it.
-struct pinpool_pin {
-  Pin handle;
+struct pinpool_anchor {
+  Anchor handle;
 };
 
 namespace {
@@ -131,11 +131,12 @@ pinpool_status pinpool_pool_snapshot(pinpool_pool* pool, const char* file, const
   });
 }
 
-pinpool_status pinpool_pool_pin(pinpool_pool* pool, const void* address, size_t length,
-                                pinpool_pin** pin) {
+pinpool_status pinpool_pool_anchor(pinpool_pool* pool, const void* address, size_t length,
+                                   pinpool_anchor** anchor) {
   PINPOOL_REQUIRE(pool);
-  PINPOOL_REQUIRE(pin);
-  return deliver_handle(pool->handle.pin({static_cast<const std::byte*>(address), length}), pin);
+  PINPOOL_REQUIRE(anchor);
+  return deliver_handle(pool->handle.anchor({static_cast<const std::byte*>(address), length}),
+                        anchor);
 }
 
-void pinpool_pin_close(pinpool_pin* pin) { delete pin; }
+void pinpool_anchor_close(pinpool_anchor* anchor) { delete anchor; }

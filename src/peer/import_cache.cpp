@@ -265,7 +265,7 @@ void ImportCache::flush() noexcept {
   let_go(core::all_addresses, [](const Import&) { return true; });
 }
 
-Result<> ImportCache::release_range(const Token& token, RemoteRange range) noexcept {
+Result<> ImportCache::drop_range(const Token& token, RemoteRange range) noexcept {
   return core::guarded([&]() -> Result<> {
     PINPOOL_TRY(check_form(token));
     const Range meant = range_of(range);
@@ -286,7 +286,7 @@ Result<> ImportCache::release_range(const Token& token, RemoteRange range) noexc
 }
 
 Result<> ImportCache::drop(const Token& token) noexcept {
-  PINPOOL_TRY(release_range(token, {0, SIZE_MAX}));
+  PINPOOL_TRY(drop_range(token, {0, SIZE_MAX}));
   Lock lock(entries_.mutex());
   const auto dropped = contacts_.extract(owner_of(token));
   lock.unlock();

@@ -136,7 +136,7 @@ class ImportCache final : public pinpool_peers {
   [[nodiscard]] std::optional<Way> way_to_map(const Target& target, core::Range range) const;
 
   void flush() noexcept;
-  Result<> release_range(const Token& token, RemoteRange range) noexcept;
+  Result<> drop_range(const Token& token, RemoteRange range) noexcept;
   Result<> drop(const Token& token) noexcept;
 
   // For the events of a checkpoint; see FrozenImports.

@@ -83,8 +83,8 @@ Result<Mapping> Peers::find(const Token& token, RemoteRange range, Rights rights
   return Mapping({held->local, range.size}, state_, held->handle());
 }
 
-Result<> Peers::release(const Token& token, RemoteRange range) noexcept {
-  return ImportCache::of(state_).release_range(token, range);
+Result<> Peers::drop(const Token& token, RemoteRange range) noexcept {
+  return ImportCache::of(state_).drop_range(token, range);
 }
 
 Result<> Peers::drop(const Token& token) noexcept { return ImportCache::of(state_).drop(token); }

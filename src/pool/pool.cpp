@@ -13,13 +13,13 @@ namespace pinpool {
 using detail::Handles;
 using detail::PoolState;
 
-class detail::PinState {
+class detail::AnchorState {
  public:
-  PinState(std::shared_ptr<PoolState> pool, core::Range range) noexcept
+  AnchorState(std::shared_ptr<PoolState> pool, core::Range range) noexcept
       : pool_(std::move(pool)), range_(range) {}
-  PinState(const PinState&) = delete;
-  PinState& operator=(const PinState&) = delete;
-  ~PinState() { PoolState::unpin(token_, range_, false); }
+  AnchorState(const AnchorState&) = delete;
+  AnchorState& operator=(const AnchorState&) = delete;
+  ~AnchorState() { PoolState::unpin(token_, range_, false); }
 
   Result<> take() {
     PINPOOL_TRY(pool_->pin(range_, false));
@@ -60,10 +60,10 @@ Result<End> open_end(const std::shared_ptr<PoolState>& state, std::string_view n
 
 }  // namespace
 
-Pin::Pin(std::unique_ptr<detail::PinState> state) noexcept : state_(std::move(state)) {}
-Pin::Pin(Pin&&) noexcept = default;
-Pin& Pin::operator=(Pin&&) noexcept = default;
-Pin::~Pin() = default;
+Anchor::Anchor(std::unique_ptr<detail::AnchorState> state) noexcept : state_(std::move(state)) {}
+Anchor::Anchor(Anchor&&) noexcept = default;
+Anchor& Anchor::operator=(Anchor&&) noexcept = default;
+Anchor::~Anchor() = default;
 
 Pool::Pool(std::shared_ptr<PoolState> state) noexcept : state_(std::move(state)) {}
 Pool::Pool(Pool&&) noexcept = default;
@@ -190,17 +190,17 @@ Result<Reclaimed> Pool::reclaim(MemberId member, ReclaimOptions options) noexcep
   return state_->as_member([&] { return state_->recovery().reclaim(member, options); });
 }
 
-Result<Pin> Pool::pin(std::span<const std::byte> range) noexcept {
-  return state_->as_member([&]() -> Result<Pin> {
+Result<Anchor> Pool::anchor(std::span<const std::byte> range) noexcept {
+  return state_->as_member([&]() -> Result<Anchor> {
     const std::uint64_t start = state_->heap().offset_of(range.data()) - state_->heap().lead();
     if (range.empty() || start >= size() || range.size() > size() - start) {
       return core::fail(Status::invalid_argument,
-                        "cannot pin {} bytes at {}: the range is empty or not within the pool",
+                        "cannot anchor {} bytes at {}: the range is empty or not within the pool",
                         range.size(), static_cast<const void*>(range.data()));
     }
-    auto pin = std::make_unique<detail::PinState>(state_, core::Range::of(range));
-    PINPOOL_TRY(pin->take());
-    return Pin(std::move(pin));
+    auto state = std::make_unique<detail::AnchorState>(state_, core::Range::of(range));
+    PINPOOL_TRY(state->take());
+    return Anchor(std::move(state));
   });
 }
 

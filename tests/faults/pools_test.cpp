@@ -139,7 +139,7 @@ TEST(FailedCall, InGrowingPinningAndTrimming) {
     trial.run([&]() -> Result<> {
       PINPOOL_TRY(use_block(pool, 3_MiB));
       PINPOOL_TRY(pool.trim());
-      const auto pin = pool.pin({pool.base() + 2_MiB, 1_MiB});
+      const auto anchor = pool.anchor({pool.base() + 2_MiB, 1_MiB});
       PINPOOL_TRY(pin);
       PINPOOL_TRY(pool.trim());
       EXPECT_EQ(resident_pages(pool.base() + 2_MiB, 1_MiB) * os::page_size(), 1_MiB);

@@ -671,7 +671,7 @@ GPU_TEST(CudaPeers, TheOwnersDeathClosesIdleMappingsAndLeavesHeldOnes) {
 GPU_TEST(CudaPeers, DroppingThePeerClosesItsMappings) {
   Pair(offer_both_kinds).run([](Turns& turns, Peers& peers) {
     use_both_kinds(turns, peers);
-    EXPECT_OK(peers.release(turns.token(0), range_of(peers, turns.token(0))));
+    EXPECT_OK(peers.drop(turns.token(0), range_of(peers, turns.token(0))));
     EXPECT_COUNT(ipc_closes, 1);
     EXPECT_COUNT(mapped_chunks, 2);
     EXPECT_OK(peers.drop(turns.token(0)));

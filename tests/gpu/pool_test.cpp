@@ -61,17 +61,17 @@ GPU_TEST(CudaPool, TrimReturnsWholeChunksThatAreFreeAndNotPinned) {
   Pool pool = create("size=16M,chunk_size=4M").value();
   const Block kept = pool.allocate(5_MiB).value();
   fill_gpu(kept.bytes(), 7);
-  std::optional<Pin> pin = pool.pin({pool.base() + 15_MiB, 1}).value();
+  std::optional<Anchor> anchor = pool.anchor({pool.base() + 15_MiB, 1}).value();
   EXPECT_EQ(pool.trim().value(), 4_MiB);
   EXPECT_FALSE(is_mapped(pool.base() + 8_MiB));
   EXPECT_TRUE(is_mapped(pool.base() + 12_MiB));
-  pin.reset();
+  anchor.reset();
   EXPECT_EQ(pool.trim().value(), 4_MiB);
   EXPECT_EQ(pool.trim().value(), 0U);
   EXPECT_EQ(pool.stats()->committed, 8_MiB);
   EXPECT_COUNT(mapped_chunks, 2);
 
-  pin = pool.pin({pool.base() + 13_MiB, 1}).value();
+  anchor = pool.anchor({pool.base() + 13_MiB, 1}).value();
   EXPECT_TRUE(is_mapped(pool.base() + 12_MiB));
   const Block again = pool.allocate(11_MiB).value();
   fill_gpu(again.bytes(), 8);

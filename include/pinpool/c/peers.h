@@ -114,9 +114,9 @@ PINPOOL_API void pinpool_peers_release(pinpool_peers* peers, pinpool_mapping* ma
 
 /* These three take mappings out of the cache, persistent ones too; each closes once it is idle. The
  * token only names the peer, and may have been revoked. */
-PINPOOL_API pinpool_status pinpool_peers_release_range(pinpool_peers* peers,
-                                                       const pinpool_token* token, uint64_t address,
-                                                       size_t length);
+PINPOOL_API pinpool_status pinpool_peers_drop_range(pinpool_peers* peers,
+                                                    const pinpool_token* token, uint64_t address,
+                                                    size_t length);
 PINPOOL_API pinpool_status pinpool_peers_drop(pinpool_peers* peers, const pinpool_token* token);
 PINPOOL_API pinpool_status pinpool_peers_flush(pinpool_peers* peers);
 

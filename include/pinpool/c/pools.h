@@ -32,7 +32,7 @@ PINPOOL_API pinpool_status pinpool_pool_open_descriptor(int descriptor, const ch
                                                         pinpool_pool** pool);
 /* Another handle of the open pool in which an address lies. Close it too. */
 PINPOOL_API pinpool_status pinpool_pool_find(const void* address, pinpool_pool** pool);
-/* Leaves the pool, once its other handles, senders, receivers, watches and pins are closed too.
+/* Leaves the pool, once its other handles, senders, receivers, watches and anchors are closed too.
  * That drops this member's holds. Blocks stay valid for the members that remain. */
 PINPOOL_API void pinpool_pool_close(pinpool_pool* pool);
 /* Verifies the bookkeeping. Exact while no member is at work; never a false PINPOOL_CORRUPT. */
@@ -48,7 +48,7 @@ PINPOOL_API pinpool_status pinpool_pool_counter(pinpool_pool* pool, const char* 
  * entries that there are, which may be more. locked_bytes may be NULL. */
 PINPOOL_API pinpool_status pinpool_pool_placement(pinpool_pool* pool, uint64_t* bytes_on_node,
                                                   size_t* nodes, uint64_t* locked_bytes);
-/* Returns free pages that are not pinned to the system. bytes may be NULL. */
+/* Returns free pages that are neither pinned nor anchored to the system. bytes may be NULL. */
 PINPOOL_API pinpool_status pinpool_pool_trim(pinpool_pool* pool, uint64_t* bytes);
 
 typedef struct pinpool_snapshot_summary {
@@ -66,10 +66,10 @@ PINPOOL_API pinpool_status pinpool_pool_snapshot(pinpool_pool* pool, const char*
 
 /* Commits a range and keeps every member's trim off it. Caches and attachments do this themselves;
  * take one before a device pins pool memory in another way. */
-typedef struct pinpool_pin pinpool_pin;
-PINPOOL_API pinpool_status pinpool_pool_pin(pinpool_pool* pool, const void* address, size_t length,
-                                            pinpool_pin** pin);
-PINPOOL_API void pinpool_pin_close(pinpool_pin* pin);
+typedef struct pinpool_anchor pinpool_anchor;
+PINPOOL_API pinpool_status pinpool_pool_anchor(pinpool_pool* pool, const void* address,
+                                               size_t length, pinpool_anchor** anchor);
+PINPOOL_API void pinpool_anchor_close(pinpool_anchor* anchor);
 
 /* ---- Blocks ---- */
 
