@@ -82,7 +82,8 @@ class MemberLock {
 
   /// For the holder alone. Keeps those who wait from timing out.
   void show_progress() noexcept {
-    progress_.store(progress_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    // A release, so that whoever sees this count sees the lock taken.
+    progress_.store(progress_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
     // Whoever sees one of the holder's later stores must see this one.
     os::fence(std::memory_order_release);
   }

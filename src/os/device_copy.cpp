@@ -121,6 +121,9 @@ std::span<const DeviceCopier> DeviceCopier::available() noexcept {
 }
 
 void DeviceCopier::copy_in(std::byte* device, std::span<const std::byte> from) const noexcept {
+#ifndef __x86_64__
+  fence_stores();  // A doorbell must not pass the descriptor in ordinary memory.
+#endif
   move<Direction::in>(*this, device, from.data(), from.size());
   fence_stores();
 }

@@ -24,6 +24,8 @@ inline SysResult<Descriptor> open_userfault() noexcept {
                              UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_PAGEFAULT_FLAG_WP,
                  .ioctls = 0};
   if (userfault && ::ioctl(userfault->get(), UFFDIO_API, &api) != 0) return last_errno();
+  // Some kernels only leave it out of their answer.
+  if ((api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP) == 0) return tl::unexpected<int>(EINVAL);
   return userfault;
 }
 

@@ -9,6 +9,7 @@
 #include "core/bits.hpp"
 #include "core/range.hpp"
 #include "os/lifeline.hpp"
+#include "os/thread.hpp"
 #include "peer/token.hpp"
 #include "process/thread_slot.hpp"
 
@@ -50,10 +51,12 @@ class alignas(core::cache_line) Record {
     fold_.store(fold_of(token), std::memory_order_release);
     head_.store(token.words[0], std::memory_order_release);
   }
-  /// Sequentially consistent, so that it comes before what the owner then does to the memory.
+  /// Comes before what the owner then does: the store's ordering sees to its look at the write
+  /// board, and the fence to its plain stores.
   void clear() noexcept {
     fold_.store(~fold_.load(std::memory_order_relaxed), std::memory_order_relaxed);
     head_.store(0);
+    os::fence(std::memory_order_release);
   }
   /// Whether the token is the record's. If so, `terms` are its own.
   [[nodiscard]] bool read(const Token& token, Terms& terms) const noexcept {

@@ -216,6 +216,7 @@ std::vector<Ticket> Shares::own_tickets() const {
                                : make_share_id(stamp.serial(), index);
         if (!lines_.is_live(id)) continue;
         const Reference block = reference_to(id);
+        os::fence(std::memory_order_acquire);  // Keeps that relaxed read before the second look.
         // A ticket is unique and keeps its block, so if it is still there, all of that was its own.
         if (slot.load().is_parked_as(holder)) tickets.push_back({block, holder.number()});
       }
