@@ -1,6 +1,7 @@
 # Each target installs the packages that it needs. CMake does the building; see README.md.
 
-.PHONY: demo test test-all test-slow test-sanitizers test-fuzz test-python bench bench-python lint format clean
+.PHONY: demo package test test-all test-slow test-sanitizers test-fuzz test-python test-aarch64 \
+        soak bench bench-python lint format clean
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -16,6 +17,10 @@ demo:
 	$(call build,demo,-DBUILD_TESTING=OFF)
 	build/demo/bin/pinpool demo $${DEMO_FILE:+-- "$$DEMO_FILE"}
 
+package:
+	@tools/install-packages build package
+	$(call build,package,-DBUILD_TESTING=OFF -DPINPOOL_PACKAGE=ON,package)
+
 test:
 	@tools/install-packages build test
 	$(call build,test)
@@ -27,6 +32,8 @@ test-slow:
 	@tools/install-packages build test slow
 	$(call build,test)
 	$(CTEST) build/test --label-regex 'guest|slow' --verbose
+	$(MAKE) package
+	tests/consumer/packaged.sh build/package
 
 # ThreadSanitizer cannot follow a fork of a process with threads, so it gets the tests without one.
 # The red zones around pool blocks change sizes and bypass the fast paths, so they get a second run.
@@ -50,6 +57,13 @@ test-fuzz:
 	$(call build,fuzz,$(FUZZED),tests/fuzz/all)
 	setarch -R $(CTEST) build/fuzz
 
+# qemu-user has no userfaultfd, io_uring, ptrace or CMA, so it gets the suites that need none.
+EMULATED = .
+test-aarch64:
+	@tools/install-packages build aarch64
+	$(call build,aarch64,--toolchain $(CURDIR)/cmake/aarch64.cmake,pinpool_cli pinpool_tests)
+	$(CTEST) build/aarch64 --tests-regex '$(EMULATED)'
+
 PYTHON_ENV = $(CURDIR)/build/python
 PYTHON = $(PYTHON_ENV)/bin/python -B
 # With CMake's own compilers and a folder beside build/test, ccache has the library's objects already.
@@ -63,24 +77,27 @@ test-python:
 	$(install_package)
 	$(PYTHON) -m pytest $(PYTEST_OPTIONS)
 
-bench-python:
-	@tools/install-packages build python
-	@tools/install-python $(PYTHON_ENV)
-	$(install_package)
-	$(PYTHON) bench/python/passing.py
-
-.PHONY: soak
 soak:
 	@tools/install-packages build test
 	$(call build,test,,pinpool_soak)
 	build/test/tests/soak/pinpool_soak $(SOAK_OPTIONS)
 
 PEERS = $(CURDIR)/build/peers
+report = $(PYTHON) bench/report.py build/results
 bench: $(if $(BENCH_OPTIONS),,bench-python)
-	@tools/install-packages build test bench
+	@tools/install-packages build test bench python
+	@tools/install-python $(PYTHON_ENV)
 	@tools/install-peers $(PEERS)
 	$(call build,bench,-DCMAKE_INCLUDE_PATH=$(PEERS)/include -DCMAKE_LIBRARY_PATH=$(PEERS)/lib,pinpool_bench)
-	build/bench/bench/pinpool_bench $(BENCH_OPTIONS)
+	build/bench/bench/pinpool_bench build/library.json $(BENCH_OPTIONS)
+	$(report) build/library.json $(if $(BENCH_OPTIONS),,build/python.json)
+
+bench-python:
+	@tools/install-packages build python
+	@tools/install-python $(PYTHON_ENV)
+	$(install_package)
+	$(PYTHON) bench/python/passing.py build/python.json
+	$(report) build/python.json
 
 # clang-tidy reads each file by itself, which also shows that it has the includes that it needs.
 APART = -DPINPOOL_UNITY=OFF -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON

@@ -1,5 +1,6 @@
 find_package(benchmark QUIET)
 find_package(iceoryx_posh 2 QUIET)
+find_package(nlohmann_json REQUIRED)
 find_path(PINPOOL_BOOST_FOLDER boost/interprocess/managed_shared_memory.hpp)
 find_path(PINPOOL_MIMALLOC_FOLDER mimalloc.h PATH_SUFFIXES mimalloc-3.4 mimalloc)
 find_library(PINPOOL_MIMALLOC_LIBRARY mimalloc)
@@ -41,10 +42,10 @@ set_source_files_properties(ucx_cache.cpp PROPERTIES
 set_property(SOURCE open_mpi.cpp PROPERTY COMPILE_DEFINITIONS
   MPIRUN="${PINPOOL_MPIRUN}" RANKS_PROGRAM="$<TARGET_FILE:pinpool_bench_ranks>"
   PINPOOL_COMMAND="$<TARGET_FILE:pinpool_cli>")
-set_source_files_properties(main.cpp PROPERTIES
+set_source_files_properties(report.cpp PROPERTIES
   COMPILE_DEFINITIONS OPEN_MPI_VERSION="${PINPOOL_OPEN_MPI_VERSION}")
 add_dependencies(pinpool_bench pinpool_bench_ranks pinpool_cli mca_btl_pinpool mca_mpool_pinpool)
 # The shared library, as a program would use it.
 target_link_libraries(pinpool_bench PRIVATE pinpool benchmark::benchmark fmt::fmt-header-only
                                             ${PINPOOL_MIMALLOC_LIBRARY} iceoryx_posh::iceoryx_posh
-                                            bench_common)
+                                            nlohmann_json::nlohmann_json bench_common)

@@ -1,5 +1,3 @@
-#include <span>
-
 #include "allocators.hpp"
 #include "pointer_ring.hpp"
 #include "table.hpp"
@@ -11,12 +9,6 @@ namespace {
 constexpr std::size_t operations = 1'000'000;
 constexpr std::size_t small_pool = 512_MiB;
 constexpr std::size_t large_pool = 5_GiB;
-
-/// A failed allocation crashes here, so none can pass for a fast one.
-void* touched(void* block) {
-  *static_cast<volatile char*>(block) = 1;
-  return block;
-}
 
 /// In a worker, before it allocates.
 template <class Allocator>
@@ -45,20 +37,7 @@ double churn(const Churn& shape, std::size_t pool_size, std::size_t count, unsig
   const Shared<Barrier> barrier;
   return run(processes, [&](unsigned index) {
     start(allocator);
-    const auto steps = shape.steps(count, index);
-    std::vector<void*> blocks(shape.live);
-    const auto fill = [&](Churn::Step step) {
-      void* block = blocks[step.slot] = allocator.allocate(step.size);
-      if (block == nullptr) throw std::runtime_error("the pool is too small");
-      if (Touch) touched(block);
-    };
-    std::ranges::for_each(std::span(steps).first(shape.live), fill);
-    return time_passes(count, *barrier, processes, [&] {
-      for (const Churn::Step step : std::span(steps).subspan(shape.live)) {
-        allocator.free(blocks[step.slot]);
-        fill(step);
-      }
-    });
+    return time_churn<Touch>(allocator, shape, count, index, *barrier, processes);
   });
 }
 
@@ -130,28 +109,33 @@ Row window_row(const char* key, const char* work, double (*window)(unsigned),
 
 // A function template cannot be passed by name in any other way.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define ROW(key_, work_, workload, workers, target_, repetitions_)                   \
-  Row {                                                                              \
-    .key = (key_), .work = (work_), .unit = "ns",                                    \
-    .pinpool = std::bind_front(workload<Pinpool>, workers), .peer_name = "mimalloc", \
-    .peer = std::bind_front(workload<Mimalloc>, workers),                            \
-    .boost = std::bind_front(workload<Boost>, workers), .target = (target_),         \
-    .repetitions = (repetitions_)                                                    \
+#define ROW(key_, work_, workload, workers, target_, aim_, repetitions_)                    \
+  Row {                                                                                     \
+    .key = (key_), .work = (work_), .unit = "ns",                                           \
+    .pinpool = std::bind_front(workload<Pinpool>, workers), .peer_name = "mimalloc",        \
+    .peer = std::bind_front(workload<Mimalloc>, workers),                                   \
+    .boost = std::bind_front(workload<Boost>, workers), .target = (target_), .aim = (aim_), \
+    .repetitions = (repetitions_)                                                           \
   }
 
 // NOLINTEND(bugprone-macro-parentheses)
 
 std::vector<Row> allocation_rows() {
   return {
-      ROW("pair1", "alloc+free of 64 B", pairs, 1U, 1.5, 7),
-      ROW("pair2", "the same, two processes at once", pairs, 2U, 1.5, 7),
-      ROW("random1", "random 16 B to 64 KiB, 10,000 live", random_small, 1U, 1.25, 7),
-      ROW("random2", "the same, two processes at once", random_small, 2U, 1.5, 7),
-      ROW("batch", "1,000 allocations, then their frees", batches, 1U, 2, 7),
-      ROW("handover", "one process allocates, another frees", handover, 2U, 1.2, 21),
+      ROW("pair1", "alloc+free of 64 B", pairs, 1U, 1.5, 1, 7),
+      ROW("pair2", "the same, two processes at once", pairs, 2U, 1.5, 1, 7),
+      ROW("random1", "random 16 B to 64 KiB, 10,000 live", random_small, 1U, 1.25, 1, 7),
+      ROW("random2", "the same, two processes at once", random_small, 2U, 1.5, 1, 7),
+      ROW("batch", "1,000 allocations, then their frees", batches, 1U, 2, 1, 7),
+      ROW("handover", "one process allocates, another frees", handover, 2U, 1.2, 1, 21),
       ROW("batched_handover", "the same, the ring making room 64 at a time", batched_handover, 2U,
-          1.2, 21),
-      ROW("large", "128 KiB to 16 MiB, 1,000 live", random_large, 1U, 0.1, 5),
+          1.2, 1, 21),
+      ROW("large", "128 KiB to 16 MiB, 1,000 live", random_large, 1U, 0.1, 0.04, 5),
+  };
+}
+
+std::vector<Row> window_rows() {
+  return {
       window_row("window_pair", "in a window: 64 B", pairs<Window>, pairs<Pinpool>),
       window_row("window_random", "in a window: random 16 B to 64 KiB", random_small<Window>,
                  random_small<Pinpool>),

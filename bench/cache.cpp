@@ -47,23 +47,24 @@ Measure fresh(double (*measure)(Layout, std::size_t), Layout layout, Size size) 
 
 template <class Workload, class Cache>
 Row beside_ucx(std::string_view key, std::string_view work, Layout layout, Size size,
-               std::optional<double> target = {}) {
+               std::optional<double> target = {}, std::optional<double> aim = {}) {
   return {.key = fmt::format("cache_{}_{}", key, size.entries),
           .work = fmt::format("{}, {}", work, size.text),
           .unit = "ns",
           .pinpool = fresh(Workload::template measure<Cache>, layout, size),
           .peer_name = "UCX",
           .peer = fresh(Workload::template measure<UcxCache>, Layout::close, size),
-          .target = target};
+          .target = target,
+          .aim = aim};
 }
 
 template <class Workload>
 void add_unchecked_hits(std::vector<Row>& rows, const std::string& key, const std::string& work,
-                        double (*target)(Size)) {
+                        double (*target)(Size), std::optional<double> aim = {}) {
   // Pool memory needs no check, so it keeps the default.
   for (const Size size : sizes) {
     rows.push_back(beside_ucx<Workload, Strict>(key + "_pool", work + ", pool memory", Layout::pool,
-                                                size, target(size)));
+                                                size, target(size), aim));
   }
   for (const Size size : sizes) {
     rows.push_back(beside_ucx<Workload, Relaxed>(key + "_relaxed", work + ", relaxed",
@@ -72,9 +73,10 @@ void add_unchecked_hits(std::vector<Row>& rows, const std::string& key, const st
 }
 
 template <class Workload>
-void add_without_target(std::vector<Row>& rows, const char* key, const char* work) {
+void add_without_target(std::vector<Row>& rows, const char* key, const char* work,
+                        std::optional<double> aim = {}) {
   for (const Size size : sizes) {
-    rows.push_back(beside_ucx<Workload, Strict>(key, work, Layout::close, size));
+    rows.push_back(beside_ucx<Workload, Strict>(key, work, Layout::close, size, {}, aim));
   }
 }
 
@@ -102,10 +104,11 @@ Row bookkeeping(const char* spread, Layout layout, Size size) {
 
 std::vector<Row> cache_rows() {
   std::vector<Row> rows;
-  add_unchecked_hits<Hits>(rows, "hit", "hit and release",
-                           [](Size size) { return size.entries <= 1000 ? 0.5 : 1; });
-  add_unchecked_hits<ContendedHits>(rows, "contended", "two threads on one entry",
-                                    [](Size) { return 0.15; });
+  add_unchecked_hits<Hits>(
+      rows, "hit", "hit and release", [](Size size) { return size.entries <= 1000 ? 0.5 : 1; },
+      0.25);
+  add_unchecked_hits<ContendedHits>(
+      rows, "contended", "two threads on one entry", [](Size) { return 0.15; }, 0.05);
   add_unchecked_hits<ReleasesElsewhere>(rows, "handover", "release on another thread",
                                         [](Size) { return 0.6; });
   for (const Size size : sizes) rows.push_back(strict_allowance(size));
@@ -114,7 +117,7 @@ std::vector<Row> cache_rows() {
     rows.push_back(bookkeeping("scattered", Layout::scattered, size));
     rows.push_back(bookkeeping("pairs", Layout::pairs, size));
   }
-  add_without_target<Hits>(rows, "hit_strict", "hit, strict");
+  add_without_target<Hits>(rows, "hit_strict", "hit, strict", 1);
   add_without_target<Misses>(rows, "miss", "miss");
   add_without_target<ShortLivedMappings<Step::unmap>>(rows, "unmap", "munmap of a cached page");
   add_without_target<ShortLivedMappings<Step::miss>>(rows, "remap", "miss in a new mapping");

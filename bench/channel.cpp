@@ -74,6 +74,7 @@ std::vector<Row> channel_rows() {
            .peer_name = "cache line",
            .peer = bare_lines,
            .target = 1.5,
+           .aim = 1.1,
            .repetitions = 41}};
 }
 

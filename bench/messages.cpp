@@ -14,10 +14,11 @@ struct Opponent {
   const char* name;
   double (*measure)(std::size_t);
   double target;
+  std::optional<double> aim;
 };
 
-constexpr Opponent at_its_best{"best", "vader at its best", open_mpi_handovers, 1.1};
-constexpr Opponent by_default{"default", "vader by default", default_open_mpi_handovers, 0.6};
+constexpr Opponent at_its_best{"best", "vader at its best", open_mpi_handovers, 1.1, 1};
+constexpr Opponent by_default{"default", "vader by default", default_open_mpi_handovers, 0.6, {}};
 
 Row beside(const Opponent& opponent, MessageMemory memory, std::size_t size) {
   const bool is_own = memory == MessageMemory::own;
@@ -28,7 +29,8 @@ Row beside(const Opponent& opponent, MessageMemory memory, std::size_t size) {
           .pinpool = [=] { return plugin_handovers(size, memory); },
           .peer_name = opponent.name,
           .peer = [=] { return opponent.measure(size); },
-          .target = opponent.target};
+          .target = opponent.target,
+          .aim = opponent.aim};
 }
 
 }  // namespace
@@ -42,8 +44,8 @@ std::vector<Row> message_rows() {
     }
   };
   add(MessageMemory::own, message_sizes);
-  add(MessageMemory::from_alloc_mem,
-      handover_sizes);  // Shorter ones travel as private memory does.
+  // Shorter ones travel as private memory does.
+  add(MessageMemory::from_alloc_mem, handover_sizes);
   return rows;
 }
 

@@ -24,7 +24,7 @@ class PinpoolCache {
       return 0;
     };
     require_ok(pinpool_registrar_create(pin, unpin, &counts_, "", &registrar_));
-    const std::string options = fmt::format("max_entries=1000000,validation={}",
+    const std::string options = fmt::format("max_entries=2000000,validation={}",
                                             Mode == Validation::strict ? "strict" : "relaxed");
     require_ok(pinpool_cache_create(registrar_, options.c_str(), &cache_));
   }

@@ -20,8 +20,16 @@ struct Row {
   Measure boost{};          // NOLINT(readability-redundant-member-init)
   /// For the ratio to the peer if there is one, and else for pinpool's own figure.
   std::optional<double> target{};  // NOLINT(readability-redundant-member-init)
+  /// The same for what would be hard to better.
+  std::optional<double> aim{};  // NOLINT(readability-redundant-member-init)
   bool higher_is_better = false;
   int repetitions = 7;
+};
+
+/// One table, and one chart.
+struct Group {
+  const char* name;
+  std::vector<Row> rows;
 };
 
 std::vector<Row> allocation_rows();
@@ -35,7 +43,10 @@ std::vector<Row> import_rows();
 std::vector<Row> memory_rows();
 std::vector<Row> message_rows();
 std::vector<Row> reclaim_rows();
+std::vector<Row> replay_rows();
+std::vector<Row> scale_rows();
 std::vector<Row> snapshot_rows();
 std::vector<Row> survival_rows();
+std::vector<Row> window_rows();
 
 }  // namespace bench

@@ -5,7 +5,10 @@
 #include <cmath>
 #include <cstdint>
 #include <random>
+#include <span>
 #include <vector>
+
+#include "harness.hpp"
 
 namespace bench {
 
@@ -41,5 +44,37 @@ struct Churn {
 
 inline constexpr Churn small_churn{16, 64_KiB, 10'000};
 inline constexpr Churn large_churn{128_KiB, 16_MiB, 1'000};
+
+/// A failed allocation crashes here, so none can pass for a fast one.
+inline void* touched(void* block) {
+  *static_cast<volatile char*>(block) = 1;
+  return block;
+}
+
+/// One worker's part; its number is its seed.
+template <bool Touch, class Allocator>
+double time_churn(Allocator& allocator, const Churn& shape, std::size_t count, unsigned worker,
+                  Barrier& barrier, unsigned workers) {
+  const auto steps = shape.steps(count, worker);
+  std::vector<void*> blocks(shape.live);
+  const auto fill = [&](Churn::Step step) {
+    void* block = blocks[step.slot] = allocator.allocate(step.size);
+    if (block == nullptr) throw std::runtime_error("the pool is too small");
+    if (Touch) touched(block);
+  };
+  std::ranges::for_each(std::span(steps).first(shape.live), fill);
+  return time_passes(count, barrier, workers, [&] {
+    for (const Churn::Step step : std::span(steps).subspan(shape.live)) {
+      allocator.free(blocks[step.slot]);
+      fill(step);
+    }
+  });
+}
+
+template <bool Touch, class Allocator>
+double time_churn(Allocator& allocator, const Churn& shape, std::size_t count) {
+  Barrier alone;
+  return time_churn<Touch>(allocator, shape, count, 0, alone, 1);
+}
 
 }  // namespace bench

@@ -2,13 +2,16 @@
 
 import argparse
 import functools
-import os
+import itertools
+import json
 import platform
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Semaphore
+from pathlib import Path
 
 import contestants
 import numpy as np
@@ -22,8 +25,9 @@ OURS: dict[str, type[Contestant]] = {
 PEERS: dict[str, type[Contestant]] = {
     "Queue": contestants.PlainQueue,
     "shared_memory": contestants.SegmentPerArray,
+    "no library": contestants.ReusedBuffers,
 }
-EVERYONE = {**OURS, **PEERS, "no library": contestants.ReusedBuffers}
+EVERYONE = OURS | PEERS
 # How many times as fast as each peer 1 MiB is to pass.
 TARGETS = {"Queue": 10, "shared_memory": 5}
 # The size, how many arrays may be under way, and how many are timed.
@@ -85,33 +89,38 @@ def measure(kind: type[Contestant], size: int, window: int, count: int) -> float
     return float(result.recv()) / count * 1e6
 
 
-def run_row(size: int, window: int, count: int, rounds: int) -> None:
+def rows_of(size: int, window: int, count: int, rounds: int) -> Iterator[dict[str, object]]:
+    """As bench/report.py reads them. A ratio tells how many times as fast pinpool is."""
     times: dict[str, list[float]] = {name: [] for name in EVERYONE}
     for _ in range(rounds):
         for name, kind in EVERYONE.items():
             times[name].append(measure(kind, size, window, count))
 
-    print(f"\n{size // KIB} KiB, {window} under way")
-    for name, own in times.items():
-        line = f"  {name:14}{statistics.median(own):9.1f} us ({min(own):.0f} to {max(own):.0f})"
-        for peer in PEERS if name in OURS else ():
-            ratio = statistics.median(t / mine for t, mine in zip(times[peer], own, strict=True))
-            line += f"; {ratio:.1f}x {peer}"
-            if size == MIB:
-                line += f" ({'meets' if ratio >= TARGETS[peer] else 'MISSES'} {TARGETS[peer]}x)"
-        print(line, flush=True)
+    for name, peer in itertools.product(OURS, PEERS):
+        pairs = zip(times[peer], times[name], strict=True)
+        yield {
+            "group": "Python",
+            "key": f"python_{size}_{window}_{name}_{peer}",
+            "work": f"{size // KIB:,} KiB by {name}, {window} under way",
+            "unit": "µs",
+            "pinpool": statistics.median(times[name]),
+            "peer": statistics.median(times[peer]),
+            "peer_name": peer,
+            "ratio": statistics.median(theirs / ours for theirs, ours in pairs),
+            "higher_is_better": True,
+        } | ({"target": TARGETS[peer]} if size == MIB and peer in TARGETS else {})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="where the figures go, for bench/report.py")
     parser.add_argument("--rounds", type=int, default=7, help="how often each takes its turn")
-    rounds = parser.parse_args().rounds
-    if rounds < 1:
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
         parser.error("--rounds is 1 or more")
-    processors = len(os.sched_getaffinity(0))
-    print(f"Python {platform.python_version()}, NumPy {np.__version__}, {processors} processors")
-    for row in ROWS:
-        run_row(*row, rounds)
+    versions = f"Python {platform.python_version()}, NumPy {np.__version__}"
+    rows = [row for work in ROWS for row in rows_of(*work, arguments.rounds)]
+    arguments.file.write_text(json.dumps({"versions": versions, "rows": rows}))
 
 
 if __name__ == "__main__":
