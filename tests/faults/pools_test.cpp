@@ -131,7 +131,7 @@ TEST(FailedCall, InJoiningAfterAFork) {
   EXPECT_TRUE(is_all_free(pool));
 }
 
-TEST(FailedCall, InGrowingPinningAndTrimming) {
+TEST(FailedCall, InGrowingAnchoringAndTrimming) {
   fail_each_call([](Trial& trial) {
     Pool pool = Pool::create({.size = 2_MiB, .max_size = 8_MiB}).value();
     const Block kept = pool.allocate(1000).value();
@@ -140,7 +140,7 @@ TEST(FailedCall, InGrowingPinningAndTrimming) {
       PINPOOL_TRY(use_block(pool, 3_MiB));
       PINPOOL_TRY(pool.trim());
       const auto anchor = pool.anchor({pool.base() + 2_MiB, 1_MiB});
-      PINPOOL_TRY(pin);
+      PINPOOL_TRY(anchor);
       PINPOOL_TRY(pool.trim());
       EXPECT_EQ(resident_pages(pool.base() + 2_MiB, 1_MiB) * os::page_size(), 1_MiB);
       return use_block(pool, 5_MiB);
