@@ -46,6 +46,7 @@ const cuda::Driver& driver();
 void must(cuda::Code code);
 
 struct TestCalls {
+  using CaptureMode = cuda::CaptureMode;
   using Code = cuda::Code;
   using ContextHandle = cuda::ContextHandle;
   using Device = cuda::Device;

@@ -40,6 +40,7 @@ def test_every_contestant_of_the_benchmark_delivers():
     script = """
         sys.path.insert(0, str(ROOT / "bench/python"))
         import passing
-        passing.run_row(MIB, 2, 5, rounds=1)
+        rows = list(passing.rows_of(MIB, 2, 5, rounds=1))
+        print(len(rows), sum(row["ratio"] > 0 for row in rows))
     """
-    assert run_python(script).count(" us (") == 5
+    assert run_python(script).split() == ["6", "6"]
