@@ -38,9 +38,11 @@ test-slow:
 # ThreadSanitizer cannot follow a fork of a process with threads, so it gets the tests without one.
 # The red zones around pool blocks change sizes and bypass the fast paths, so they get a second run.
 # Older sanitizers also cannot start where the kernel randomizes addresses widely.
-SANITIZED = -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
+# Clang instruments in less than half of GCC's time.
+CLANG = -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=None
+SANITIZED = $(CLANG) -DCMAKE_CXX_FLAGS='-O1 -g1'
 test-sanitizers:
-	@tools/install-packages build test
+	@tools/install-packages build test clang
 	$(call build,asan,$(SANITIZED) '-DPINPOOL_SANITIZE=address$(COMMA)undefined')
 	PINPOOL_ASAN=off setarch -R $(CTEST) build/asan --label-exclude 'guest|slow'
 	setarch -R $(CTEST) build/asan --tests-regex '^(Holds|Roots|Channel|Ownership|Fork|RandomKills|PinnedPool.Realloc|example)'
@@ -49,11 +51,10 @@ test-sanitizers:
 COMMA = ,
 
 # Fixed addresses also make the runs repeatable, since libFuzzer learns from compared values.
-FUZZED = -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=None \
-         -DCMAKE_CXX_FLAGS='-O0 -g1' -DPINPOOL_SANITIZE=address,undefined -DPINPOOL_FUZZ=ON \
+FUZZED = $(CLANG) -DCMAKE_CXX_FLAGS='-O0 -g1' -DPINPOOL_SANITIZE=address,undefined -DPINPOOL_FUZZ=ON \
          -DBUILD_TESTING=OFF -DPINPOOL_CLI=OFF
 test-fuzz:
-	@tools/install-packages build fuzz
+	@tools/install-packages build clang
 	$(call build,fuzz,$(FUZZED),tests/fuzz/all)
 	setarch -R $(CTEST) build/fuzz
 

@@ -8,6 +8,9 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 pinpool_precompile(test_support filesystem fstream random gtest/gtest.h)
 target_include_directories(test_support PUBLIC .)
+if(PINPOOL_SANITIZE)
+  target_compile_definitions(test_support PUBLIC PINPOOL_SANITIZED)
+endif()
 target_link_libraries(test_support PUBLIC pinpool_static pinpool_internals GTest::gmock_main)
 # -O0 compiles much faster, and leaves the library under test as it is. The warning is about
 # GoogleTest's own macros.
