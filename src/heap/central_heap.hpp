@@ -52,7 +52,9 @@ class CentralHeap {
     return guard;
   }
   /// Call before changing, keeping or owning anything that starts at `head`.
-  void visit(PageIndex head) const noexcept { tables_.mark_visit(members_.own_record(), head); }
+  [[gnu::always_inline]] void visit(PageIndex head) const noexcept {
+    tables_.mark_visit(members_.own_record(), head);
+  }
 
   // These two give null if there is no room. The pages may still be absent.
   Result<Run*> allocate_run(RunRequest request);

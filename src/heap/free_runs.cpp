@@ -131,7 +131,7 @@ inline void FreeRuns::count_in_use(PageIndex taken, PageIndex freed) const noexc
   write(header_.run_changes, read(header_.run_changes) + 1);
 }
 
-void FreeRuns::recover() const noexcept {
+[[gnu::noinline]] void FreeRuns::recover() const noexcept {
   for (Journal& each : header_.journals) each.undo();
   for (auto& bits : header_.occupied_bins) write(bits, 0);
   for (auto& bin : header_.bins) write(bin, no_run);

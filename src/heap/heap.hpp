@@ -89,7 +89,7 @@ class Heap {
   [[gnu::cold]] bool hide_and_free(void* block) noexcept;
   Result<void*> move_or_resize(const Place& place, std::size_t size);
   Result<void*> allocate_small(unsigned size_class);
-  Result<void*> allocate_run(RunRequest request, std::size_t size);
+  [[gnu::always_inline]] Result<void*> allocate_run(RunRequest request, std::size_t size);
   /// `attempt` gives null if there is no room.
   Result<Run*> make_room_and_retry(RunRequest request, std::size_t size,
                                    const std::function<Result<Run*>()>& attempt);

@@ -97,10 +97,11 @@ class MemberLock {
   [[nodiscard]] std::uint64_t progress() const noexcept { return progress_.load(); }
   [[nodiscard]] MemberId holder() const noexcept { return holder_.load(); }
   /// The error for a lock() that gave up. `what` is what the lock guards.
-  [[nodiscard]] tl::unexpected<Error> stalled(const char* what, Timeout patience) const;
+  [[nodiscard, gnu::noinline]] tl::unexpected<Error> stalled(const char* what,
+                                                             Timeout patience) const;
 
  private:
-  Guard wait(const Members& members, Timeout patience) noexcept;
+  [[gnu::noinline]] Guard wait(const Members& members, Timeout patience) noexcept;
 
   std::atomic<MemberId> holder_;
   std::atomic<std::uint64_t> progress_;

@@ -63,7 +63,8 @@ inline bool all_free(std::span<const StateWord> words) noexcept {
 }
 
 /// Divisibility by one multiplication. It is exact, as distance times block size is below 2^32.
-inline bool is_block_boundary(const Run& slab, std::uint64_t offset) noexcept {
+[[gnu::always_inline]] inline bool is_block_boundary(const Run& slab,
+                                                     std::uint64_t offset) noexcept {
   const std::uint32_t reciprocal = read(slab.reciprocal);
   return static_cast<std::uint32_t>(offset - bytes_of(read(slab.first))) * reciprocal < reciprocal;
 }
