@@ -59,12 +59,13 @@ struct Operation {
   bool needs_holds = false;
 };
 
-const std::array<Operation, 14> operations{{
+const std::array<Operation, 15> operations{{
     {"small_pair", [](Victim& v) { pinpool_free(v.pool, pinpool_alloc(v.pool, 64, 0)); }},
     {"large_alloc", [](Victim& v) { pinpool_alloc(v.pool, 80 << 10, 0); }},
     {"large_free", [](Victim& v) { pinpool_free(v.pool, v.large); }},
     {"slab_release", [](Victim& v) { pinpool_free(v.pool, v.last_of_slab); }},
     {"send", [](Victim& v) { pinpool_send(v.sender, v.small, 64, nullptr, 0, 0); }},
+    {"send_bytes", [](Victim& v) { pinpool_send(v.sender, nullptr, 0, "bytes", 5, 0); }},
     {"receive", [](Victim& v) { pinpool_receive(v.receiver, &v.message, 0); }},
     {"share", [](Victim& v) { pinpool_share(v.pool, v.small, 64, &v.only); }, true},
     {"slow_then_fast_holds",

@@ -213,8 +213,8 @@ inline Result<> ChannelEnd::push(const pool::Outgoing& message, Timeout timeout)
                   [&](Timeout patience) { return ring_.push(message, patience); });
 }
 
-Result<> ChannelEnd::send(void* block, std::size_t block_size, std::span<const std::byte> bytes,
-                          Timeout timeout) noexcept {
+Result<> ChannelEnd::send_slowly(void* block, std::size_t block_size,
+                                 std::span<const std::byte> bytes, Timeout timeout) noexcept {
   return core::guarded([&]() -> Result<> {
     PINPOOL_TRY(ensure_open());
     pool::Outgoing message{.bytes = bytes};

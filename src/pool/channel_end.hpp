@@ -21,8 +21,15 @@ class ChannelEnd {
   ChannelEnd& operator=(const ChannelEnd&) = delete;
   ~ChannelEnd();
 
-  Result<> send(void* block, std::size_t block_size, std::span<const std::byte> bytes,
-                Timeout timeout) noexcept;
+  [[gnu::always_inline]] Result<> send(void* block, std::size_t block_size,
+                                       std::span<const std::byte> bytes, Timeout timeout) noexcept {
+    if (block != nullptr || bytes.size() > max_inline_bytes ||
+        !is_open_.load(std::memory_order_acquire) || !ring_.try_push(bytes)) {
+      return send_slowly(block, block_size, bytes, timeout);
+    }
+    if (is_polled_.load(std::memory_order_acquire)) refresh_descriptor();
+    return {};
+  }
   Result<> send_hold(Reference block, std::span<const std::byte> bytes, Timeout timeout) noexcept;
   Result<> receive(pool::Incoming& message, Timeout timeout) noexcept;
   Result<int> descriptor();
@@ -45,6 +52,8 @@ class ChannelEnd {
   Result<> reopen();
   void forget_parent() noexcept;
 
+  Result<> send_slowly(void* block, std::size_t block_size, std::span<const std::byte> bytes,
+                       Timeout timeout) noexcept;
   template <class Attempt>
   [[gnu::always_inline]] Result<> transfer(Timeout timeout, bool is_ready, const Attempt& attempt);
   [[gnu::always_inline]] Result<> push(const pool::Outgoing& message, Timeout timeout);

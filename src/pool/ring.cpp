@@ -69,10 +69,7 @@ Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexce
     }
 
     Cell& cell = cell_at(tail);
-    cell.inline_size = static_cast<std::uint32_t>(message.bytes.size());
-    cell.block_size = message.block_size;
-    cell.block.store(message.block, relaxed);
-    std::ranges::copy(message.bytes, cell.bytes.begin());
+    fill(cell, message);
     if (message.block != 0) {
       if ((message.block & hold_flag) != 0) {
         if (!enqueue_hold(message, tail)) return Outcome::refused;
@@ -81,11 +78,7 @@ Ring::Outcome Ring::push(const Outgoing& message, Timeout patience) const noexce
       }
       crash_point(CrashPoint::send_queued);
     }
-    // No exchange here: the receiver would pull the line away between the stores and it.
-    cell.stamp.store(stamp_for(tail), release);
-    crash_point(CrashPoint::send_published);
-    senders.moving.store(0, release);
-    senders.position.store(tail + 1, release);
+    publish(cell, tail, senders);
   }
   wake(Role::receiver);
   return Outcome::done;
@@ -109,7 +102,7 @@ inline bool Ring::take(Incoming& message, std::uint64_t head) const noexcept {
   message.block = nullptr;
   message.block_size = cell.block_size;
   message.size = std::min<std::size_t>(cell.inline_size, max_inline_bytes);
-  std::ranges::copy(cell.bytes, message.bytes);
+  std::memcpy(message.bytes, cell.bytes.data(), max_inline_bytes);
   if (block == 0) {
     receivers.position.store(head + 1, release);
     return true;

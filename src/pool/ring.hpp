@@ -2,6 +2,7 @@
 
 #include <pinpool/result.hpp>
 
+#include <cstring>
 #include <span>
 
 #include "heap/heap.hpp"
@@ -61,6 +62,22 @@ class Ring {
     return heap::make_state(heap::StateKind::queued, index_);
   }
 
+  /// The commonest push of bytes alone, which is on a round trip's critical path. False, with
+  /// nothing done, unless the lock is free and there is known to be room.
+  [[nodiscard, gnu::always_inline]] bool try_push(std::span<const std::byte> bytes) const noexcept {
+    {
+      ChannelSide& senders = side(Role::sender);
+      const auto guard = senders.lock.try_lock(heap_->central().members().self());
+      if (!guard) return false;
+      const std::uint64_t tail = heap::read(senders.position);
+      if (tail >= heap::read(senders.room_end)) return false;
+      Cell& cell = cell_at(tail);
+      fill(cell, {.bytes = bytes});
+      publish(cell, tail, senders);
+    }
+    wake(Role::receiver);
+    return true;
+  }
   // `patience` is for the side's lock alone.
   [[nodiscard]] Outcome push(const Outgoing& message, Timeout patience) const noexcept;
   /// Looks for a message that many times, with the lock in hand.
@@ -102,6 +119,21 @@ class Ring {
  private:
   static std::uint32_t stamp_for(std::uint64_t position) noexcept {
     return static_cast<std::uint32_t>(position + 1);
+  }
+  [[gnu::always_inline]] static void fill(Cell& cell, const Outgoing& message) noexcept {
+    cell.inline_size = static_cast<std::uint32_t>(message.bytes.size());
+    cell.block_size = message.block_size;
+    heap::write(cell.block, message.block);
+    if (!message.bytes.empty())
+      std::memcpy(cell.bytes.data(), message.bytes.data(), message.bytes.size());
+  }
+  [[gnu::always_inline]] static void publish(Cell& cell, std::uint64_t tail,
+                                             ChannelSide& senders) noexcept {
+    // No exchange here: the receiver would pull the line away between the stores and it.
+    cell.stamp.store(stamp_for(tail), std::memory_order_release);
+    core::crash_point(core::CrashPoint::send_published);
+    senders.moving.store(0, std::memory_order_release);
+    senders.position.store(tail + 1, std::memory_order_release);
   }
   [[nodiscard]] heap::BlockState receiving_state() const noexcept {
     return heap::make_state(heap::StateKind::receiving, index_);
