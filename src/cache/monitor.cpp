@@ -297,9 +297,9 @@ Result<std::string> describe_monitor() {
     return core::Failure(
         Error(Status::unsupported, why_not_opened(userfault.error()), userfault.error()));
   }
-  if (const auto maps = os::open_maps(); !maps) {
+  if (const auto file = os::open_maps(); !file) {
     return core::Failure(Error(Status::unsupported,
-                               "the process's mappings cannot be read; mount /proc", maps.error()));
+                               "the process's mappings cannot be read; mount /proc", file.error()));
   }
   return finds_areas_directly() ? "userfaultfd, with PROCMAP_QUERY"
                                 : "userfaultfd; each miss reads /proc/thread-self/maps, which "

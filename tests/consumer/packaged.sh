@@ -16,6 +16,7 @@ export PATH=$PWD/usr/bin:$PATH LD_LIBRARY_PATH=$PWD/usr/lib PKG_CONFIG_PATH=$PWD
 pinpool demo
 
 # The manual's first program, under a name that no other run has.
+# shellcheck disable=SC2016 # The backticks are Markdown's.
 sed -n '/^```cpp/,/^```$/{/^```/d;s/"first"/"first-'$$'"/;p}' "$manual" >first.cpp
 read -r -a flags < <(pkg-config --cflags --libs pinpool)
 c++ -std=c++20 first.cpp "${flags[@]}" -o first

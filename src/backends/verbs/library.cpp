@@ -65,7 +65,8 @@ Result<const Library*> Library::load() {
 
 int Library::query_device(ibv_context* context, ibv_device_attr_ex& attributes) const noexcept {
   attributes = {};
-  if (const verbs_context* const provider = verbs_get_ctx_op(context, query_device_ex)) {
+  const verbs_context* const provider = __extension__ verbs_get_ctx_op(context, query_device_ex);
+  if (provider != nullptr) {
     const int error = provider->query_device_ex(context, nullptr, &attributes, sizeof attributes);
     if (error != EOPNOTSUPP && error != ENOSYS) return error;
     attributes = {};
