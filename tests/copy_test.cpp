@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include <csignal>
 #include <fstream>
 #include <random>
 #include <thread>
@@ -254,6 +255,30 @@ TEST(Copying, CmaGoesOnWhereTheKernelStopsShort) {
   local.emplace_back(last);
   ASSERT_OK(make_peers().read(zeros.token, remote, local, Copy::cma));
   EXPECT_EQ(std::memchr(last.data(), 1, size), nullptr);
+}
+
+TEST(Copying, TellsAnOwnerWithoutItsMainThreadFromOneThatIsEnding) {
+  Remote owner;
+  const Offer memory = owner.make(Where::ordinary, page);
+  owner.run([] { (void)std::signal(SIGUSR1, [](int) { ::syscall(SYS_exit, 0); }); });
+  Peers peers = make_peers("xpmem=off");
+  std::vector<std::byte> bytes(page);
+  const auto by_cma = [&] {
+    return peers.read(memory.token, memory.range.address, bytes, Copy::cma);
+  };
+  ASSERT_OK(by_cma());
+  ASSERT_EQ(::tgkill(owner.process().pid(), owner.process().pid(), SIGUSR1), 0);
+  ASSERT_TRUE(eventually([&] { return !by_cma(); }));
+  EXPECT_FAILS(by_cma(), unsupported, "main thread");
+  EXPECT_TRUE(reads_paint(peers, memory, memory.range, 1));
+
+  // The stop stands for the moment at which a kill has reached only the main thread.
+  owner.process().stop();
+  const std::jthread killer([&] {
+    std::this_thread::sleep_for(20ms);
+    owner.process().kill();
+  });
+  EXPECT_FAILS(by_cma(), peer_gone, "has ended");
 }
 
 TEST(Copying, TakesTheFastestWayForEachRange) {

@@ -12,6 +12,8 @@ namespace {
 /// The kernel takes 1,024; with fewer, the lists fit on a small stack.
 constexpr std::size_t parts_per_call = 256;
 
+constexpr const char* no_main_thread = "the peer or its main thread has ended";
+
 /// Null if the errno is no refusal.
 const char* explain_refusal(int error) noexcept {
   switch (error) {
@@ -23,7 +25,7 @@ const char* explain_refusal(int error) noexcept {
     case ENOSYS:
       return "the kernel or a sandbox does not offer process_vm_readv";
     case ESRCH:
-      return "the peer or its main thread has ended";
+      return no_main_thread;
     default:
       return nullptr;
   }
@@ -81,6 +83,16 @@ const char* Cma::why_not(const Link& link) noexcept {
   }
   is_tried_ = true;
   return why_not_;
+}
+
+core::Failure Cma::refusal(Link& link) {
+  const char* const cause = why_not(link);
+  // A killed peer's threads end one by one, and only the last shows its end. It will not answer.
+  if (Question ping{.kind = Question::Kind::ping};
+      std::string_view(cause) == no_main_thread && link.ask(ping).status() == Status::peer_gone) {
+    return Link::gone();
+  }
+  return core::fail(Status::unsupported, "cannot use CMA: {}", cause);
 }
 
 Result<> Cma::copy(const Link& link, const Transfer& transfer) {

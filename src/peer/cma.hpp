@@ -9,6 +9,8 @@ class Cma {
  public:
   /// Null if it works, and else the cause, which lasts for ever. The first call tries a real read.
   const char* why_not(const Link& link) noexcept;
+  /// Says why_not(), or that the peer has ended.
+  core::Failure refusal(Link& link);
   /// If the kernel has come to refuse it, why_not() says so afterwards.
   Result<> copy(const Link& link, const Transfer& transfer);
 

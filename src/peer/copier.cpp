@@ -146,9 +146,8 @@ Result<> Copier::copy_unmapped(Contact& contact, const Transfer& transfer, Copy 
       if (copied) ++cache_.cma_copies;
       if (copied || contact.cma.why_not(link) == nullptr) return copied;
     }
-    const char* cause = contact.cma.why_not(link);
-    if (how == Copy::cma) return core::fail(Status::unsupported, "cannot use CMA: {}", cause);
-    cache_.fallback = cause;
+    if (how == Copy::cma) return contact.cma.refusal(link);
+    cache_.fallback = contact.cma.why_not(link);
   }
   PINPOOL_TRY(contact.bounce.copy(link, transfer));
   ++cache_.bounce_copies;
@@ -171,7 +170,7 @@ Result<Way> Copier::way(const Token& token, RemoteRange range) noexcept {
     if (how == Copy::bounce) return Way::bounce;
     const char* cause = target->contact->cma.why_not(*target->contact->link);
     if (cause == nullptr) return Way::cma;
-    if (how == Copy::cma) return core::fail(Status::unsupported, "cannot use CMA: {}", cause);
+    if (how == Copy::cma) return target->contact->cma.refusal(*target->contact->link);
     cache_.fallback = cause;
     return Way::bounce;
   });

@@ -56,6 +56,7 @@ bool Guest::serve_next() noexcept {
 }
 
 Result<Loans::Parcel> Guest::prepare(const Question& question, os::Descriptor descriptor) {
+  if (question.kind == Kind::ping) return Loans::Parcel();
   if (question.kind == Kind::fetch) return loans_.fetch(*this, question.loan, question.index);
   if (question.kind != Kind::borrow && !descriptor) {
     return core::fail_system(EMFILE, "the token's owner cannot take a descriptor");

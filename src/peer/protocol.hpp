@@ -23,6 +23,7 @@ struct Question {
     borrow,      ///< ranges: what is needed, and what would be nice; answered with the first export
     fetch,       ///< answered with export `index` of a loan
     set_buffer,  ///< comes with the descriptor of a bounce buffer
+    ping,        ///< is only answered
     // These get no answer.
     give_back,   ///< ranges: each begins at a loan's id
     fill_step,   ///< ranges: to be copied to step `index` of the buffer
