@@ -5,8 +5,8 @@
 
 namespace pinpool::detail {
 
+// Without `pinning_`, which comes before the frozen caches' locks. Only activities pin.
 void AttachmentState::name_held(core::ShortList& holdings) {
-  const std::lock_guard lock(pinning_);
   for (const core::Range range : cache_->ranges_held_beside(registrations_)) {
     holdings.add("a block's own registration", range,
                  core::format(" with {}", device()->traits().name));
