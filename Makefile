@@ -58,12 +58,14 @@ test-fuzz:
 	$(call build,fuzz,$(FUZZED),tests/fuzz/all)
 	setarch -R $(CTEST) build/fuzz
 
-# qemu-user has no userfaultfd, io_uring, ptrace or CMA, so it gets the suites that need none.
-EMULATED = .
+# The suites that need nothing that qemu-user lacks; see docs/testing.md.
+EMULATED = ArrayDescriptors ByAddress CacheIndex Channel Check Contract CrashPoints DeviceCopy \
+           HintThreads Hints HoldModel Holds Model Options Ownership Roots SnapshotFormat Threads \
+           Unreceived Window WindowCaching WindowOpening WindowShape
 test-aarch64:
 	@tools/install-packages build aarch64
 	$(call build,aarch64,--toolchain $(CURDIR)/cmake/aarch64.cmake,pinpool_cli pinpool_tests)
-	$(CTEST) build/aarch64 --tests-regex '$(EMULATED)'
+	$(CTEST) build/aarch64 --tests-regex '^($(subst $() ,|,$(EMULATED)))\.'
 
 PYTHON_ENV = $(CURDIR)/build/python
 PYTHON = $(PYTHON_ENV)/bin/python -B

@@ -47,8 +47,8 @@ std::string Report::json() const {
       for (const char* column : {"pinpool", "peer", "boost", "ratio"}) {
         if (const auto value = median(row, column)) line[column] = *value;
       }
-      if (row.target) line["target"] = *row.target;
-      if (row.aim) line["aim"] = *row.aim;
+      if (const auto target = row.target) line["target"] = *target;
+      if (const auto aim = row.aim) line["aim"] = *aim;
       rows.push_back(line);
     }
   }

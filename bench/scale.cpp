@@ -46,7 +46,7 @@ double bookkeeping_of_pool(std::size_t size) {
   const Pinpool pool(size);
   while (pool.allocate(1_MiB) != nullptr) {
   }
-  return pool.counter("bookkeeping") / static_cast<double>(size / 1_MiB);
+  return pool.counter("bookkeeping") * 1_MiB / static_cast<double>(size);
 }
 
 /// Members that have allocated, and sleep.

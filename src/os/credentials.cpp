@@ -7,6 +7,7 @@
 
 #include <fstream>
 #include <limits>
+#include <span>
 
 namespace pinpool::os {
 namespace {
@@ -63,10 +64,11 @@ SysResult<Credentials> peer_credentials(int socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return last_errno();
-  std::vector<gid_t> groups;
-  for (size = 0; ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0;) {
-    if (errno != ERANGE) return last_errno();
-    groups.resize(size / sizeof(gid_t));
+  std::vector<gid_t> groups(16);
+  size = static_cast<socklen_t>(std::span(groups).size_bytes());
+  for (bool fits = false; !fits; groups.resize(size / sizeof(gid_t))) {
+    fits = ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) == 0;
+    if (!fits && errno != ERANGE) return last_errno();
   }
   groups.push_back(peer.gid);
   return Credentials{peer.uid, std::move(groups), peer.pid};
