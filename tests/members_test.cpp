@@ -155,6 +155,33 @@ TEST(Members, RecordsThatOwnNothingAreUsedBeforeAnyThatDo) {
   EXPECT_EQ(pool.reclaim(oldest)->blocks, 1U);
 }
 
+TEST(Members, JoinersTakeTurnsToFindTheDeadInACrowd) {
+  Pool pool = make_pool(8_MiB);
+  std::vector<Pool> crowd;
+  std::list<Child> victims;
+  const std::array<Flag, 10> joined;
+  for (const Flag& flag : joined) {
+    for (int count = 0; count < 8; ++count) crowd.push_back(join(pool));
+    victims.emplace_back([&] {
+      const Pool member = join(pool);
+      flag.raise();
+      sleep_for_ever();
+    });
+    flag.await();
+  }
+  victims.clear();
+  std::size_t deaths = 0;
+  set_log_callback(
+      LogLevel::warning,
+      [](void* count, LogLevel, const char*) { ++*static_cast<std::size_t*>(count); }, &deaths);
+  (void)join(pool);
+  EXPECT_GT(deaths, 0U);
+  EXPECT_LT(deaths, joined.size());
+  for (int count = 0; count < 10; ++count) (void)join(pool);
+  EXPECT_EQ(deaths, joined.size());
+  set_log_callback(LogLevel::warning, nullptr, nullptr);
+}
+
 TEST(Members, TheLimitsOnMembersAndOpenPoolsAreErrors) {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);

@@ -14,10 +14,23 @@ constexpr Timeout brief = std::chrono::milliseconds(10);
 /// have all been freed since. The joins that use up the vacant ones get to see them all.
 constexpr std::size_t few_records = 256;
 constexpr std::size_t records_per_join = 16;
+/// To ask whether a member lives is a system call, so joiners take turns over a crowd.
+constexpr std::size_t questions_per_join = 32;
 
 Timeout now() noexcept { return core::Deadline::Clock::now().time_since_epoch(); }
 
 std::uint64_t number(MemberId member) noexcept { return static_cast<std::uint64_t>(member); }
+
+/// All who are known to have gone, and those of the others whose turn it is.
+std::vector<Standing> share_of_joiner(std::span<const Standing> all, std::uint64_t generation) {
+  std::vector<Standing> share;
+  std::uint64_t place = generation * questions_per_join;
+  for (const Standing& each : all) {
+    const bool has_turn = place++ % all.size() < questions_per_join;
+    if (has_turn || each.phase != Phase::joined) share.push_back(each);
+  }
+  return share;
+}
 
 }  // namespace
 
@@ -107,9 +120,12 @@ Result<> Recovery::reclaim(Standing gone, ReclaimOptions options, const Effort& 
 }
 
 Result<> Recovery::sweep_departed(Timeout patience, Timeout time_slice) {
-  const Effort effort{patience, core::Deadline(time_slice)};
+  return sweep_departed_among(membership_.standings(), {patience, core::Deadline(time_slice)});
+}
+
+Result<> Recovery::sweep_departed_among(std::span<const Standing> members, const Effort& effort) {
   Result<> outcome;
-  for (const Standing& each : membership_.standings()) {
+  for (const Standing& each : members) {
     if (membership_.is_alive(each.id)) continue;
     // Looks again, since it may have left, or finished inheriting, before it went.
     const Standing gone = membership_.standing(each.owner());
@@ -123,7 +139,7 @@ Result<> Recovery::sweep_departed(Timeout patience, Timeout time_slice) {
     if (swept) continue;
     outcome = std::move(swept);
     // The next may not need the lock that this one missed, and trying costs no wait.
-    if (patience != Timeout::zero() || effort.time_slice.passed()) break;
+    if (effort.patience != Timeout::zero() || effort.time_slice.passed()) break;
   }
   return outcome;
 }
@@ -140,9 +156,13 @@ Result<> Recovery::join() {
     PINPOOL_TRY(heap_.central().lock());
     PINPOOL_TRY(tidy(*mine, {membership_.stall_timeout()}));
   }
-  if (!sweep_departed(brief)) return {};
-  if (membership_.standings().size() + few_records < heap::owner_count) return {};
   const std::uint64_t generation = number(mine->id) / heap::owner_count;
+  const std::vector<Standing> all = membership_.standings();
+  if (all.size() + few_records < heap::owner_count) {
+    (void)sweep_departed_among(share_of_joiner(all, generation), {brief});
+    return {};
+  }
+  if (!sweep_departed_among(all, {brief})) return {};
   for (std::size_t count = 0; count < records_per_join; ++count) {
     const Standing each = membership_.standing(
         static_cast<heap::Owner>((generation * records_per_join + count) % heap::owner_count));

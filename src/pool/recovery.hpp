@@ -41,6 +41,7 @@ class Recovery {
     core::Deadline time_slice{forever};
   };
 
+  Result<> sweep_departed_among(std::span<const Standing> members, const Effort& effort);
   Result<> sweep(Standing gone, heap::Disposal disposal, TicketDisposal tickets,
                  const Effort& effort, Reclaimed& tally);
   Result<> tidy(Standing gone, const Effort& effort);
