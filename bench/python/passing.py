@@ -1,4 +1,4 @@
-"""Times the passing of fresh arrays between two processes; docs/performance.md has the method."""
+"""Times the passing of fresh arrays between two processes; docs/benchmarks.md has the method."""
 
 import argparse
 import functools
