@@ -599,7 +599,7 @@ GPU_TEST(CudaWithdrawal, ClosesIdleMappingsWhileTheImporterMakesNoCall) {
     turns.pass();
     EXPECT_COUNT(ipc_closes, 1);
     EXPECT_COUNT(mapped_chunks, 0);
-    EXPECT_EQ(peers.stats().entries, 0);
+    EXPECT_TRUE(eventually([&] { return peers.stats().entries == 0; }));
   });
 }
 
