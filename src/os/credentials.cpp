@@ -66,10 +66,11 @@ SysResult<Credentials> peer_credentials(int socket) {
   if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return last_errno();
   std::vector<gid_t> groups(16);
   size = static_cast<socklen_t>(std::span(groups).size_bytes());
-  for (bool fits = false; !fits; groups.resize(size / sizeof(gid_t))) {
-    fits = ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) == 0;
-    if (!fits && errno != ERANGE) return last_errno();
+  while (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) {
+    if (errno != ERANGE) return last_errno();
+    groups.resize(size / sizeof(gid_t));  // The size that it needs.
   }
+  groups.resize(size / sizeof(gid_t));
   groups.push_back(peer.gid);
   return Credentials{peer.uid, std::move(groups), peer.pid};
 }

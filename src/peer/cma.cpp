@@ -12,25 +12,6 @@ namespace {
 /// The kernel takes 1,024; with fewer, the lists fit on a small stack.
 constexpr std::size_t parts_per_call = 256;
 
-constexpr const char* no_main_thread = "the peer or its main thread has ended";
-
-/// Null if the errno is no refusal.
-const char* explain_refusal(int error) noexcept {
-  switch (error) {
-    case EPERM:
-    case EACCES:
-      return "this process may not trace the peer; under Yama the peer can call allow_ptrace(), "
-             "and "
-             "a container may need CAP_SYS_PTRACE";
-    case ENOSYS:
-      return "the kernel or a sandbox does not offer process_vm_readv";
-    case ESRCH:
-      return no_main_thread;
-    default:
-      return nullptr;
-  }
-}
-
 }  // namespace
 
 os::SysResult<> copy_attached_bytes(Rights direction, std::byte* local, std::byte* peers,
@@ -57,39 +38,64 @@ core::Failure copy_failed(int error, const Transfer& transfer) {
             error));
 }
 
-const char* Cma::give_up(const Link& link, const char* cause) noexcept {
-  if (why_not_.exchange(cause) == nullptr && !link.is_gone()) {
-    process::log(LogLevel::warning, "CMA does not work with the peer of PID {}: {}", link.pid(),
-                 cause);
+Cma::Obstacle Cma::obstacle_behind(int error) noexcept {
+  if (error == EPERM || error == EACCES) return Obstacle::may_not_trace;
+  if (error == ENOSYS) return Obstacle::not_offered;
+  return error == ESRCH ? Obstacle::no_main_thread : Obstacle::none;
+}
+
+const char* Cma::text_of(Obstacle obstacle) noexcept {
+  switch (obstacle) {
+    case Obstacle::none:
+      break;
+    case Obstacle::pid_not_shown:
+      return "this PID namespace does not show the peer";
+    case Obstacle::may_not_trace:
+      return "this process may not trace the peer; under Yama the peer can call allow_ptrace(), "
+             "and a container may need CAP_SYS_PTRACE";
+    case Obstacle::not_offered:
+      return "the kernel or a sandbox does not offer process_vm_readv";
+    case Obstacle::no_main_thread:
+      return "the peer or its main thread has ended";
+    case Obstacle::wrong_bytes:
+      return "a trial read did not give the peer's bytes";
   }
-  return cause;
+  return nullptr;
+}
+
+Cma::Obstacle Cma::try_read(const Link& link) noexcept {
+  if (link.pid() == 0) return Obstacle::pid_not_shown;
+  OwnerId seen = 0;
+  const std::uintptr_t address = link.table().own_address + offsetof(Table, owner);
+  const iovec local{&seen, sizeof seen};
+  const iovec remote{core::Range{address, address}.bytes().data(), sizeof seen};
+  if (::process_vm_readv(link.pid(), &local, 1, &remote, 1, 0) < 0) {
+    if (const Obstacle refused = obstacle_behind(errno); refused != Obstacle::none) return refused;
+  }
+  return seen == link.table().owner ? Obstacle::none : Obstacle::wrong_bytes;
+}
+
+void Cma::give_up(const Link& link, Obstacle obstacle) noexcept {
+  if (obstacle == Obstacle::none) return;
+  if (obstacle_.exchange(obstacle) == Obstacle::none && !link.is_gone()) {
+    process::log(LogLevel::warning, "CMA does not work with the peer of PID {}: {}", link.pid(),
+                 text_of(obstacle));
+  }
 }
 
 const char* Cma::why_not(const Link& link) noexcept {
-  if (is_tried_) return why_not_;
-  if (link.pid() == 0) {
-    give_up(link, "this PID namespace does not show the peer");
-  } else {
-    OwnerId seen = 0;
-    const std::uintptr_t address = link.table().own_address + offsetof(Table, owner);
-    const iovec local{&seen, sizeof seen};
-    const iovec remote{core::Range{address, address}.bytes().data(), sizeof seen};
-    const char* cause = ::process_vm_readv(link.pid(), &local, 1, &remote, 1, 0) < 0
-                            ? explain_refusal(errno)
-                            : nullptr;
-    if (seen != link.table().owner) {
-      give_up(link, cause != nullptr ? cause : "a trial read did not give the peer's bytes");
-    }
+  if (!is_tried_) {
+    give_up(link, try_read(link));
+    is_tried_ = true;
   }
-  is_tried_ = true;
-  return why_not_;
+  return text_of(obstacle_);
 }
 
 core::Failure Cma::refusal(Link& link) {
   const char* const cause = why_not(link);
   // A killed peer's threads end one by one, and only the last shows its end. It will not answer.
   if (Question ping{.kind = Question::Kind::ping};
-      std::string_view(cause) == no_main_thread && link.ask(ping).status() == Status::peer_gone) {
+      obstacle_ == Obstacle::no_main_thread && link.ask(ping).status() == Status::peer_gone) {
     return Link::gone();
   }
   return core::fail(Status::unsupported, "cannot use CMA: {}", cause);
@@ -120,7 +126,7 @@ Result<> Cma::copy(const Link& link, const Transfer& transfer) {
     const ssize_t copied = call(link.pid(), local.data(), count, remote.data(), count, 0);
     if (copied <= 0) {
       const int error = copied == 0 ? EFAULT : errno;
-      if (const char* cause = explain_refusal(error)) give_up(link, cause);
+      give_up(link, obstacle_behind(error));
       return copy_failed(error, transfer);
     }
     done.skip(static_cast<std::size_t>(copied));

@@ -15,10 +15,23 @@ class Cma {
   Result<> copy(const Link& link, const Transfer& transfer);
 
  private:
-  const char* give_up(const Link& link, const char* cause) noexcept;
+  enum class Obstacle : std::uint8_t {
+    none,
+    pid_not_shown,
+    may_not_trace,
+    not_offered,
+    no_main_thread,
+    wrong_bytes,
+  };
+
+  static Obstacle obstacle_behind(int error) noexcept;
+  static const char* text_of(Obstacle obstacle) noexcept;
+  static Obstacle try_read(const Link& link) noexcept;
+  /// Does nothing for `none`.
+  void give_up(const Link& link, Obstacle obstacle) noexcept;
 
   std::atomic<bool> is_tried_ = false;
-  std::atomic<const char*> why_not_ = nullptr;
+  std::atomic<Obstacle> obstacle_ = Obstacle::none;
 };
 
 /// As copy_bytes, for an XPMEM attachment. The kernel copies, and so gives EFAULT for a hole or a
