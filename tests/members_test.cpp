@@ -174,10 +174,11 @@ TEST(Members, JoinersTakeTurnsToFindTheDeadInACrowd) {
   set_log_callback(
       LogLevel::warning,
       [](void* count, LogLevel, const char*) { ++*static_cast<std::size_t*>(count); }, &deaths);
-  (void)join(pool);
+  crowd.push_back(join(pool));
   EXPECT_GT(deaths, 0U);
   EXPECT_LT(deaths, joined.size());
-  for (int count = 0; count < 10; ++count) (void)join(pool);
+  // These stay, so the crowd grows with each turn.
+  for (int count = 0; count < 3; ++count) crowd.push_back(join(pool));
   EXPECT_EQ(deaths, joined.size());
   set_log_callback(LogLevel::warning, nullptr, nullptr);
 }

@@ -1,5 +1,8 @@
 #include "pool/recovery.hpp"
 
+#include <algorithm>
+#include <bit>
+
 #include "core/error.hpp"
 #include "process/log.hpp"
 
@@ -23,10 +26,13 @@ std::uint64_t number(MemberId member) noexcept { return static_cast<std::uint64_
 
 /// All who are known to have gone, and those of the others whose turn it is.
 std::vector<Standing> share_of_joiner(std::span<const Standing> all, std::uint64_t generation) {
+  const auto joined =
+      static_cast<std::size_t>(std::ranges::count(all, Phase::joined, &Standing::phase));
+  // By record and by a power of two, so that nobody is passed over while the crowd changes.
+  const std::size_t turns = std::bit_ceil(core::divide_up(joined, questions_per_join));
   std::vector<Standing> share;
-  std::uint64_t place = generation * questions_per_join;
   for (const Standing& each : all) {
-    const bool has_turn = place++ % all.size() < questions_per_join;
+    const bool has_turn = each.owner() % turns == generation % turns;
     if (has_turn || each.phase != Phase::joined) share.push_back(each);
   }
   return share;
