@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "os/memory.hpp"
 #include "support/pools.hpp"
 
 namespace test {
@@ -48,6 +49,31 @@ TEST(Memory, ATebibyteOfAddressRangeCostsLittle) {
     EXPECT_OK(other.check());
     EXPECT_LT(pool.stats()->bookkeeping, 32_MiB);
   }
+}
+
+TEST(Memory, ALargePoolsPageMapLiesInHugePagesAndStaysSound) {
+  const auto in_huge_pages = [] {
+    return read_field("/proc/self/smaps_rollup", "ShmemPmdMapped:") * 1_KiB;
+  };
+  {
+    const auto file = os::create_memory_file("probe", 2_MiB, 0).value();
+    const auto probe = os::Mapping::map(file.get(), 2_MiB, 2_MiB, os::Rights::read_write).value();
+    ASSERT_TRUE(os::populate(probe.bytes()));
+    constexpr int collapse = 25;
+    if (::madvise(probe.bytes().data(), 2_MiB, collapse) != 0 || in_huge_pages() == 0) {
+      GTEST_SKIP() << "the kernel gives shared memory no transparent huge pages";
+    }
+  }
+  Pool pool = Pool::create({.size = 4_MiB, .max_size = 4_GiB}).value();
+  Pool other = join(pool);
+  const std::size_t before = in_huge_pages();
+  auto block = pool.allocate(2_GiB + 4_MiB);
+  if (block.status() == Status::out_of_memory) GTEST_SKIP() << "needs 2 GiB";
+  ASSERT_TRUE(block);
+  EXPECT_GE(in_huge_pages(), before + 2_MiB);
+  *block = Block();
+  free_all(other, fill_with(other, 256_MiB));
+  EXPECT_OK(pool.check());
 }
 
 TEST(Memory, TrimReturnsFreePagesAndSparesLiveOnes) {

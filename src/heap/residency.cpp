@@ -1,6 +1,7 @@
 #include "heap/residency.hpp"
 
 #include "core/error.hpp"
+#include "os/memory.hpp"
 #include "process/log.hpp"
 
 namespace pinpool::heap {
@@ -79,6 +80,9 @@ Result<> Residency::extend(std::size_t size) {
   for (const auto range : bookkeeping) bookkeeping_bytes += range.size();
   PINPOOL_TRY(central_.backing().admit(size - before, bookkeeping_bytes));
   for (const auto range : bookkeeping) PINPOOL_TRY(central_.backing().commit_bookkeeping(range));
+  // Each large block has its entry on another page of the map, which would overflow the TLB.
+  os::gather_into_huge_pages(std::as_writable_bytes(
+      std::span(tables_.page_map + page_at(before), tables_.page_map + page_at(size))));
   PINPOOL_TRY(commit(before, size - before));
   core::crash_point(CrashPoint::growth_committed);
   process::log(LogLevel::debug, "a pool grew from {} to {} in {}", core::size_text(before),

@@ -118,6 +118,14 @@ SysResult<> populate(std::span<std::byte> range, Rights rights) {
   return checked(TEMP_FAILURE_RETRY(::madvise(range.data() - lead, range.size() + lead, advice)));
 }
 
+void gather_into_huge_pages(std::span<std::byte> range) noexcept {
+  constexpr int collapse = 25;  // MADV_COLLAPSE, which glibc names only from 2.37.
+  void* first = range.data();
+  std::size_t size = range.size();
+  if (std::align(usual_huge_page_size, usual_huge_page_size, first, size) == nullptr) return;
+  ::madvise(first, size - size % usual_huge_page_size, collapse);
+}
+
 SysResult<> populate_in_parallel(std::span<std::byte> range, std::size_t page_size) {
   const std::size_t step = std::max(bytes_per_populate_step, page_size);
   std::atomic<std::size_t> next = 0;

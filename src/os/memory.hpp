@@ -70,6 +70,11 @@ bool is_mapped(std::span<const std::byte> range) noexcept;
 SysResult<> populate(std::span<std::byte> range, Rights rights = Rights::read_write);
 /// The same, on several threads if the range is large. It starts on a multiple of `page_size`.
 SysResult<> populate_in_parallel(std::span<std::byte> range, std::size_t page_size);
+/// The size of a transparent huge page, where ordinary ones have 4 KiB.
+inline constexpr std::size_t usual_huge_page_size = std::size_t{2} << 20U;
+/// Moves what covers whole huge pages into such pages, if the kernel has them to spare. In a file,
+/// addresses must equal offsets modulo their size.
+void gather_into_huge_pages(std::span<std::byte> range) noexcept;
 /// Locks each page once it is mapped here, and faults in none.
 SysResult<> lock_on_fault(std::span<std::byte> range);
 /// RLIMIT_MEMLOCK, unless there is none or CAP_IPC_LOCK lifts it.

@@ -129,7 +129,7 @@ Result<std::unique_ptr<Source>> Source::attach(PoolFiles files, os::Rights right
 
 Result<> Source::map_bookkeeping(os::Rights rights) {
   auto mapping = map_pool_file(files_.bookkeeping.get(), bookkeeping_size(settings_.geometry),
-                               os::page_size(), rights);
+                               os::usual_huge_page_size, rights);
   PINPOOL_TRY(mapping);
   bookkeeping_ = std::move(*mapping);
   return {};
