@@ -279,12 +279,11 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Timeout ti
 
 bool Heap::free_unmarked(void* block) noexcept {
   for (;;) {
-    const auto [place, state] = observe(tables(), offset_of(block));
+    auto [place, state] = observe(tables(), offset_of(block));
     if (kind_of(state) != StateKind::owned) return false;
     if (place.size <= max_cached_block && state == owned_by(central_.members().own_record())) {
       ThreadCache* cache = ThreadCache::in_slot(slot_.index());
-      // A copy, so that the original can stay in registers.
-      if (cache != nullptr && cache->keep(Place(place))) return true;
+      if (cache != nullptr && cache->keep(place)) return true;
     }
     if (central_.free(place, state)) return true;
   }

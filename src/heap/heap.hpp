@@ -41,8 +41,8 @@ class Heap {
   Result<> gather();
 
   /// A live block that some record owns. `action` names the caller's purpose in the error.
-  Result<Sighting> find_owned(const void* block, const char* action) const {
-    const Sighting seen = observe(tables(), offset_of(block));
+  [[gnu::always_inline]] Result<Sighting> find_owned(const void* block, const char* action) const {
+    Sighting seen = observe(tables(), offset_of(block));
     if (kind_of(seen.state) != StateKind::owned) [[unlikely]] {
       return refuse(block, seen.state, action);
     }

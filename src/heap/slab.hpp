@@ -74,7 +74,8 @@ inline constexpr unsigned exact_state_shift = state_shift_for(min_alignment);
 [[gnu::cold]] std::size_t exact_size_at(const ExactBlocks& blocks, std::uint64_t offset) noexcept;
 [[gnu::cold]] void release_exact(ExactBlocks& blocks, std::uint64_t offset) noexcept;
 
-/// Where a block's state word is.
+/// Where a block's state word is. Fast paths keep it in variables that are not const: GCC copies
+/// const ones through memory, with wide loads that wait for the stores before them.
 struct Place {
   StateWord* state = nullptr;  ///< null if no block can start at the offset
   Run* run = nullptr;
@@ -132,7 +133,7 @@ struct Sighting {
   const MapEntry& entry = tables.page_map[page_at(offset)];
   // Acquires the run first, so that the shift is one whose words have been committed.
   if (entry.run.load(std::memory_order_acquire) == no_run) {
-    const Place place = locate_exact(tables, offset);
+    Place place = locate_exact(tables, offset);
     return {place, place ? place.state->load() : BlockState::free};
   }
   const unsigned shift = read(entry.state_shift);
@@ -140,7 +141,7 @@ struct Sighting {
       shift == 0 ? entry.state : tables.states[tables.state_index(offset, shift)];
   const BlockState state = word.load();
   // The state comes first: if the block was live then, this finds it or what has replaced it.
-  const Place place = locate(tables, offset);
+  Place place = locate(tables, offset);
   return {place, place.state == &word ? state : BlockState::free};
 }
 

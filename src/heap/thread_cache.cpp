@@ -41,24 +41,18 @@ PageIndex ThreadCache::slab_pages(unsigned size_class) const noexcept {
   return slab_pages_near(page_at(known_size_ / heap_per_slab), class_sizes[size_class]);
 }
 
-bool ThreadCache::keep(const Place& place) noexcept {
-  if (place.is_exact()) return false;
-  return place.is_large() ? keep_run(place) : keep_slab(place);
-}
-
-bool ThreadCache::keep_run(const Place& place) noexcept {
-  if (place.size <= max_slab_block) return false;
-  Bin& bin = bins_[class_for(place.size)];
+bool ThreadCache::keep_run(std::uint64_t offset, std::size_t size, StateWord& state) noexcept {
+  if (size <= max_slab_block) return false;
+  Bin& bin = bins_[class_for(size)];
   known_size_ = bytes_of(central_.tables().size_pages());
   const std::size_t budget = std::min(max_kept_per_class, known_size_ / heap_per_run_class);
-  if (static_cast<std::size_t>(bin.top - bin.bottom + 1) * place.size > budget) return false;
+  if (static_cast<std::size_t>(bin.top - bin.bottom + 1) * size > budget) return false;
   // An exchange, so that two threads that free it at once cannot both cache it.
   BlockState expected = owned_;
-  if (!place.state->compare_exchange_strong(expected,
-                                            make_state(StateKind::cached, owner_of(keeper_)))) {
+  if (!state.compare_exchange_strong(expected, make_state(StateKind::cached, owner_of(keeper_)))) {
     return false;
   }
-  *bin.top++ = {address_at(place.offset), place.state};
+  *bin.top++ = {address_at(offset), &state};
   return true;
 }
 
@@ -66,16 +60,16 @@ bool ThreadCache::keep_run(const Place& place) noexcept {
 unsigned ThreadCache::find_full_slab(unsigned size_class) const noexcept {
   const Bin& bin = bins_[size_class];
   const Kept& kept = kept_[size_class];
-  for (unsigned position = 0; position < kept.count; ++position) {
-    const std::uint64_t start = bytes_of(kept.slabs[position].first);
-    const std::uint64_t length = bytes_of(kept.slabs[position].pages);
-    bool stacked = false;
-    for (const Entry& entry : std::span(bin.bottom, bin.top)) {
-      stacked |= offset_of(entry) - start < length;
+  unsigned stacked = 0;  // A bit for each slab. One pass over them all mispredicts less.
+  for (const Entry& entry : std::span(bin.bottom, bin.top)) {
+    const PageIndex page = page_at(offset_of(entry));
+    for (unsigned position = 0; position < max_slabs_per_class; ++position) {
+      const KeptSlab& slab = kept.slabs[position];
+      stacked |= (page - slab.first < slab.pages ? 1U : 0U) << position;
     }
-    if (!stacked) return position;
   }
-  return max_slabs_per_class;
+  const auto full = static_cast<unsigned>(std::countr_one(stacked));
+  return full < kept.count ? full : max_slabs_per_class;
 }
 
 bool ThreadCache::has_room(unsigned size_class, std::size_t bytes) const noexcept {
@@ -94,17 +88,17 @@ bool ThreadCache::trade_for_slab(unsigned size_class, std::size_t bytes) noexcep
 
 // A thread whose live blocks exceed what it may keep frees mostly into slabs that it has disowned.
 // Trading a full slab for that one spares it, and all others, a trip through the shared sets.
-bool ThreadCache::keep_slab(const Place& place) noexcept {
-  const unsigned size_class = read(place.run->size_class) % slab_class_count;
+bool ThreadCache::keep_slab(std::uint64_t offset, PageIndex head, Run& slab) noexcept {
+  const unsigned size_class = read(slab.size_class) % slab_class_count;
   Kept& kept = kept_[size_class];
-  const Keeper nobody = nobody_keeping(place.head, size_class);
-  if (kept.count == 0 || read(place.run->keeper) != nobody) return false;
-  if (trade_for_slab(size_class, bytes_of(read(place.run->pages))) &&
-      CentralHeap::adopt(*place.run, nobody, keeper_)) {
-    remember_slab(*place.run);
-    return push(address_at(place.offset));
+  const Keeper nobody = nobody_keeping(head, size_class);
+  if (kept.count == 0 || read(slab.keeper) != nobody) return false;
+  if (trade_for_slab(size_class, bytes_of(read(slab.pages))) &&
+      CentralHeap::adopt(slab, nobody, keeper_)) {
+    remember_slab(slab);
+    return push(address_at(offset));
   }
-  kept.offered[++kept.last_offered % kept.offered.size()] = place.head;
+  kept.offered[++kept.last_offered % kept.offered.size()] = head;
   kept.offered_count += kept.offered_count < kept.offered.size() ? 1U : 0U;
   return false;
 }

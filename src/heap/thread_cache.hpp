@@ -63,7 +63,12 @@ class ThreadCache final : public process::ThreadValue {
 
   /// Frees a block of some class that this member owns and that push() refused, if the thread may
   /// keep it.
-  bool keep(const Place& place) noexcept;
+  [[gnu::always_inline]] bool keep(const Place& place) noexcept {
+    if (place.is_exact()) return false;
+    // Field by field, so that the Place can stay in registers.
+    return place.is_large() ? keep_run(place.offset, place.size, *place.state)
+                            : keep_slab(place.offset, place.head, *place.run);
+  }
 
   // Refilling a slab class whose stack is empty.
 
@@ -118,8 +123,8 @@ class ThreadCache final : public process::ThreadValue {
   [[nodiscard]] void* address_at(std::uint64_t offset) const noexcept;
   [[nodiscard]] std::uint64_t offset_of(const Entry& entry) const noexcept;
   [[nodiscard]] std::size_t slab_budget() const noexcept;
-  bool keep_run(const Place& place) noexcept;
-  bool keep_slab(const Place& place) noexcept;
+  bool keep_run(std::uint64_t offset, std::size_t size, StateWord& state) noexcept;
+  bool keep_slab(std::uint64_t offset, PageIndex head, Run& slab) noexcept;
   [[nodiscard]] bool has_room(unsigned size_class, std::size_t bytes) const noexcept;
   bool trade_for_slab(unsigned size_class, std::size_t bytes) noexcept;
   [[nodiscard]] unsigned find_full_slab(unsigned size_class) const noexcept;

@@ -215,9 +215,9 @@ inline Result<> ChannelEnd::push(const pool::Outgoing& message, Timeout timeout)
 
 Result<> ChannelEnd::send_slowly(void* block, std::size_t block_size,
                                  std::span<const std::byte> bytes, Timeout timeout) noexcept {
+  pool::Outgoing message{.bytes = bytes};
   return core::guarded([&]() -> Result<> {
     PINPOOL_TRY(ensure_open());
-    pool::Outgoing message{.bytes = bytes};
     if (block != nullptr) {
       auto found = pool_->heap().find_owned(block, "send");
       PINPOOL_TRY(found);

@@ -109,7 +109,7 @@ inline bool Ring::take(Incoming& message, std::uint64_t head) const noexcept {
   }
   if ((block & hold_flag) != 0) return take_hold(message, head);
 
-  const heap::Place place = heap::locate(heap_->tables(), block - 1);
+  heap::Place place = heap::locate(heap_->tables(), block - 1);
   if (!place || place.state->load() != queued_state()) return false;
   const heap::Owner self = heap_->central().members().own_record();
   heap_->central().visit(place.head);

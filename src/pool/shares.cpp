@@ -260,7 +260,7 @@ std::size_t Shares::close_if_unheld(ShareId id) const noexcept {
 }
 
 heap::Place Shares::unbind(ShareId id, heap::Owner owner) const noexcept {
-  const heap::Place place = heap::locate(heap_.tables(), lines_.at(id).subject.load());
+  heap::Place place = heap::locate(heap_.tables(), lines_.at(id).subject.load());
   place.state->store(make_state(StateKind::transit, owner), std::memory_order_release);
   crash_point(CrashPoint::share_unbound);
   lines_.vacate(id);
