@@ -9,6 +9,7 @@
 #include "cache_workloads.hpp"
 #include "pinpool_cache.hpp"
 #include "table.hpp"
+#include "ucx_cache.hpp"
 #include "workload.hpp"
 
 namespace bench {
@@ -119,6 +120,28 @@ double hits_among_entries(std::size_t entries) {
   });
 }
 
+/// The least that a hit could do: read one line for each entry, found with no index.
+double reads_among_lines(std::size_t entries) {
+  struct alignas(64) Line {
+    std::size_t value = 1;
+  };
+  return run(1, [&](unsigned) {
+    const Regions regions(Layout::close, entries);
+    const std::vector<Line> lines(entries);
+    const std::vector<void*> visits = regions.visits(hits_per_pass);
+    const auto* const first = static_cast<std::byte*>(std::ranges::min(regions.all()));
+    Barrier alone;
+    return time_passes(visits.size(), alone, 1, [&] {
+      std::size_t sum = 0;
+      for (void* address : visits) {
+        const auto offset = static_cast<std::size_t>(static_cast<std::byte*>(address) - first);
+        sum += lines[offset / (2 * region_size)].value;
+      }
+      require_count("the number of lines read", sum, visits.size());
+    });
+  });
+}
+
 template <double (*Measure)(Layout, std::size_t)>
 double with_entries(std::size_t entries) {
   return in_fresh_process([&] { return Measure(Layout::close, entries); });
@@ -139,7 +162,17 @@ Row beside_a_tenth(Scale scale, const char* key, const char* work, const char* u
           .peer_name = "at a tenth",
           .peer = [=] { return measure(scale.size / 10); },
           .target = 1.25,
-          .repetitions = unit[0] == 'B' ? 1 : 3};
+          .repetitions = unit[0] == 'B' ? 1 : 5};
+}
+
+Row hits_beside(Scale scale, const char* key, const char* peer, double (*measure)(std::size_t)) {
+  return {.key = fmt::format("scale_{}_{}", scale.key, key),
+          .work = fmt::format("{}: a hit on any, beside {}", scale.text, peer),
+          .unit = "ns",
+          .pinpool = [=] { return with_entries<Hits::measure<Cache>>(scale.size); },
+          .peer_name = peer,
+          .peer = [=] { return measure(scale.size); },
+          .repetitions = 3};
 }
 
 }  // namespace
@@ -147,6 +180,7 @@ Row beside_a_tenth(Scale scale, const char* key, const char* work, const char* u
 std::vector<Row> scale_rows() {
   constexpr Scale blocks{"blocks", "10 million blocks", 10'000'000};
   constexpr Scale entries{"entries", "1 million cache entries", 1'000'000};
+  constexpr Scale fewer_entries{"fewer_entries", "100,000 cache entries", entries.size / 10};
   constexpr Scale members{"members", "256 members", 256};
   constexpr Scale pool{"pool", "a 16 GiB pool", 16_GiB};
   std::vector<Row> rows{
@@ -154,6 +188,9 @@ std::vector<Row> scale_rows() {
       beside_a_tenth(blocks, "bytes", "bookkeeping", "B each", bookkeeping_of_blocks),
       beside_a_tenth(entries, "hit", "a hit on 1,000 of them", "ns", hits_among_entries),
       beside_a_tenth(entries, "hit_all", "a hit on any", "ns", with_entries<Hits::measure<Cache>>),
+      hits_beside(entries, "ucx", "UCX", with_entries<Hits::measure<UcxCache>>),
+      hits_beside(entries, "array", "a plain array", reads_among_lines),
+      hits_beside(fewer_entries, "array", "a plain array", reads_among_lines),
       beside_a_tenth(entries, "miss", "a miss", "ns", with_entries<Misses::measure<Cache>>),
       beside_a_tenth(entries, "bytes", "bookkeeping", "B each",
                      with_entries<bytes_per_entry<Cache>>),
