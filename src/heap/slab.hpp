@@ -133,7 +133,7 @@ struct Sighting {
   const MapEntry& entry = tables.page_map[page_at(offset)];
   // Acquires the run first, so that the shift is one whose words have been committed.
   if (entry.run.load(std::memory_order_acquire) == no_run) {
-    Place place = locate_exact(tables, offset);
+    Place place = locate_exact(tables, offset);  // NOLINT(misc-const-correctness)
     return {place, place ? place.state->load() : BlockState::free};
   }
   const unsigned shift = read(entry.state_shift);
@@ -141,7 +141,7 @@ struct Sighting {
       shift == 0 ? entry.state : tables.states[tables.state_index(offset, shift)];
   const BlockState state = word.load();
   // The state comes first: if the block was live then, this finds it or what has replaced it.
-  Place place = locate(tables, offset);
+  Place place = locate(tables, offset);  // NOLINT(misc-const-correctness)
   return {place, place.state == &word ? state : BlockState::free};
 }
 

@@ -1,3 +1,4 @@
+#include "core/range.hpp"
 #include "gpu/peer_pair.hpp"
 
 namespace test {
