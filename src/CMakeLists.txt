@@ -30,9 +30,8 @@ foreach(library pinpool pinpool_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME pinpool)
 endforeach()
 
-# nodelete: the service thread and the fork handlers outlast a dlclose.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(pinpool PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete
+target_link_options(pinpool PRIVATE LINKER:--version-script=${exports}
                                     LINKER:-Bsymbolic-functions)
 set_target_properties(pinpool PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})

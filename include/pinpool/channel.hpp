@@ -73,14 +73,12 @@ class PINPOOL_API Endpoint {
 class PINPOOL_API Sender : public Endpoint {
  public:
   /// Waits up to `timeout` for room. Takes the block only if it succeeds.
-  Result<> send(Block&& block, Timeout timeout = forever) noexcept;
-  Result<> send(Block&& block, std::span<const std::byte> bytes,
-                Timeout timeout = forever) noexcept;
+  Result<> send(Block&& block, TimeLimit timeout = forever);
+  Result<> send(Block&& block, std::span<const std::byte> bytes, TimeLimit timeout = forever);
   /// The message gets a hold of its own, so the same one can be sent to any number of receivers.
-  Result<> send(const Hold& hold, Timeout timeout = forever) noexcept;
-  Result<> send(const Hold& hold, std::span<const std::byte> bytes,
-                Timeout timeout = forever) noexcept;
-  Result<> send(std::span<const std::byte> bytes, Timeout timeout = forever) noexcept;
+  Result<> send(const Hold& hold, TimeLimit timeout = forever);
+  Result<> send(const Hold& hold, std::span<const std::byte> bytes, TimeLimit timeout = forever);
+  Result<> send(std::span<const std::byte> bytes, TimeLimit timeout = forever);
 
  private:
   friend struct detail::Handles;
@@ -90,7 +88,7 @@ class PINPOOL_API Sender : public Endpoint {
 class PINPOOL_API Receiver : public Endpoint {
  public:
   /// Takes the oldest message, waiting up to `timeout` for one.
-  Result<Message> receive(Timeout timeout = forever) noexcept;
+  Result<Message> receive(TimeLimit timeout = forever);
 
  private:
   friend struct detail::Handles;

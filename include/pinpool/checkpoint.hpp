@@ -38,7 +38,7 @@ struct Replacement {
 /// Its option has no variable.
 struct PINPOOL_API CheckpointOptions {
   /// How long to wait for other threads' calls to end, and for peers to let go. Default: 5 s.
-  std::optional<Timeout> timeout{};
+  std::optional<TimeLimit> timeout{};
   /// For resume and restart.
   std::vector<Replacement> replacements{};
 

@@ -97,7 +97,7 @@ PINPOOL_API Result<Exposure> expose_address_space(Rights rights) noexcept;
 /// peers close their mappings of it. Success means that no peer maps it or is writing to
 /// it, so that it may be freed. While one holds a mapping that overlaps it, if only for the sake of
 /// a neighbour, it gives `timed_out`; call it again.
-PINPOOL_API Result<> withdraw(std::span<const std::byte> range, Timeout timeout) noexcept;
+PINPOOL_API Result<> withdraw(std::span<const std::byte> range, TimeLimit timeout);
 
 /// Lets, or no longer lets, all of this user's processes trace this one, which CMA needs under
 /// Yama's ptrace_scope 1.

@@ -63,7 +63,7 @@ class PINPOOL_API MemberWatch {
   /// The oldest news: an id and a PID, with `alive` for a member that has joined. Gives
   /// `limit_reached` once if news was lost because nobody took it; Pool::members() then tells who
   /// is there.
-  Result<Member> next(Timeout timeout = forever) noexcept;
+  Result<Member> next(TimeLimit timeout = forever);
 
  private:
   friend class Pool;

@@ -76,11 +76,11 @@ struct PINPOOL_API PoolOptions {
   /// No block of at most this size crosses a multiple of it. Default: 1 GiB.
   std::optional<std::size_t> piece_size{};
   /// How long a call waits for a member that is stopped. Default: 5 s.
-  std::optional<Timeout> stall_timeout{};
+  std::optional<TimeLimit> stall_timeout{};
   /// The survivors reclaim every member that dies, without being asked.
   std::optional<bool> auto_reclaim{};
   /// After how long a quarantine ends by itself. Default: forever, so that only a call ends it.
-  std::optional<Timeout> quarantine{};
+  std::optional<TimeLimit> quarantine{};
   /// Who may join besides the creator's user: at most 32 of each. For open_or_create, they are also
   /// what they are in OpenOptions.
   std::optional<std::vector<uid_t>> allow_users{};
@@ -116,9 +116,9 @@ struct PINPOOL_API PoolOptions {
 
 struct PINPOOL_API OpenOptions {
   /// How long to wait for the name to appear. Default: 0.
-  std::optional<Timeout> timeout{};
+  std::optional<TimeLimit> timeout{};
   /// As in PoolOptions; it also limits the handshake.
-  std::optional<Timeout> stall_timeout{};
+  std::optional<TimeLimit> stall_timeout{};
   /// Whose pool to trust besides this user's own: at most 32 of each.
   std::optional<std::vector<uid_t>> allow_users{};
   std::optional<std::vector<gid_t>> allow_groups{};
@@ -135,7 +135,7 @@ struct PINPOOL_API ChannelOptions {
   /// For this sender's calls; a receiver ignores it. Default: block.
   std::optional<WhenFull> when_full{};
   /// How long a call spins before it sleeps. Default: 50 µs.
-  std::optional<Timeout> spin{};
+  std::optional<TimeLimit> spin{};
   /// Refuses with `busy` if this side is open in another member, and refuses later ones.
   std::optional<bool> exclusive{};
   /// Once every peer has gone, waits for a new one instead of failing with `peer_gone`.
@@ -151,7 +151,7 @@ struct PINPOOL_API ChannelOptions {
 /// Its options have no variables.
 struct PINPOOL_API SnapshotOptions {
   /// How long to keep trying while blocks or roots change. Default: 5 s.
-  std::optional<Timeout> timeout{};
+  std::optional<TimeLimit> timeout{};
   /// Wait until the file is on the disk. Otherwise a power failure may lose both it and the older
   /// one. Default: on.
   std::optional<bool> sync{};

@@ -50,7 +50,7 @@ struct PINPOOL_API PeersOptions {
   /// first such import.
   std::optional<std::size_t> device{};
   /// How long a call waits for a peer that is stopped. Default: 5 s.
-  std::optional<Timeout> stall_timeout{};
+  std::optional<TimeLimit> stall_timeout{};
   /// Prints the counters on standard error when the cache closes.
   std::optional<bool> print_stats{};
 

@@ -74,7 +74,7 @@ class PINPOOL_API Anchor {
 class PINPOOL_API Pool {
  public:
   static Result<Pool> create(const PoolOptions& options) noexcept;
-  static Result<Pool> open(std::string_view name, const OpenOptions& options = {}) noexcept;
+  static Result<Pool> open(std::string_view name, const OpenOptions& options = {});
   /// Joins the pool of that name as it is, or else creates it. Racing callers get the same pool.
   static Result<Pool> open_or_create(const PoolOptions& options) noexcept;
   /// Joins by what export_descriptor() gave. The descriptor stays the caller's, and stays usable.
@@ -96,7 +96,7 @@ class PINPOOL_API Pool {
   /// `alignment` is a power of two, or 0 for malloc's. Size 0 gives a unique block.
   Result<Block> allocate(std::size_t size, std::size_t alignment = 0) noexcept;
   /// Waits up to `timeout` for others to make room, and then gives `timed_out`.
-  Result<Block> allocate(std::size_t size, Timeout timeout, std::size_t alignment = 0) noexcept;
+  Result<Block> allocate(std::size_t size, TimeLimit timeout, std::size_t alignment = 0);
   /// Keeps malloc's alignment only, and first makes this member the owner. Null allocates. On
   /// failure the block's place, size and bytes are as they were.
   Result<void*> reallocate(void* block, std::size_t size) noexcept;

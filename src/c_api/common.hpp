@@ -75,8 +75,7 @@ pinpool_status deliver_list(Result<std::vector<T>> list, Item* items, size_t* co
 
 /// Calls `open` with the options that the text gives.
 template <class Options, class Open>
-auto with_options(const char* text, const Open& open) noexcept
-    -> decltype(open(std::declval<Options&>())) {
+auto with_options(const char* text, const Open& open) -> decltype(open(std::declval<Options&>())) {
   auto options = Options::parse(text != nullptr ? text : "");
   PINPOOL_TRY(options);
   return open(*options);

@@ -21,7 +21,7 @@ pinpool_status deliver_hold(pinpool_pool* pool, pinpool_held* held, const Take& 
   PINPOOL_REQUIRE(pool);
   PINPOOL_REQUIRE(held);
   *held = {};
-  return deliver(pool->state.as_member(take),
+  return deliver(pool->state.as_member_catching(take),
                  [&](ShareId id) { *held = describe(pool->state.shares(), id); });
 }
 

@@ -128,7 +128,7 @@ const char* Watcher::start() {
         limit_holes();
         tidy(unwatches_per_step);
       }) ||
-      !news_watch_.start(news_.get(), on_news)) {
+      !news_watch_.start(*news_, on_news)) {
     return cannot_start;
   }
   return reader_.start(std::move(*userfault), news_.get()) ? nullptr : cannot_start;
@@ -241,7 +241,7 @@ bool holds_within(Timeout patience, const Condition& holds) noexcept {
     if (patience - left < eager) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(eager);
+      os::sleep_for(eager);
     }
   }
   return true;

@@ -6,11 +6,12 @@
 #include "cache/monitor.hpp"
 #include "os/event.hpp"
 #include "os/thread.hpp"
+#include "process/exit_watch.hpp"
 
 namespace pinpool::cache {
 
 void* Reader::run(void* self) {
-  ::pthread_setname_np(::pthread_self(), "pinpool-monitor");
+  os::name_thread("monitor");
   Reader& reader = *static_cast<Reader*>(self);
   for (;;) {
     const int userfault = reader.userfault_.get();
@@ -33,7 +34,7 @@ bool Reader::start(os::Descriptor userfault, int news) {
   news_ = news;
   if (state_.exchange(reading) == asleep) {
     os::futex_wake_all(state_);
-  } else if (!os::start_guarded_thread(run, this)) {
+  } else if (!process::watch_for_exit() || !os::start_guarded_thread(run, this)) {
     state_ = absent;
     userfault_.reset();
     return false;

@@ -39,6 +39,10 @@ Failure fail_system(int system_errno, std::string_view attempt) {
     case EPERM:
     case EACCES:
       return failure(Status::permission_denied);
+    case EBADF:
+      return failure(Status::system_error,
+                     "; if the program has closed pinpool's descriptors (closefrom), it must open "
+                     "its pools, registrars and peers anew");
     case ENOSYS:
       return failure(Status::unsupported);
     default:

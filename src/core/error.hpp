@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/text.hpp"
+#include "os/cancellation.hpp"
 
 /// Returns from the calling function if the Result holds an error.
 #define PINPOOL_TRY(result)                                      \
@@ -36,9 +37,11 @@ inline Failure no_memory() noexcept {
 /// "<attempt>: <what errno means>", with the status that fits and the limit to raise, if any.
 Failure fail_system(int system_errno, std::string_view attempt);
 
-/// Turns what the standard library throws into an error. Every public call runs inside one.
+/// Turns what the standard library throws into an error, and lets a cancellation pass. For the
+/// calls that wait, and those too short for what guarded() costs; `body` must reach no cancellation
+/// point by accident.
 template <class Body>
-[[gnu::always_inline]] inline auto guarded(const Body& body) noexcept -> decltype(body()) {
+[[gnu::always_inline]] inline auto catching(const Body& body) -> decltype(body()) {
   try {
     return body();
   } catch (const std::bad_alloc&) {
@@ -46,6 +49,13 @@ template <class Body>
   } catch (const std::exception&) {
     return fail_literal(Status::system_error, "a call to the C++ standard library failed");
   }
+}
+
+/// The same, with cancellation held off. Every other public call runs inside one.
+template <class Body>
+[[gnu::always_inline]] inline auto guarded(const Body& body) noexcept -> decltype(body()) {
+  const os::NoCancel no_cancel;
+  return catching(body);
 }
 
 }  // namespace pinpool::core

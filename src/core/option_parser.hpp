@@ -36,8 +36,8 @@ class OptionParser {
 
   /// `key` is in lower case, and outlives the parser, as does `field`. `default_text` tells people
   /// what an unset field stands for; in parentheses, it is no value that could be parsed.
-  template <class T>
-  OptionParser& add(std::string_view key, std::optional<T>& field,
+  template <class Field, class T>
+  OptionParser& add(std::string_view key, std::optional<Field>& field,
                     Result<T> (*parse_value)(std::string_view), std::string_view default_text,
                     Variable variable = Variable::read) {
     options_.push_back({.key = key,

@@ -263,8 +263,9 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Timeout ti
   if (exact_blocks_ &&
       core::round_up(all.begin, alignment != 0 ? alignment : min_alignment) + size > all.end)
     return block;
-  const core::Deadline deadline(timeout);
+  const core::Countdown deadline(timeout);
   while (!deadline.passed()) {
+    os::cancellation_point();
     const std::uint32_t word = central_.announce_wait_for_room();
     block = allocate(size, alignment);
     if (block.status() != Status::out_of_memory) return block;

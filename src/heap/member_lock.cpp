@@ -1,7 +1,6 @@
 #include "heap/member_lock.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "core/error.hpp"
 #include "os/thread.hpp"
@@ -39,15 +38,18 @@ MemberLock::Guard MemberLock::wait(const Members& members, Timeout patience) noe
     }
     if (Guard guard = take_from_dead(members)) return guard;
     if (waiting.is_exhausted()) return {};
-    std::this_thread::sleep_for(nap);
+    os::sleep_for(nap);
   }
 }
 
 tl::unexpected<Error> MemberLock::stalled(const char* what, Timeout patience) const {
+  const bool is_calls_limit = core::CallLimit::has_passed();
   return core::fail(Status::timed_out,
                     "waited {} for member {}, which holds the lock on {}; it is alive but may be "
-                    "stopped: continue or kill it, or raise stall_timeout",
-                    core::duration_text(patience), static_cast<std::uint64_t>(holder()), what);
+                    "stopped: continue or kill it, or raise {}",
+                    is_calls_limit ? "to the end of the timeout" : core::duration_text(patience),
+                    static_cast<std::uint64_t>(holder()), what,
+                    is_calls_limit ? "the timeout" : "stall_timeout");
 }
 
 }  // namespace pinpool::heap

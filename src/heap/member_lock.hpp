@@ -7,8 +7,8 @@
 #include <optional>
 #include <utility>
 
+#include "core/countdown.hpp"
 #include "core/crash_point.hpp"
-#include "core/deadline.hpp"
 #include "heap/surroundings.hpp"
 #include "os/thread.hpp"
 
@@ -51,14 +51,14 @@ class MemberLock {
         : lock_(lock), limit_(limit), deadline_(limit), progress_(lock.progress_.load()) {}
     bool is_exhausted() noexcept {
       const std::uint64_t progress = lock_.progress_.load();
-      if (std::exchange(progress_, progress) != progress) deadline_ = core::Deadline(limit_);
+      if (std::exchange(progress_, progress) != progress) deadline_ = core::Countdown(limit_);
       return deadline_.passed();
     }
 
    private:
     const MemberLock& lock_;
     Timeout limit_;
-    core::Deadline deadline_;
+    core::Countdown deadline_;
     std::uint64_t progress_;
   };
 

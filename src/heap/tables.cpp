@@ -83,6 +83,23 @@ Tables::Tables(std::byte* memory, const Geometry& shape) noexcept
 
 std::size_t Tables::size_for(const Geometry& geometry) noexcept { return Layout(geometry).size; }
 
+std::vector<core::Range> Tables::growing_parts(const Geometry& geometry) {
+  const Layout layout(geometry);
+  std::vector<core::Range> parts;
+  for (const auto& table : {layout.page_map, layout.runs, layout.zone_visits, layout.region_pins,
+                            layout.absent_granules, layout.set_levels[0], layout.set_levels[1]}) {
+    parts.push_back({table.offset, table.offset + table.size_at(page_at(geometry.max_size))});
+  }
+  for (unsigned shift = state_shift_for(min_alignment); shift <= max_state_shift; ++shift) {
+    const std::size_t area = (geometry.max_size >> shift) * sizeof(StateWord);
+    parts.push_back({layout.states.offset + area, layout.states.offset + 2 * area});
+  }
+  // No shift has the words before those areas.
+  const std::size_t unused = (geometry.max_size >> max_state_shift) * sizeof(StateWord);
+  parts.push_back({layout.states.offset, layout.states.offset + unused});
+  return parts;
+}
+
 PageIndex Tables::next_visited(Owner owner, PageIndex page) const noexcept {
   for (; page < size_pages(); page = core::round_down(page, zone_pages) + zone_pages) {
     const auto region =

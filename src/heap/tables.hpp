@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/bits.hpp"
+#include "core/range.hpp"
 #include "heap/journal.hpp"
 #include "heap/member_lock.hpp"
 #include "heap/run.hpp"
@@ -95,6 +96,8 @@ class Tables {
   Tables(std::byte* memory, const Geometry& shape) noexcept;
   static std::size_t size_for(const Geometry& geometry) noexcept;
 
+  /// The tables of which a heap needs only the share that its size has of max_size, as offsets.
+  static std::vector<core::Range> growing_parts(const Geometry& geometry);
   /// What must be committed for the heap to grow from one size to another, apart from Runs and
   /// state words.
   [[nodiscard]] std::vector<std::span<std::byte>> growth(PageIndex from, PageIndex to) const;

@@ -1,22 +1,31 @@
+// Open-file-description locks. The kernel drops one when the last reference to its description
+// goes, be that a descriptor, a mapping or a packet on its way.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "os/descriptor.hpp"
 #include "os/memory.hpp"
 
-// Open-file-description locks on single bytes. The kernel drops one when the last reference to its
-// description goes, so the description must never be mapped, sent, or kept by a child of fork.
-
 namespace pinpool::os {
+
+/// Positions in a file. They are below 2^63, and may lie beyond its end.
+struct ByteRange {
+  std::uint64_t begin;
+  std::uint64_t end;
+};
 
 /// Opens `file` again, as a description that nobody else has. Needs /proc.
 SysResult<Descriptor> reopen(int file, Rights rights = Rights::read_write);
+/// A read lock, so any number of descriptions can have one on the same bytes.
+SysResult<> lock_bytes(int description, ByteRange bytes) noexcept;
+/// Any one lock that another description has on some of the bytes.
+SysResult<std::optional<ByteRange>> find_lock(int description, ByteRange bytes) noexcept;
 
-/// `position` is below 2^63, and may lie beyond the file's end.
-SysResult<> lock_byte(int description, std::uint64_t position) noexcept;
-
-/// Whether another description has the byte locked.
-SysResult<bool> byte_is_locked(int description, std::uint64_t position) noexcept;
+enum class Inherited : bool { no, yes };
+/// An inaccessible mapping, which keeps the description's locks even if its descriptor is closed.
+/// One that is not inherited is absent in a child of fork, which must abandon() it.
+SysResult<Mapping> keep_locks(int description, std::size_t file_page_size, Inherited inherited);
 
 }  // namespace pinpool::os

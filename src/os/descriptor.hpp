@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <tl/expected.hpp>
 #include <utility>
 
@@ -20,21 +21,22 @@ inline SysResult<> checked(long returned) noexcept {
   return {};
 }
 
+/// Owns a file descriptor.
+///
+/// A program may close descriptors that it does not know (closefrom), and their numbers then come
+/// to name its own files. So one that outlasts the call that made it must be guarded.
 class Descriptor {
  public:
   Descriptor() noexcept = default;
-  explicit Descriptor(int number) noexcept : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
+  explicit Descriptor(int number) noexcept;
+  Descriptor(Descriptor&& other) noexcept { swap(other); }
   Descriptor& operator=(Descriptor&& other) noexcept {
-    Descriptor taken(std::move(other));
-    std::swap(number_, taken.number_);
+    Descriptor(std::move(other)).swap(*this);
     return *this;
   }
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
+  ~Descriptor();
 
   /// Takes what a call such as open() returned.
   static SysResult<Descriptor> from(int returned) noexcept {
@@ -42,12 +44,28 @@ class Descriptor {
     return Descriptor(returned);
   }
 
+  /// From now on, each use first makes sure that the number still names this file, which costs a
+  /// system call. Not for a file that the program may use with O_ASYNC.
+  void guard() noexcept;
+  /// Whether the program has closed a guarded descriptor.
+  [[nodiscard]] bool is_lost() const noexcept;
+
+  /// True of a lost one too.
   explicit operator bool() const noexcept { return number_ >= 0; }
-  [[nodiscard]] int get() const noexcept { return number_; }
+  /// -1 once it is lost, so that the system call gives EBADF. Do not keep the number.
+  [[nodiscard]] int get() const noexcept { return is_lost() ? -1 : number_; }
   int release() noexcept { return std::exchange(number_, -1); }
 
  private:
+  void swap(Descriptor& other) noexcept {
+    std::swap(number_, other.number_);
+    std::swap(serial_, other.serial_);
+    std::swap(is_guarded_, other.is_guarded_);
+  }
+
   int number_ = -1;
+  std::uint32_t serial_ = 0;  // Tells it from other Descriptors that have had this number.
+  bool is_guarded_ = false;
 };
 
 }  // namespace pinpool::os

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 
 #include <chrono>
@@ -15,13 +16,18 @@ inline SysResult<Descriptor> create_event() noexcept {
   return Descriptor::from(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 }
 
+// These two make plain system calls, since libc's are cancellation points.
+
 /// Each call is a new edge for epoll, whether or not the event was cleared in between.
-inline void signal_event(int event) noexcept { ::eventfd_write(event, 1); }
+inline void signal_event(int event) noexcept {
+  const eventfd_t one = 1;
+  ::syscall(SYS_write, event, &one, sizeof one);
+}
 
 /// Also for a timer, which does not fire again until it is cleared.
 inline void clear_event(int event) noexcept {
   eventfd_t count = 0;
-  ::eventfd_read(event, &count);
+  ::syscall(SYS_read, event, &count, sizeof count);
 }
 
 /// Has a timer fire once. The delay is more than 0.

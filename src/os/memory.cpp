@@ -13,6 +13,7 @@
 #include <bit>
 #include <memory>
 
+#include "os/file_io.hpp"
 #include "os/thread.hpp"
 
 namespace pinpool::os {
@@ -43,7 +44,7 @@ SysResult<Descriptor> create_memory_file(const char* label, std::size_t size,
   return file;
 }
 
-SysResult<MemoryFileInfo> inspect_memory_file(int file) {
+SysResult<MemoryFileInfo> inspect_memory_file(int file) noexcept {
   const int present = ::fcntl(file, F_GET_SEALS);
   if (present < 0 || (present & seals) != seals) return tl::unexpected<int>(EINVAL);
   struct stat status{};
@@ -52,6 +53,17 @@ SysResult<MemoryFileInfo> inspect_memory_file(int file) {
                         .resident_bytes = static_cast<std::size_t>(status.st_blocks) * S_BLKSIZE,
                         .owner = status.st_uid,
                         .inode = status.st_ino};
+}
+
+SysResult<> extend_memory_file(int file, std::size_t size) noexcept {
+  const auto is_long_enough = [&] {
+    const auto info = inspect_memory_file(file);
+    return info && info->size >= size;
+  };
+  if (is_long_enough()) return {};
+  const auto extended = set_length(file, size);
+  // The seal refuses it if another process has just made the file longer still.
+  return extended || is_long_enough() ? SysResult<>() : extended;
 }
 
 SysResult<> punch_hole(int file, std::uint64_t offset, std::size_t length) {
@@ -91,12 +103,23 @@ SysResult<Mapping> Mapping::map_congruent(int file, std::uint64_t offset, std::s
   return place(file, offset, size, alignment, offset, PROT_READ | PROT_WRITE, 0);
 }
 
+SysResult<Mapping> Mapping::map_inaccessible(int file, std::size_t page_size) {
+  return place(file, 0, page_size, page_size, 0, PROT_NONE, MAP_NORESERVE);
+}
+
 SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignment, Rights rights,
-                                std::uint64_t offset) {
+                                std::uint64_t offset, std::span<const Slice> moved) {
   // Most of the file may be a hole. Neither mlockall(MCL_FUTURE), which spares an inaccessible
   // mapping, nor a core dump may fill it.
   auto mapping = place(file, offset, size, alignment, 0, PROT_NONE, MAP_NORESERVE);
   if (!mapping) return mapping;
+  for (const Slice& slice : moved) {
+    if (::mmap(&mapping->bytes_[slice.offset], slice.size, PROT_NONE,
+               MAP_SHARED | MAP_NORESERVE | MAP_FIXED, file,
+               static_cast<off_t>(slice.file_offset)) == MAP_FAILED) {
+      return last_errno();
+    }
+  }
   void* const aligned = mapping->bytes_.data();
   if (::munlock(aligned, size) != 0 || ::madvise(aligned, size, MADV_DONTDUMP) != 0 ||
       ::mprotect(aligned, size, rights == Rights::read ? PROT_READ : PROT_READ | PROT_WRITE) != 0) {

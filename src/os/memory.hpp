@@ -26,12 +26,22 @@ struct MemoryFileInfo {
 };
 
 /// Gives EINVAL unless it is an open file with the seals that create_memory_file sets.
-SysResult<MemoryFileInfo> inspect_memory_file(int file);
+SysResult<MemoryFileInfo> inspect_memory_file(int file) noexcept;
+
+/// Lengthens a file of create_memory_file's, unless it is that long already. Gives EFBIG likewise.
+SysResult<> extend_memory_file(int file, std::size_t size) noexcept;
 
 /// Frees the pages of a range, for every process that maps them.
 SysResult<> punch_hole(int file, std::uint64_t offset, std::size_t length);
 
 enum class Rights { read, read_write };
+
+/// A part of a mapping, and where in the file it lies.
+struct Slice {
+  std::size_t offset;
+  std::size_t size;
+  std::uint64_t file_offset;
+};
 
 /// A shared mapping of a file.
 class Mapping {
@@ -47,13 +57,18 @@ class Mapping {
   ~Mapping();
 
   /// `alignment` is a power of two; it, `size` and `offset` are multiples of the file's page size.
+  /// So are the slices that are `moved` to other parts of the file.
   static SysResult<Mapping> map(int file, std::size_t size, std::size_t alignment, Rights rights,
-                                std::uint64_t offset = 0);
+                                std::uint64_t offset = 0, std::span<const Slice> moved = {});
+  /// The file's first page, of that size.
+  static SysResult<Mapping> map_inaccessible(int file, std::size_t page_size);
   /// For any file, a device's too: writable, at an address that equals `offset` modulo `alignment`.
   static SysResult<Mapping> map_congruent(int file, std::uint64_t offset, std::size_t size,
                                           std::size_t alignment);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+  /// Forgets it without unmapping it.
+  void abandon() noexcept { bytes_ = {}; }
 
  private:
   /// At an address that is `skew` behind a multiple of `alignment`.

@@ -14,6 +14,7 @@
 #include <system_error>
 #include <utility>
 
+#include "os/cancellation.hpp"
 #include "os/time.hpp"
 
 namespace pinpool::os {
@@ -73,7 +74,21 @@ SysResult<> start_guarded_thread(void* (*body)(void*), void* argument) noexcept 
   return {};
 }
 
+void name_thread(const char* role) noexcept {
+  std::array<char, 16> name{};
+  const std::size_t used = thread_name_prefix.copy(name.data(), name.size());
+  std::string_view(role).copy(&name[used], name.size() - used - 1);
+  ::pthread_setname_np(::pthread_self(), name.data());
+}
+
+void sleep_for(std::chrono::nanoseconds duration) noexcept {
+  timespec left = to_timespec(duration);
+  while (::syscall(SYS_nanosleep, &left, &left) != 0 && errno == EINTR) {
+  }
+}
+
 void run_on_threads(std::size_t threads, const std::function<void()>& work) {
+  const NoCancel no_cancel;
   constexpr std::size_t most = 16;
   if (threads > 1) threads = std::min({threads, usable_cpus(), most});
   std::array<std::thread, most> helpers;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <string_view>
 #include <thread>
 
 #include "os/descriptor.hpp"
@@ -16,6 +17,14 @@ SysResult<std::thread> start_thread(const std::function<void()>& body);
 /// The same for a thread that never ends, on a stack between two guard pages: no mapping of the
 /// program's can merge with that.
 SysResult<> start_guarded_thread(void* (*body)(void*), void* argument) noexcept;
+
+/// Names the calling thread "pinpool-<role>", by which the library's threads are told from the
+/// program's. `role` has at most seven characters.
+void name_thread(const char* role) noexcept;
+inline constexpr std::string_view thread_name_prefix = "pinpool-";
+
+/// Unlike libc's, this is no cancellation point.
+void sleep_for(std::chrono::nanoseconds duration) noexcept;
 
 std::size_t usable_cpus() noexcept;
 /// Runs `work` on this thread and on up to `threads - 1` others, as far as they can be started.

@@ -4,7 +4,7 @@
 
 #include <sys/prctl.h>
 
-#include "core/deadline.hpp"
+#include "core/countdown.hpp"
 #include "os/thread.hpp"
 #include "peer/owner.hpp"
 #include "pool/pool_state.hpp"
@@ -144,14 +144,14 @@ bool Exposure::revoke() noexcept {
   return owner->exposures().revoke(token);
 }
 
-Result<> withdraw(std::span<const std::byte> range, Timeout timeout) noexcept {
-  return core::guarded([&]() -> Result<> {
+Result<> withdraw(std::span<const std::byte> range, TimeLimit timeout) {
+  return core::catching([&]() -> Result<> {
     const Range meant = Range::of(range);
     PINPOOL_TRY(check_range("withdraw", meant));
     Owner* owner = Owner::current();
     if (owner == nullptr) return {};
     peer::Loans& loans = owner->loans();
-    for (const core::Deadline deadline(timeout);;) {
+    for (const core::Countdown deadline(timeout);;) {
       std::uint32_t returns = 0;
       std::size_t out = 0;
       bool has_writer = false;
@@ -180,7 +180,8 @@ Result<> withdraw(std::span<const std::byte> range, Timeout timeout) noexcept {
       }
       // Nobody tells of a write's end.
       const Timeout nap = has_writer ? std::chrono::microseconds(200) : forever;
-      (void)os::futex_wait(loans.returns(), returns, std::min(nap, deadline.remaining()));
+      os::cancellation_point();
+      (void)os::futex_wait(loans.returns(), returns, std::min(nap, deadline.next_sleep()));
     }
   });
 }

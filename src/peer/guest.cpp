@@ -22,7 +22,7 @@ Guest::~Guest() {
 
 Result<> Guest::start(os::Descriptor socket, std::function<void()> on_end) {
   socket_.reset(std::move(socket));
-  return watch_.start(socket_.get(), [this, on_end = std::move(on_end)] {
+  return watch_.start(*socket_, [this, on_end = std::move(on_end)] {
     if (!serve_next()) on_end();
   });
 }

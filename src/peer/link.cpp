@@ -1,7 +1,5 @@
 #include "peer/link.hpp"
 
-#include <thread>
-
 #include "core/deadline.hpp"
 #include "os/thread.hpp"
 
@@ -45,7 +43,7 @@ Result<std::shared_ptr<Link>> Link::connect(const Token& token, Timeout stall_ti
     if (greeted) return link;
     if (greeted.status() != Status::peer_gone || attempt == attempts)
       return core::Failure(greeted.error());
-    std::this_thread::sleep_for(2ms);
+    os::sleep_for(2ms);
   }
 }
 
@@ -67,7 +65,7 @@ Result<> Link::greet(const Token& token) {
   const auto pid = check_same_user(socket_.get());
   PINPOOL_TRY(pid);
   pid_ = *pid;
-  PINPOOL_TRY(watch_.start(socket_.get(), [this] { read_packet(); }));
+  PINPOOL_TRY(watch_.start(*socket_, [this] { read_packet(); }));
   auto board = SharedFile::create("pinpool-writes", WriteBoard::file_size);
   PINPOOL_TRY(board);
   board_ = std::move(board->mapping);

@@ -21,6 +21,12 @@ Result<> lend_pool(LoanTerms& loan, Loans::Parcel& parcel, detail::PoolState& po
   loan.range = wanted.common(whole).rounded_out(loan.pool_page_size);
   loan.pool_offset = loan.range.begin - whole.begin;
   parcel.descriptor = pool.source().files().payload.get();
+  // A token may cover what the pool has yet to grow into, where an access must not raise SIGBUS.
+  if (const auto extended =
+          os::extend_memory_file(parcel.descriptor, loan.pool_offset + loan.range.size());
+      !extended) {
+    return core::fail_system(extended.error(), "cannot lend memory of a pool");
+  }
   if (is_writable) return {};
   auto reopened = os::reopen(parcel.descriptor, os::Rights::read);
   if (!reopened) {

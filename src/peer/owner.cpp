@@ -57,7 +57,7 @@ Result<> Owner::open() {
   if (const auto listening = os::start_listening(listener_.get()); !listening) {
     return fail_system(listening.error(), "cannot listen for peers");
   }
-  PINPOOL_TRY(watch_.start(listener_.get(), [this] { admit_guests(); }));
+  PINPOOL_TRY(watch_.start(*listener_, [this] { admit_guests(); }));
   process::for_each_pool([this](detail::PoolState& pool) { on_pool_opened(pool); });
   process::add_listener(*this);
   return {};

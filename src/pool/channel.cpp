@@ -37,7 +37,7 @@ std::size_t Endpoint::capacity() const noexcept { return end_->capacity(); }
 
 std::uint64_t Endpoint::dropped() const noexcept { return end_->dropped(); }
 
-Result<> Sender::send(Block&& block, std::span<const std::byte> bytes, Timeout timeout) noexcept {
+Result<> Sender::send(Block&& block, std::span<const std::byte> bytes, TimeLimit timeout) {
   if (block && detail::PoolState::find(Handles::token(block)) == nullptr) {
     return core::fail_literal(Status::invalid_argument,
                               "cannot send a block whose pool has been closed, or whose handle "
@@ -48,25 +48,22 @@ Result<> Sender::send(Block&& block, std::span<const std::byte> bytes, Timeout t
   return sent;
 }
 
-Result<> Sender::send(Block&& block, Timeout timeout) noexcept {
+Result<> Sender::send(Block&& block, TimeLimit timeout) {
   if (!block) return core::fail_literal(Status::invalid_argument, "cannot send an empty Block");
   return send(std::move(block), {}, timeout);
 }
 
-Result<> Sender::send(const Hold& hold, std::span<const std::byte> bytes,
-                      Timeout timeout) noexcept {
+Result<> Sender::send(const Hold& hold, std::span<const std::byte> bytes, TimeLimit timeout) {
   return Handles::end(*this).send_hold(hold.reference(), bytes, timeout);
 }
 
-Result<> Sender::send(const Hold& hold, Timeout timeout) noexcept {
-  return send(hold, {}, timeout);
-}
+Result<> Sender::send(const Hold& hold, TimeLimit timeout) { return send(hold, {}, timeout); }
 
-Result<> Sender::send(std::span<const std::byte> bytes, Timeout timeout) noexcept {
+Result<> Sender::send(std::span<const std::byte> bytes, TimeLimit timeout) {
   return Handles::end(*this).send(nullptr, 0, bytes, timeout);
 }
 
-Result<Message> Receiver::receive(Timeout timeout) noexcept {
+Result<Message> Receiver::receive(TimeLimit timeout) {
   ChannelEnd& end = Handles::end(*this);
   Result<Message> message;
   pool::Incoming incoming{.bytes = Handles::inline_bytes(*message)};

@@ -14,9 +14,6 @@ using pool::Ring;
 using pool::Role;
 
 constexpr Timeout default_spin = 50us;
-/// Even a call that must not wait for a peer gives its own side's lock this long, since a holder
-/// that has lost its processor does not mean that the channel is full or empty.
-constexpr Timeout least_lock_patience = 100ms;
 /// About a microsecond. Reading the clock or pausing in that time would only delay the answer.
 constexpr unsigned eager_looks = 1024;
 constexpr unsigned looks_per_clock = 32;
@@ -61,16 +58,18 @@ void ChannelEnd::forget_parent() noexcept {
   std::construct_at(&reopening_);
 }
 
-Result<> ChannelEnd::reopen() {
-  PINPOOL_TRY(pool_->ensure_member());
-  const std::lock_guard lock(reopening_);
-  if (is_open_) return {};
-  auto ring = pool_->channels().open(name_, role_, options_);
-  PINPOOL_TRY(ring);
-  ring_ = *ring;
-  reported_dead_ = other_side().last_dead.load();
-  is_open_ = true;
-  return {};
+Result<> ChannelEnd::reopen(Timeout timeout) noexcept {
+  const core::CallLimit limit(timeout);
+  return pool_->as_member([&]() -> Result<> {
+    const std::lock_guard lock(reopening_);
+    if (is_open_) return {};
+    auto ring = pool_->channels().open(name_, role_, options_);
+    PINPOOL_TRY(ring);
+    ring_ = *ring;
+    reported_dead_ = other_side().last_dead.load();
+    is_open_ = true;
+    return {};
+  });
 }
 
 void ChannelEnd::probe_if_due() noexcept {
@@ -90,12 +89,16 @@ bool ChannelEnd::is_deserted() const noexcept {
          !pool::members_of(other_side()).any(0, heap::owner_count);
 }
 
-core::Failure ChannelEnd::report_news() {
+std::optional<core::Failure> ChannelEnd::report_news(bool deserted) {
   const char* peer = role_ == Role::sender ? "receiver" : "sender";
+  // In this order, so that a late thread cannot put an older death back.
+  MemberId reported = reported_dead_.load();
   const MemberId dead = other_side().last_dead.load();
-  if (reported_dead_.exchange(dead) == dead) {
+  if (reported == dead) {
+    if (!deserted) return std::nullopt;
     return fail(Status::peer_gone, "every {} on channel {} has gone", peer, core::quoted(name_));
   }
+  if (!reported_dead_.compare_exchange_strong(reported, dead)) return std::nullopt;
   return core::Failure(Error(Status::peer_gone,
                              core::format("a {} on channel {} died (member {}); {} remain", peer,
                                           core::quoted(name_), static_cast<std::uint64_t>(dead),
@@ -103,7 +106,7 @@ core::Failure ChannelEnd::report_news() {
                              EOWNERDEAD));
 }
 
-bool ChannelEnd::spin(const core::Deadline& deadline) const noexcept {
+bool ChannelEnd::spin(const core::Countdown& deadline) const noexcept {
   const core::Deadline end(std::min(spin_, deadline.remaining()));
   while (!end.passed()) {
     for (unsigned look = 0; look < looks_per_clock; ++look) {
@@ -115,23 +118,27 @@ bool ChannelEnd::spin(const core::Deadline& deadline) const noexcept {
   return false;
 }
 
-Result<> ChannelEnd::wait(const core::Deadline& deadline) {
+Result<> ChannelEnd::wait(const core::Countdown& deadline) {
   if (spin(deadline)) return {};
   for (;;) {
     probe_if_due();
     const Timeout remaining = deadline.remaining();
     const std::uint32_t word = remaining > 0ns ? ring_.announce(role_, Ring::on_futex) : 0;
     // In this order: what a peer did before it went counts first.
-    const bool news = has_news();
+    const bool deserted = is_deserted();
+    const bool news = deserted || has_unreported_death();
     if (ring_.is_ready(role_)) return {};
-    if (news) return report_news();
+    if (auto report = news ? report_news(deserted) : std::nullopt) return *std::move(report);
     if (remaining == 0ns) {
       return core::fail_literal(Status::timed_out, role_ == Role::sender
                                                        ? "the channel stayed full"
                                                        : "the channel stayed empty");
     }
+    os::cancellation_point();
     const auto slept =
         os::futex_wait(ring_.side(role_).sleepers, word, std::min(remaining, pool::probe_interval));
+    // A death would not be noticed, and the wait might never end.
+    if (!ring_.is_ready(role_)) PINPOOL_TRY(pool_->membership().check_can_judge());
     if (!slept && options_.interruptible.value_or(false)) {
       return core::fail_literal(Status::interrupted, "a signal ended the wait on the channel");
     }
@@ -165,12 +172,12 @@ core::Failure ChannelEnd::refusal(Ring::Outcome outcome, Timeout patience) const
 }
 
 inline Timeout ChannelEnd::lock_patience(Timeout remaining) const noexcept {
-  return std::max(std::min(remaining, pool_->membership().stall_timeout()), least_lock_patience);
+  return std::max(std::min(remaining, pool_->membership().stall_timeout()), core::CallLimit::grace);
 }
 
 Result<> ChannelEnd::make_room(Timeout timeout) {
   if (when_full_ == WhenFull::fail) {
-    auto ready = wait(core::Deadline(0ns));
+    auto ready = wait(core::Countdown(0ns));
     if (ready.status() != Status::timed_out) return ready;
     return core::fail_literal(Status::limit_reached, "the channel is full");
   }
@@ -184,7 +191,7 @@ Result<> ChannelEnd::make_room(Timeout timeout) {
 template <class Attempt>
 inline Result<> ChannelEnd::transfer(Timeout timeout, bool is_ready, const Attempt& attempt) {
   // Made only when needed, since reading the clock takes as long as the rest.
-  std::optional<core::Deadline> deadline;
+  std::optional<core::Countdown> deadline;
   Result<> result;
   for (;; is_ready = false) {
     if (!is_ready) {
@@ -214,10 +221,10 @@ inline Result<> ChannelEnd::push(const pool::Outgoing& message, Timeout timeout)
 }
 
 Result<> ChannelEnd::send_slowly(void* block, std::size_t block_size,
-                                 std::span<const std::byte> bytes, Timeout timeout) noexcept {
+                                 std::span<const std::byte> bytes, Timeout timeout) {
   pool::Outgoing message{.bytes = bytes};
-  return core::guarded([&]() -> Result<> {
-    PINPOOL_TRY(ensure_open());
+  return core::catching([&]() -> Result<> {
+    PINPOOL_TRY(ensure_open(timeout));
     if (block != nullptr) {
       auto found = pool_->heap().find_owned(block, "send");
       PINPOOL_TRY(found);
@@ -233,10 +240,9 @@ Result<> ChannelEnd::send_slowly(void* block, std::size_t block_size,
   });
 }
 
-Result<> ChannelEnd::send_hold(Reference block, std::span<const std::byte> bytes,
-                               Timeout timeout) noexcept {
-  return core::guarded([&]() -> Result<> {
-    PINPOOL_TRY(ensure_open());
+Result<> ChannelEnd::send_hold(Reference block, std::span<const std::byte> bytes, Timeout timeout) {
+  return core::catching([&]() -> Result<> {
+    PINPOOL_TRY(ensure_open(timeout));
     const pool::ShareId id = pool_->shares().find(block);
     if (id == pool::ShareId::none) return pool::Shares::gone();
     Result<> refusal;
@@ -248,9 +254,9 @@ Result<> ChannelEnd::send_hold(Reference block, std::span<const std::byte> bytes
   });
 }
 
-Result<> ChannelEnd::receive(pool::Incoming& message, Timeout timeout) noexcept {
-  return core::guarded([&]() -> Result<> {
-    PINPOOL_TRY(ensure_open());
+Result<> ChannelEnd::receive(pool::Incoming& message, Timeout timeout) {
+  return core::catching([&]() -> Result<> {
+    PINPOOL_TRY(ensure_open(timeout));
     // Taking the lock before the message comes hides its cost. That is fair only if no other
     // member would be held up, should this one be stopped.
     const unsigned looks = first_looks(timeout);
@@ -265,18 +271,20 @@ void ChannelEnd::refresh_descriptor() noexcept {
   const auto is_due = [&] {
     return when_full_ == WhenFull::drop_oldest || ring_.is_ready(role_) || has_news();
   };
+  const int event = event_.get();
   if (!is_due()) {
-    os::clear_event(event_.get());
+    os::clear_event(event);
     (void)ring_.announce(role_, Ring::on_doorbell);
     if (!is_due()) return;
   }
-  os::signal_event(event_.get());
+  os::signal_event(event);
 }
 
 Result<int> ChannelEnd::descriptor() {
   PINPOOL_TRY(ensure_open());
   const process::StateLock lock;
-  if (is_polled_) return event_.get();
+  PINPOOL_TRY(pool_->membership().check_can_judge());
+  if (is_polled_ && !event_.is_lost()) return event_.get();
   auto event = os::create_event();
   if (!event) return core::fail_system(event.error(), "cannot create an eventfd for the channel");
   event_.reset(std::move(*event));
@@ -291,6 +299,7 @@ Result<int> ChannelEnd::descriptor() {
 
 Result<std::size_t> ChannelEnd::peers() {
   PINPOOL_TRY(ensure_open());
+  PINPOOL_TRY(pool_->membership().check_can_judge());
   return pool_->channels().probe(ring_, pool::opposite(role_));
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "core/countdown.hpp"
 #include "core/deadline.hpp"
 #include "pool/pool_state.hpp"
 
@@ -22,7 +23,7 @@ class ChannelEnd {
   ~ChannelEnd();
 
   [[gnu::always_inline]] Result<> send(void* block, std::size_t block_size,
-                                       std::span<const std::byte> bytes, Timeout timeout) noexcept {
+                                       std::span<const std::byte> bytes, Timeout timeout) {
     if (block != nullptr || bytes.size() > max_inline_bytes ||
         !is_open_.load(std::memory_order_acquire) || !ring_.try_push(bytes)) {
       return send_slowly(block, block_size, bytes, timeout);
@@ -30,8 +31,8 @@ class ChannelEnd {
     if (is_polled_.load(std::memory_order_acquire)) refresh_descriptor();
     return {};
   }
-  Result<> send_hold(Reference block, std::span<const std::byte> bytes, Timeout timeout) noexcept;
-  Result<> receive(pool::Incoming& message, Timeout timeout) noexcept;
+  Result<> send_hold(Reference block, std::span<const std::byte> bytes, Timeout timeout);
+  Result<> receive(pool::Incoming& message, Timeout timeout);
   Result<int> descriptor();
   Result<std::size_t> peers();
   [[nodiscard]] std::size_t capacity() const noexcept { return ring_.capacity(); }
@@ -43,17 +44,17 @@ class ChannelEnd {
              const ChannelOptions& options, const pool::Ring& ring);
 
   /// A child of fork opens the channel anew, as a member of its own.
-  Result<> ensure_open() {
+  Result<> ensure_open(Timeout timeout = forever) {
     if (is_open_.load(std::memory_order_acquire)) [[likely]] {
       return {};
     }
-    return reopen();
+    return reopen(timeout);
   }
-  Result<> reopen();
+  Result<> reopen(Timeout timeout) noexcept;
   void forget_parent() noexcept;
 
   Result<> send_slowly(void* block, std::size_t block_size, std::span<const std::byte> bytes,
-                       Timeout timeout) noexcept;
+                       Timeout timeout);
   template <class Attempt>
   [[gnu::always_inline]] Result<> transfer(Timeout timeout, bool is_ready, const Attempt& attempt);
   [[gnu::always_inline]] Result<> push(const pool::Outgoing& message, Timeout timeout);
@@ -66,8 +67,8 @@ class ChannelEnd {
   [[nodiscard, gnu::cold]] core::Failure refusal(pool::Ring::Outcome outcome,
                                                  Timeout patience) const;
   /// Succeeds once the ring is ready.
-  Result<> wait(const core::Deadline& deadline);
-  [[nodiscard]] bool spin(const core::Deadline& deadline) const noexcept;
+  Result<> wait(const core::Countdown& deadline);
+  [[nodiscard]] bool spin(const core::Countdown& deadline) const noexcept;
 
   [[nodiscard]] pool::ChannelSide& other_side() const noexcept {
     return ring_.side(pool::opposite(role_));
@@ -76,7 +77,8 @@ class ChannelEnd {
   [[nodiscard]] bool has_unreported_death() const noexcept;
   [[nodiscard]] bool is_deserted() const noexcept;
   [[nodiscard]] bool has_news() const noexcept { return has_unreported_death() || is_deserted(); }
-  core::Failure report_news();
+  /// Empty if another thread has just reported the death that was the news.
+  std::optional<core::Failure> report_news(bool deserted);
   /// Makes the descriptor readable now, or has the other side ring when it should be.
   void refresh_descriptor() noexcept;
 

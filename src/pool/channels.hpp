@@ -15,7 +15,7 @@ namespace pinpool::pool {
 class Channels {
  public:
   Channels(ChannelDirectory& directory, heap::Heap& heap, Shares& shares,
-           const Membership& membership, int doorbell)
+           const Membership& membership, const os::Descriptor& doorbell)
       : directory_(directory),
         heap_(heap),
         shares_(shares),
@@ -63,7 +63,7 @@ class Channels {
   heap::Heap& heap_;
   Shares& shares_;
   const Membership& membership_;
-  int doorbell_;
+  const os::Descriptor& doorbell_;
   /// How often this member has each side open. Guarded by the StateLock.
   std::map<std::pair<unsigned, Role>, unsigned> open_counts_;
   process::ForkHook forget_counts_{[this] { open_counts_.clear(); }};

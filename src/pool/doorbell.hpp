@@ -19,7 +19,7 @@ inline constexpr Timeout probe_interval = std::chrono::milliseconds(20);
 /// A timer stands in for the members that die without ringing.
 class Doorbell {
  public:
-  explicit Doorbell(int event) : event_(event) {}
+  explicit Doorbell(const os::Descriptor& event) : event_(event) {}
 
   /// `key` is any address of the listener's own.
   Result<> subscribe(const void* key, std::function<void()> listener);
@@ -28,7 +28,7 @@ class Doorbell {
  private:
   void notify() const;
 
-  int event_;
+  const os::Descriptor& event_;
   std::map<const void*, std::function<void()>> listeners_;  // Guarded by the StateLock.
   process::Watch rings_;
   process::Ticker ticks_;

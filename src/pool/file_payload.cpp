@@ -29,8 +29,8 @@ Payload::Traits traits_for(const Settings& settings) noexcept {
 }  // namespace
 
 Result<os::Mapping> map_pool_file(int file, std::size_t size, std::size_t alignment,
-                                  os::Rights rights) {
-  auto mapping = os::Mapping::map(file, size, alignment, rights);
+                                  os::Rights rights, std::span<const os::Slice> moved) {
+  auto mapping = os::Mapping::map(file, size, alignment, rights, 0, moved);
   if (mapping) return std::move(*mapping);
   return fail_system(mapping.error(),
                      core::format("cannot reserve {} of address space for the pool (lower "
@@ -38,7 +38,8 @@ Result<os::Mapping> map_pool_file(int file, std::size_t size, std::size_t alignm
                                   size_text(size + alignment)));
 }
 
-FilePayload::FilePayload(int file, os::Mapping mapping, const Settings& settings) noexcept
+FilePayload::FilePayload(const os::Descriptor& file, os::Mapping mapping,
+                         const Settings& settings) noexcept
     : Payload(mapping.bytes().data(), traits_for(settings)),
       file_(file),
       mapping_(std::move(mapping)),
@@ -48,20 +49,20 @@ FilePayload::FilePayload(int file, os::Mapping mapping, const Settings& settings
 
 Result<os::Descriptor> FilePayload::create_file(const heap::Geometry& geometry) {
   const std::size_t huge_page_size = geometry.granule > os::page_size() ? geometry.granule : 0;
-  auto file = os::create_memory_file("pinpool", geometry.max_size, huge_page_size);
+  auto file = os::create_memory_file("pinpool", 0, huge_page_size);
   if (file) return std::move(*file);
   if (huge_page_size != 0 && (file.error() == ENODEV || file.error() == EINVAL)) {
     return fail(Status::unsupported, "this kernel has no huge pages of {}; see huge_page_size",
                 size_text(huge_page_size));
   }
-  return fail_system(file.error(), "cannot create a memfd of " + size_text(geometry.max_size));
+  return fail_system(file.error(), "cannot create a memfd for the pool");
 }
 
-Result<std::unique_ptr<FilePayload>> FilePayload::map(int file, const Settings& settings,
-                                                      os::Rights rights) {
+Result<std::unique_ptr<FilePayload>> FilePayload::map(const os::Descriptor& file,
+                                                      const Settings& settings, os::Rights rights) {
   const heap::Geometry& geometry = settings.geometry;
   auto mapping =
-      map_pool_file(file, geometry.max_size, heap::Heap::base_alignment(geometry), rights);
+      map_pool_file(file.get(), geometry.max_size, heap::Heap::base_alignment(geometry), rights);
   PINPOOL_TRY(mapping);
   return std::unique_ptr<FilePayload>(new FilePayload(file, std::move(*mapping), settings));
 }
@@ -90,6 +91,9 @@ Result<> FilePayload::touch(std::uint64_t offset, std::size_t length) {
 }
 
 Result<> FilePayload::commit(std::uint64_t offset, std::size_t length) {
+  if (const auto extended = os::extend_memory_file(file_.get(), offset + length); !extended) {
+    return fail_system(extended.error(), "cannot extend the pool to " + size_text(offset + length));
+  }
   auto touched = touch(offset, length);
   if (touched) return lock_up_to(offset + length);
   if (!has_huge_pages()) return touched;
@@ -122,7 +126,7 @@ Result<> FilePayload::lock_up_to(std::size_t size) {
 }
 
 Result<> FilePayload::decommit(std::uint64_t offset, std::size_t length) {
-  if (const auto punched = os::punch_hole(file_, offset, length); !punched) {
+  if (const auto punched = os::punch_hole(file_.get(), offset, length); !punched) {
     return fail_system(punched.error(), "cannot return the pool's pages to the system");
   }
   return {};

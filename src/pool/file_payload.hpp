@@ -11,15 +11,16 @@ namespace pinpool::pool {
 
 /// `size` bytes of one of a pool's files, with an error that names the limits.
 Result<os::Mapping> map_pool_file(int file, std::size_t size, std::size_t alignment,
-                                  os::Rights rights);
+                                  os::Rights rights, std::span<const os::Slice> moved = {});
 
-/// The payload of a shared or private pool: a memfd, mapped once at its largest size.
+/// The payload of a shared or private pool: a memfd, mapped once at its largest size. The file ends
+/// where the pool does, so that mlockall commits no more.
 class FilePayload final : public Payload {
  public:
   static Result<os::Descriptor> create_file(const heap::Geometry& geometry);
   /// `file` must outlive it.
-  static Result<std::unique_ptr<FilePayload>> map(int file, const Settings& settings,
-                                                  os::Rights rights);
+  static Result<std::unique_ptr<FilePayload>> map(const os::Descriptor& file,
+                                                  const Settings& settings, os::Rights rights);
 
   Result<> apply_numa_policy() override;
   [[nodiscard]] bool has_huge_pages() const noexcept { return page_size_ > os::page_size(); }
@@ -37,9 +38,9 @@ class FilePayload final : public Payload {
   void forget_locks() noexcept override { locked_.store(0); }
 
  private:
-  FilePayload(int file, os::Mapping mapping, const Settings& settings) noexcept;
+  FilePayload(const os::Descriptor& file, os::Mapping mapping, const Settings& settings) noexcept;
 
-  int file_;
+  const os::Descriptor& file_;
   os::Mapping mapping_;
   std::size_t page_size_;
   Numa numa_;

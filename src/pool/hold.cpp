@@ -101,7 +101,7 @@ Result<std::vector<BlockExtent>> Pool::blocks(MemberId owner) noexcept {
 }
 
 Result<Hold> Pool::share(Block&& block) noexcept {
-  return as_hold(*state_, state_->as_member([&]() -> Result<ShareId> {
+  return as_hold(*state_, state_->as_member_catching([&]() -> Result<ShareId> {
     PINPOOL_TRY(check_handle(*state_, block, "share"));
     auto id = state_->shares().share(block.data(), block.size());
     if (id) (void)block.release();

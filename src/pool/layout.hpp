@@ -10,14 +10,14 @@
 #include "pool/settings.hpp"
 #include "pool/share_layout.hpp"
 
-// The bookkeeping file: a SharedPool, the heap's tables, and then the zones of the share table. All
-// zeroes is a valid start.
+// The bookkeeping, as members map it: a SharedPool, the heap's tables, and then the zones of the
+// share table. All zeroes is a valid start.
 
 namespace pinpool::pool {
 
 /// Members must agree on this. Raise it with any change to this file, to share_layout.hpp or to
 /// heap/tables.hpp.
-inline constexpr std::uint32_t layout_version = 3;
+inline constexpr std::uint32_t layout_version = 4;
 
 /// The first bytes of the bookkeeping and of a handshake, in every version.
 struct Identity {

@@ -38,7 +38,7 @@ void MemberLog::append(MemberId member, MemberState state) const noexcept {
     // Also for another's entry, since its writer may have died.
     table_.log_end.compare_exchange_strong(position, position + 1);
   }
-  os::signal_event(doorbell_);
+  os::signal_event(doorbell_.get());
 }
 
 MemberLog::Reading MemberLog::read(std::uint64_t position, Member& member) const noexcept {

@@ -14,7 +14,8 @@ class MemberLog {
  public:
   enum class Reading { done, not_yet, lost };
 
-  MemberLog(MemberTable& table, int doorbell) noexcept : table_(table), doorbell_(doorbell) {}
+  MemberLog(MemberTable& table, const os::Descriptor& doorbell) noexcept
+      : table_(table), doorbell_(doorbell) {}
 
   void note_own_pid(MemberId self) const noexcept;
   void append(MemberId member, MemberState state) const noexcept;
@@ -26,7 +27,7 @@ class MemberLog {
   [[nodiscard]] std::atomic<std::int32_t>& pid_of(MemberId member) const noexcept;
 
   MemberTable& table_;
-  int doorbell_;
+  const os::Descriptor& doorbell_;
 };
 
 }  // namespace pinpool::pool

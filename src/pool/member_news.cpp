@@ -1,5 +1,6 @@
 #include "pool/member_news.hpp"
 
+#include "core/countdown.hpp"
 #include "core/error.hpp"
 #include "os/event.hpp"
 #include "os/unix_socket.hpp"
@@ -107,13 +108,14 @@ Result<Member> MemberNews::next(Timeout timeout) {
     return core::fail_literal(Status::invalid_argument,
                               "cannot use a watch that was inherited through fork; make a new one");
   }
-  const core::Deadline deadline(timeout);
+  const core::Countdown deadline(timeout);
   for (;;) {
     if (auto news = take()) return *news;
     if (deadline.passed()) {
       return core::fail_literal(Status::timed_out, "no member joined, left or died");
     }
-    os::wait_readable(event_.get(), deadline.remaining());
+    PINPOOL_TRY(pool_->membership().check_can_judge());
+    os::wait_readable(event_.get(), deadline.next_sleep());  // A cancellation point.
   }
 }
 
@@ -127,8 +129,8 @@ MemberWatch::~MemberWatch() = default;
 
 int MemberWatch::descriptor() const noexcept { return news_->descriptor(); }
 
-Result<Member> MemberWatch::next(Timeout timeout) noexcept {
-  return core::guarded([&] { return news_->next(timeout); });
+Result<Member> MemberWatch::next(TimeLimit timeout) {
+  return core::catching([&] { return news_->next(timeout); });
 }
 
 }  // namespace pinpool

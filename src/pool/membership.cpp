@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "os/byte_lock.hpp"
+#include "os/file_io.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -14,6 +15,20 @@ constexpr unsigned phase_bits = 8;
 std::uint64_t packed(Standing standing) noexcept {
   return static_cast<std::uint64_t>(standing.id) << phase_bits |
          static_cast<std::uint64_t>(standing.phase);
+}
+
+os::ByteRange byte_of(MemberId member) noexcept {
+  return {static_cast<std::uint64_t>(member), static_cast<std::uint64_t>(member) + 1};
+}
+
+/// After a closefrom, another copy of the library in this process may have got the descriptor's
+/// number for another pool, which its guard cannot tell.
+bool is_file_of_pool(int file, std::uint64_t salt) noexcept {
+  const os::NoCancel no_cancel;
+  std::uint64_t found = 0;
+  return os::read_at(file, offsetof(SharedPool, settings) + offsetof(Settings, salt),
+                     std::as_writable_bytes(std::span(&found, 1))) &&
+         found == salt;
 }
 
 }  // namespace
@@ -44,7 +59,16 @@ bool Membership::is_alive(MemberId member) const noexcept {
     return false;
   }
   // If the kernel will not say, waiting too long is safe and a takeover is not.
-  return os::byte_is_locked(bookkeeping_, static_cast<std::uint64_t>(member)).value_or(true);
+  const int file = files_.bookkeeping.get();
+  const auto lock = os::find_lock(file, byte_of(member));
+  return !lock || lock->has_value() || !is_file_of_pool(file, salt_);
+}
+
+Result<> Membership::check_can_judge() const noexcept {
+  if (!files_.bookkeeping.is_lost()) return {};
+  return core::guarded([]() -> Result<> {
+    return core::fail_system(EBADF, "cannot tell which members of the pool live");
+  });
 }
 
 bool Membership::was_ever_member(MemberId member) const noexcept {
@@ -110,7 +134,9 @@ std::optional<Owner> Membership::choose_record() const noexcept {
 Result<Standing> Membership::claim() {
   {
     const process::StateLock lock;
-    auto description = os::reopen(bookkeeping_);
+    auto description = os::reopen(files_.bookkeeping.get());
+    if (!description && description.error() == EBADF)
+      return core::fail_system(EBADF, "cannot join the pool");
     if (!description) {
       return core::fail_system(description.error(),
                                "cannot reopen the pool through /proc/thread-self, which must be "
@@ -118,6 +144,7 @@ Result<Standing> Membership::claim() {
     }
     life_.reset(std::move(*description));
   }
+  PINPOOL_TRY(anchor_life());
   while (const auto owner = choose_record()) {
     const Standing before = standing(*owner);
     if (before.phase != Phase::vacant && !can_be_inherited(before)) continue;
@@ -127,8 +154,7 @@ Result<Standing> Membership::claim() {
     const Standing mine{heap::make_member_id(++table_.last_generation, *owner),
                         before.phase == Phase::vacant ? Phase::joined : Phase::inheriting};
     // The lock comes first, so that the record never names a member that seems dead.
-    if (const auto locked = os::lock_byte(life_.get(), static_cast<std::uint64_t>(mine.id));
-        !locked) {
+    if (const auto locked = os::lock_bytes(life_.get(), byte_of(mine.id)); !locked) {
       return core::fail_system(locked.error(), "cannot take the lock that shows a member to live");
     }
     for (Owner last = table_.last_used.load();
@@ -147,6 +173,14 @@ Result<Standing> Membership::claim() {
                     heap::owner_count - 1);
 }
 
+Result<> Membership::anchor_life() {
+  const process::StateLock lock;
+  auto mapping = os::keep_locks(life_.get(), os::page_size(), os::Inherited::no);
+  if (!mapping) return core::fail_system(mapping.error(), "cannot map the lock of a member");
+  life_mapping_ = std::move(*mapping);
+  return {};
+}
+
 void Membership::finish_inheriting() noexcept {
   change(own_record(), {self(), Phase::inheriting}, {self(), Phase::joined});
 }
@@ -160,7 +194,9 @@ void Membership::leave() noexcept {
     }
   }
   set_self(heap::no_member);
+  const process::StateLock lock;
   life_.reset();
+  life_mapping_ = {};
 }
 
 void Membership::mark_swept(MemberId member, bool owns_blocks) noexcept {

@@ -8,6 +8,7 @@
 #include "heap/surroundings.hpp"
 #include "pool/layout.hpp"
 #include "pool/member_log.hpp"
+#include "pool/source.hpp"
 #include "process/fork.hpp"
 
 namespace pinpool::pool {
@@ -27,20 +28,28 @@ struct Standing {
 };
 
 /// The table of members, and this process's place in it. A member proves that it lives by a lock
-/// on the byte of the bookkeeping file whose position is its id; the kernel drops that at its
-/// death.
+/// on the byte of the bookkeeping file whose position is its id. A descriptor and a mapping each
+/// keep that lock, so the kernel drops it at the member's death and not at a closefrom.
 class Membership final : public heap::Members {
  public:
-  Membership(MemberTable& table, int bookkeeping, int doorbell, Timeout stall_timeout)
-      : Members(stall_timeout), table_(table), log_(table, doorbell), bookkeeping_(bookkeeping) {}
+  Membership(MemberTable& table, const PoolFiles& files, std::uint64_t salt, Timeout stall_timeout)
+      : Members(stall_timeout),
+        table_(table),
+        log_(table, files.doorbell),
+        files_(files),
+        salt_(salt) {}
 
   /// Takes a vacant record. If there is none, takes that of the member that went longest ago, in
   /// the phase `inheriting`; but never one whose device may still write.
   Result<Standing> claim();
+  /// Maps the description that has the lock. A process that is restored from a dump needs it again.
+  Result<> anchor_life();
   void finish_inheriting() noexcept;
   void leave() noexcept;
 
   [[nodiscard]] bool is_alive(MemberId member) const noexcept override;
+  /// Fails once the program has closed the pool's descriptors: all members then pass for alive.
+  Result<> check_can_judge() const noexcept;
   [[nodiscard]] bool has_record(heap::Owner owner) const noexcept override {
     return standing(owner).phase != Phase::vacant;
   }
@@ -78,9 +87,14 @@ class Membership final : public heap::Members {
 
   MemberTable& table_;
   MemberLog log_;
-  int bookkeeping_;
-  process::UninheritedDescriptor life_;
-  process::ForkHook forget_self_{[this] { set_self(heap::no_member); }};
+  const PoolFiles& files_;
+  std::uint64_t salt_;
+  process::UninheritedDescriptor life_;  // A dumper saves only the locks of descriptors.
+  os::Mapping life_mapping_;             // Guarded by the StateLock.
+  process::ForkHook forget_self_{[this] {
+    set_self(heap::no_member);
+    life_mapping_.abandon();
+  }};
 };
 
 }  // namespace pinpool::pool

@@ -1,9 +1,8 @@
 #include "pool/name.hpp"
 
-#include <thread>
-
-#include "core/deadline.hpp"
+#include "core/countdown.hpp"
 #include "core/error.hpp"
+#include "os/thread.hpp"
 #include "os/unix_socket.hpp"
 #include "pool/handshake.hpp"
 #include "pool/socket_path.hpp"
@@ -70,7 +69,7 @@ Result<> Name::try_to_claim() {
 }
 
 Result<> Name::claim(Timeout patience) {
-  for (const core::Deadline deadline(patience);; std::this_thread::sleep_for(pause_between_looks)) {
+  for (const core::Countdown deadline(patience);; os::sleep_for(pause_between_looks)) {
     if (auto claimed = try_to_claim(); claimed.status() != Status::busy) return claimed;
     if (deadline.passed()) {
       return fail(Status::timed_out,
@@ -110,8 +109,8 @@ Result<PoolFiles> Name::ask(const Allowed* trusted, Timeout patience) {
     if (!claimant) return fail_system(claimant.error(), "cannot ask who made the pool");
     PINPOOL_TRY(check_trust(*claimant, *trusted, "pool " + core::quoted(text_) + " was made by"));
   }
-  const core::Deadline deadline(patience);
-  while (!os::wait_readable(connection.get(), deadline.remaining())) {
+  const core::Countdown deadline(patience);
+  while (!os::wait_readable(connection.get(), deadline.next_sleep())) {
     if (deadline.passed()) return core::fail_literal(Status::timed_out, "");
   }
   const process::StateLock lock;
@@ -122,32 +121,26 @@ Result<PoolFiles> Name::ask(const Allowed* trusted, Timeout patience) {
   return std::move(welcome->files);
 }
 
-Result<PoolFiles> Name::fetch(const Allowed& trusted, Timeout timeout, Timeout patience) {
-  const core::Deadline appearance(timeout);
-  core::Deadline handshake(patience);
+Result<PoolFiles> Name::fetch(const Allowed& trusted, Timeout patience) {
+  const core::Countdown handshake(patience);
   std::optional<Error> refusal;
-  for (Timeout attempt = first_patience;; std::this_thread::sleep_for(pause_between_looks)) {
+  for (Timeout attempt = first_patience;; os::sleep_for(pause_between_looks)) {
     auto files = ask(&trusted, attempt);
     const Status status = files.status();
     if (status == Status::busy) {
       refusal.emplace(Status::permission_denied, std::string(files.error().message()));
     }
-    if (status == Status::not_found && !appearance.passed()) {
-      handshake = core::Deadline(patience);
-      refusal.reset();
-    } else if (status != Status::timed_out && status != Status::peer_gone &&
-               status != Status::busy) {
+    if (status != Status::timed_out && status != Status::peer_gone && status != Status::busy) {
       return files;
-    } else if (!handshake.passed()) {
-      attempt = std::min(2 * attempt, longest_patience);
-    } else if (refusal) {
-      return core::Failure(*refusal);
-    } else {
-      return fail(Status::timed_out,
-                  "no member of pool {} answered within {}; they may all be stopped, or out of "
-                  "descriptors",
-                  core::quoted(text_), core::duration_text(patience));
     }
+    attempt = std::min(2 * attempt, longest_patience);
+    if (!handshake.passed()) continue;
+    if (refusal) return core::Failure(*refusal);
+    return fail(Status::timed_out,
+                "no member of pool {} answered within {}; they may all be stopped, or out of "
+                "descriptors",
+                core::quoted(text_),
+                core::CallLimit::has_passed() ? "the timeout" : core::duration_text(patience));
   }
 }
 
@@ -167,7 +160,7 @@ Result<> Name::serve(const PoolFiles& files) {
 }
 
 Result<> Name::watch_for_joiners(const PoolFiles& files) {
-  return joiners_.start(listener_.get(), [this, &files] { admit_joiners(files); });
+  return joiners_.start(*listener_, [this, &files] { admit_joiners(files); });
 }
 
 void Name::admit_joiners(const PoolFiles& files) {

@@ -32,8 +32,8 @@ class Name {
   [[nodiscard]] os::FileIdentity directory() const noexcept {
     return directory_.value_or(os::FileIdentity{});
   }
-  /// For a joiner. Waits up to `timeout` for the name, and up to `patience` for an answer.
-  Result<PoolFiles> fetch(const Allowed& trusted, Timeout timeout, Timeout patience);
+  /// For a joiner. Waits up to `patience` for an answer, and not for the name to appear.
+  Result<PoolFiles> fetch(const Allowed& trusted, Timeout patience);
 
   /// Tells whom to admit, and where the name belongs. Comes before either of the next two.
   void follow(const Settings& settings);

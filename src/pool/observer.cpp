@@ -1,10 +1,11 @@
 #include "pool/observer.hpp"
 
 #include <algorithm>
-#include <thread>
 
+#include "core/countdown.hpp"
 #include "heap/live_blocks.hpp"
 #include "os/numa.hpp"
+#include "os/thread.hpp"
 #include "pool/pool_check.hpp"
 #include "pool/snapshot/save.hpp"
 
@@ -149,8 +150,8 @@ Result<SnapshotSummary> Observer::snapshot(std::string_view file,
 }
 
 Result<> Observer::check(Timeout timeout) const {
-  const core::Deadline deadline(timeout);
-  for (;; std::this_thread::sleep_for(std::chrono::microseconds(200))) {
+  const core::Countdown deadline(timeout);
+  for (;; os::sleep_for(std::chrono::microseconds(200))) {
     auto verdict = check_unlocked(*pool_);
     if (verdict.status() != Status::busy) return verdict;
     const MemberId holder = pool_->heap().tables().header->run_lock.holder();

@@ -1,9 +1,8 @@
 #include "pool/opening.hpp"
 
-#include <thread>
-
-#include "core/deadline.hpp"
+#include "core/countdown.hpp"
 #include "core/error.hpp"
+#include "os/thread.hpp"
 #include "pool/gpu_payload.hpp"
 #include "pool/handshake.hpp"
 #include "pool/snapshot/restore.hpp"
@@ -14,6 +13,9 @@ namespace pinpool::pool {
 namespace {
 
 using detail::PoolState;
+
+constexpr Timeout pause_between_attempts = std::chrono::milliseconds(2);
+constexpr Timeout least_for_handshake = std::chrono::milliseconds(100);
 
 Opened build(const Plan& plan, Result<std::unique_ptr<Source>> source) {
   PINPOOL_TRY(source);
@@ -115,11 +117,30 @@ struct Terms {
 
 Opened join_named(std::string_view text, const Terms& terms) {
   auto name = std::make_unique<Name>(text);
-  auto files = name->fetch(terms.trusted, terms.timeout, terms.stall_timeout);
+  auto files = name->fetch(terms.trusted, terms.stall_timeout);
   PINPOOL_TRY(files);
   auto source = Source::attach(std::move(*files));
   PINPOOL_TRY(source);
   return serve(PoolState::join(std::move(*source), terms.stall_timeout), std::move(name));
+}
+
+/// Repeats `attempt(name, terms)` for up to the timeout while it gives `not_found`. The thread can
+/// be cancelled between two attempts.
+template <class Attempt>
+auto once_name_appears(std::string_view name, OpenOptions options, const Attempt& attempt)
+    -> decltype(attempt(name, Terms())) {
+  auto text = core::guarded([&] { return resolve_pool_name(name); });
+  PINPOOL_TRY(text);
+  auto terms = core::guarded([&] { return Terms::from(std::move(options)); });
+  PINPOOL_TRY(terms);
+  // A timeout of 0 does not wait for the name, and leaves the handshake to stall_timeout.
+  const core::CallLimit limit(
+      terms->timeout > Timeout::zero() ? std::max(terms->timeout, least_for_handshake) : forever);
+  for (const core::Countdown appearance(terms->timeout);; os::sleep_for(pause_between_attempts)) {
+    auto result = core::guarded([&] { return attempt(*text, *terms); });
+    if (result.status() != Status::not_found || appearance.passed()) return result;
+    os::cancellation_point();
+  }
 }
 
 /// No member takes part in a join by descriptor, so the joiner makes the checks of both ends.
@@ -152,20 +173,14 @@ Opened create(const PoolOptions& options) {
 }
 
 Opened open_by_name(std::string_view name, OpenOptions options) {
-  auto text = resolve_pool_name(name);
-  PINPOOL_TRY(text);
-  auto terms = Terms::from(std::move(options));
-  PINPOOL_TRY(terms);
-  return join_named(*text, *terms);
+  return once_name_appears(name, std::move(options), join_named);
 }
 
 Result<PoolFiles> fetch_files(std::string_view name, OpenOptions options) {
-  auto text = resolve_pool_name(name);
-  PINPOOL_TRY(text);
-  auto terms = Terms::from(std::move(options));
-  PINPOOL_TRY(terms);
-  return std::make_unique<Name>(*text, Name::Purpose::look)
-      ->fetch(terms->trusted, terms->timeout, terms->stall_timeout);
+  return once_name_appears(name, std::move(options), [](std::string_view text, const Terms& terms) {
+    return std::make_unique<Name>(text, Name::Purpose::look)
+        ->fetch(terms.trusted, terms.stall_timeout);
+  });
 }
 
 Opened open_by_descriptor(int descriptor, OpenOptions options) {
@@ -187,13 +202,13 @@ Opened open_or_create(const PoolOptions& options) {
   const std::string_view name = plan->settings.name.view();
   if (name.empty()) return core::fail(Status::invalid_argument, "open_or_create needs a name");
   const Terms terms{plan->settings.allowed, Timeout::zero(), plan->stall_timeout};
-  const core::Deadline deadline(plan->stall_timeout);
+  const core::Countdown deadline(plan->stall_timeout);
   do {
     auto state = join_named(name, terms);
     if (state.status() != Status::not_found) return state;
     state = create(options);
     if (state.status() != Status::already_exists) return state;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    os::sleep_for(std::chrono::milliseconds(1));
   } while (!deadline.passed());
   return core::fail(Status::timed_out,
                     "another process has been creating pool {} for {}; if the pool is large, raise "

@@ -74,8 +74,9 @@ Result<Pool> Pool::create(const PoolOptions& options) noexcept {
   return opened_by([&] { return pool::create(options); });
 }
 
-Result<Pool> Pool::open(std::string_view name, const OpenOptions& options) noexcept {
-  return opened_by([&] { return pool::open_by_name(name, options); });
+Result<Pool> Pool::open(std::string_view name, const OpenOptions& options) {
+  auto state = core::catching([&] { return pool::open_by_name(name, options); });
+  return opened_by([&] { return std::move(state); });
 }
 
 Result<Pool> Pool::open_or_create(const PoolOptions& options) noexcept {
@@ -104,7 +105,7 @@ Result<Block> Pool::allocate(std::size_t size, std::size_t alignment) noexcept {
   return allocate_slowly(*state_, size, alignment);
 }
 
-Result<Block> Pool::allocate(std::size_t size, Timeout timeout, std::size_t alignment) noexcept {
+Result<Block> Pool::allocate(std::size_t size, TimeLimit timeout, std::size_t alignment) {
   auto block = state_->allocate_block(size, alignment, timeout);
   PINPOOL_TRY(block);
   return Handles::make_block(*block, size, state_->token());

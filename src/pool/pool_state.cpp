@@ -42,18 +42,20 @@ constinit NoHostMemory no_host_memory;
 
 PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout)
     : source_(std::move(source)),
-      membership_(source_->shared().members, source_->files().bookkeeping.get(),
-                  source_->files().doorbell.get(), stall_timeout),
+      membership_(source_->shared().members, source_->files(), source_->settings().salt,
+                  stall_timeout),
       heap_(source_->heap_tables(), source_->base(), source_->payload().traits().window.range,
             source_->payload().traits().memory == Memory::host, membership_, *source_,
-            [this] { return recovery_.sweep_departed(membership_.stall_timeout()); }),
+            [this] {
+              const os::NoCancel no_cancel;
+              return recovery_.sweep_departed(membership_.stall_timeout());
+            }),
       shares_(source_->shared().shares, source_->share_zones(), heap_, source_->settings().salt),
       roots_(source_->shared().roots, shares_, heap_.central()),
-      channels_(source_->shared().channels, heap_, shares_, membership_,
-                source_->files().doorbell.get()),
+      channels_(source_->shared().channels, heap_, shares_, membership_, source_->files().doorbell),
       recovery_(source_->settings(), membership_, heap_, shares_, roots_, channels_),
       patrol_(source_->shared().members.patrols, recovery_),
-      doorbell_(source_->files().doorbell.get()) {}
+      doorbell_(source_->files().doorbell) {}
 
 Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source> source,
                                                    Timeout stall_timeout) {
@@ -122,6 +124,7 @@ Result<> PoolState::become_member() {
 
 Result<> PoolState::settle_again() {
   if (token() == no_token) return {};
+  PINPOOL_TRY(membership_.anchor_life());
   pool::Payload& payload = source_->payload();
   if (const auto applied = payload.apply_numa_policy(); !applied) {
     process::log(LogLevel::warning, "{} has lost its NUMA policy: {}", recovery_.pool_text(),
@@ -187,36 +190,36 @@ inline void PoolState::follow_growth() {
 }
 
 Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment) noexcept {
-  return as_member([&] {
+  return as_member_catching([&] {
     follow_growth();
     return heap_.allocate(size, alignment);
   });
 }
 
-Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment,
-                                        Timeout timeout) noexcept {
+Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment, Timeout timeout) {
   if (void* block = heap::allocate_cached(slot(), size, alignment)) return block;
-  return as_member([&] {
+  const core::CallLimit limit(timeout);
+  return as_member_catching([&] {
     follow_growth();
     return heap_.allocate(size, alignment, timeout);
   });
 }
 
 Result<void*> PoolState::reallocate_block(void* block, std::size_t size) noexcept {
-  return as_member([&] { return heap_.reallocate(block, size); });
+  return as_member_catching([&] { return heap_.reallocate(block, size); });
 }
 
 Result<> PoolState::free_block(void* block) noexcept {
   if (block == nullptr) return {};
-  return as_member([&] { return heap_.free(block); });
+  return as_member_catching([&] { return heap_.free(block); });
 }
 
 Result<pool::ShareId> PoolState::hold(Reference block, pool::Shares::Progress progress) noexcept {
-  return as_member([&] { return shares_.hold(block, progress); });
+  return as_member_catching([&] { return shares_.hold(block, progress); });
 }
 
 Result<> PoolState::drop(Reference block, pool::Shares::Progress progress) noexcept {
-  return as_member([&]() -> Result<> {
+  return as_member_catching([&]() -> Result<> {
     if (shares_.drop(block, progress)) return {};
     if (shares_.find(block) == pool::ShareId::none) return pool::Shares::gone();
     return core::fail(Status::invalid_argument,

@@ -50,7 +50,7 @@ class PoolState final : public std::pmr::memory_resource,
     if (token() != no_token) [[likely]] {
       return {};
     }
-    return rejoin();
+    return core::guarded([this] { return rejoin(); });
   }
 
   /// Whether this process is a child of the one that opened it.
@@ -60,6 +60,15 @@ class PoolState final : public std::pmr::memory_resource,
   template <class Body>
   auto as_member(const Body& body) noexcept {
     return core::guarded([&]() -> decltype(body()) {
+      PINPOOL_TRY(ensure_member());
+      return body();
+    });
+  }
+
+  /// The same as core::catching() does it, for the calls that are short or that wait.
+  template <class Body>
+  auto as_member_catching(const Body& body) {
+    return core::catching([&]() -> decltype(body()) {
       PINPOOL_TRY(ensure_member());
       return body();
     });
@@ -82,7 +91,7 @@ class PoolState final : public std::pmr::memory_resource,
 
   // The slow paths.
   Result<void*> allocate_block(std::size_t size, std::size_t alignment) noexcept;
-  Result<void*> allocate_block(std::size_t size, std::size_t alignment, Timeout timeout) noexcept;
+  Result<void*> allocate_block(std::size_t size, std::size_t alignment, Timeout timeout);
   Result<void*> reallocate_block(void* block, std::size_t size) noexcept;
   Result<> free_block(void* block) noexcept;
   /// False means: call free_block(), which joins or words the error.

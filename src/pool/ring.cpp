@@ -14,13 +14,13 @@ constexpr auto relaxed = std::memory_order_relaxed;
 constexpr auto release = std::memory_order_release;
 
 Ring::Ring(ChannelDirectory& directory, unsigned index, heap::Heap& heap, Shares& shares,
-           int doorbell) noexcept
+           const os::Descriptor& doorbell) noexcept
     : record_(&directory.records[index]),
       cells_(&directory.cells[record_->first_cell % cell_count]),
       mask_(std::bit_ceil(std::min(record_->capacity.load(), max_channel_capacity)) - 1),
       capacity_(record_->capacity),
       index_(index),
-      doorbell_(doorbell),
+      doorbell_(&doorbell),
       heap_(&heap),
       shares_(&shares) {}
 
@@ -251,7 +251,7 @@ void Ring::wake_sleepers(Role role) const noexcept {
   while (!sleepers.compare_exchange_weak(seen, (seen | flags) + 1)) {
   }
   if ((seen & on_futex) != 0) os::futex_wake_all(sleepers);
-  if ((seen & on_doorbell) != 0) os::signal_event(doorbell_);
+  if ((seen & on_doorbell) != 0) os::signal_event(doorbell_->get());
 }
 
 }  // namespace pinpool::pool

@@ -45,7 +45,7 @@ class Ring {
   enum Sleeper : std::uint32_t { on_futex = 1, on_doorbell = 2 };
 
   Ring(ChannelDirectory& directory, unsigned index, heap::Heap& heap, Shares& shares,
-       int doorbell) noexcept;
+       const os::Descriptor& doorbell) noexcept;
 
   [[nodiscard]] unsigned index() const noexcept { return index_; }
   [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
@@ -156,7 +156,7 @@ class Ring {
   std::uint32_t mask_;
   std::uint32_t capacity_;
   unsigned index_;
-  int doorbell_;
+  const os::Descriptor* doorbell_;
   heap::Heap* heap_;
   Shares* shares_;
 };

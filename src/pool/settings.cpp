@@ -171,6 +171,7 @@ Settings Plan::settings_for(std::size_t page_size) const {
   Settings sized = settings;
   sized.geometry.granule = page_size;
   sized.geometry.max_size = core::round_up(settings.geometry.max_size, page_size);
+  sized.first_size = core::round_up(size, page_size);
   return sized;
 }
 
@@ -191,7 +192,8 @@ bool is_plausible(const Settings& settings) noexcept {
          is_power_of_two_within(geometry.granule, os::page_size(), max_huge_page_size) &&
          is_power_of_two_within(geometry.piece_size, min_piece_size, heap::max_heap_size) &&
          geometry.max_size != 0 && geometry.max_size <= heap::max_heap_size &&
-         geometry.max_size % geometry.granule == 0 && settings.numa.node >= 0 &&
+         geometry.max_size % geometry.granule == 0 && settings.first_size != 0 &&
+         settings.first_size <= geometry.max_size && settings.numa.node >= 0 &&
          settings.numa.node < os::max_numa_nodes;
 }
 

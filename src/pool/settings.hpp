@@ -35,6 +35,7 @@ struct FixedText {
 struct Settings {
   PoolKind kind;
   heap::Geometry geometry;
+  std::uint64_t first_size;  ///< with which it was made
   Numa numa;
   std::uint32_t mlock;         ///< 0 or 1
   std::uint32_t auto_reclaim;  ///< 0 or 1

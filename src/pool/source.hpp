@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "heap/surroundings.hpp"
 #include "os/memory.hpp"
+#include "pool/file_layout.hpp"
 #include "pool/layout.hpp"
 #include "pool/payload.hpp"
 
@@ -57,11 +58,9 @@ class Source final : public heap::Backing {
   [[nodiscard]] std::size_t bookkeeping_bytes() const noexcept;
 
   Result<> admit(std::size_t payload_bytes, std::size_t bookkeeping_bytes) override;
-  Result<> commit(std::uint64_t offset, std::size_t length) override {
-    return payload_->commit(offset, length);
-  }
+  Result<> commit(std::uint64_t offset, std::size_t length) override;
   Result<> decommit(std::uint64_t offset, std::size_t length) override {
-    return payload_->decommit(offset, length);
+    return core::guarded([&] { return payload_->decommit(offset, length); });
   }
   Result<> commit_bookkeeping(std::span<std::byte> range) override;
   Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) noexcept override {
@@ -69,13 +68,18 @@ class Source final : public heap::Backing {
   }
 
  private:
-  Source(PoolFiles files, const Settings& settings) noexcept
-      : files_(std::move(files)), settings_(settings) {}
+  Source(PoolFiles files, const Settings& settings);
+  /// With the payload's file if there is one, and without a Payload yet.
+  static Result<std::unique_ptr<Source>> create_bookkeeping(const Settings& settings,
+                                                            os::Descriptor payload_file);
+  Result<> extend_bookkeeping(std::size_t length);
   Result<> map_bookkeeping(os::Rights rights);
 
   PoolFiles files_;
   Settings settings_;
+  FileLayout layout_;
   os::Mapping bookkeeping_;
+  std::atomic<std::size_t> known_length_ = 0;  ///< the bookkeeping file has at least that
   std::unique_ptr<Payload> payload_;
   std::atomic<std::size_t> unchecked_ = 1_MiB;  ///< admitted since the headroom was last read
 };

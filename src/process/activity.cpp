@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <thread>
 
 #include "core/error.hpp"
 #include "os/thread.hpp"
@@ -40,7 +39,7 @@ void set_stage(Stage stage) noexcept {
 }
 
 bool await_activities(const core::Deadline& deadline) noexcept {
-  for (; active_threads != 0; std::this_thread::sleep_for(50us)) {
+  for (; active_threads != 0; os::sleep_for(50us)) {
     if (deadline.passed()) return false;
   }
   return true;

@@ -1,9 +1,8 @@
 #include "process/chore.hpp"
 
-#include <thread>
-
 #include "core/error.hpp"
 #include "os/event.hpp"
+#include "os/thread.hpp"
 
 namespace pinpool::process {
 
@@ -17,7 +16,7 @@ Result<> Chore::start(std::function<void()> work) {
   timer_.reset(std::move(*timer));
   work_ = std::move(work);
   due_ = false;
-  PINPOOL_TRY(watch_.start(timer_.get(), [this] { on_due(); }));
+  PINPOOL_TRY(watch_.start(*timer_, [this] { on_due(); }));
   started_ = true;
   return {};
 }
@@ -48,7 +47,7 @@ void Chore::run() noexcept {
 void Chore::stop() noexcept {
   started_ = false;
   watch_.stop();
-  while (rounds_ != 0) std::this_thread::sleep_for(50us);
+  while (rounds_ != 0) os::sleep_for(50us);
   timer_.reset();
 }
 

@@ -1,5 +1,7 @@
 #include "process/fork.hpp"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 
 #include <mutex>
@@ -11,12 +13,19 @@ namespace {
 std::mutex state_mutex;
 thread_local unsigned lock_depth = 0;
 
+// The log's sink and close() run under the lock, also in destructors.
+int holders_cancel_state = PTHREAD_CANCEL_ENABLE;
+
 void lock_state() noexcept {
-  if (lock_depth++ == 0) state_mutex.lock();
+  if (lock_depth++ != 0) return;
+  state_mutex.lock();
+  ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state);
 }
 
 void unlock_state() noexcept {
-  if (--lock_depth == 0) state_mutex.unlock();
+  if (--lock_depth != 0) return;
+  ::pthread_setcancelstate(holders_cancel_state, nullptr);
+  state_mutex.unlock();
 }
 
 // Never destroyed, since threads may use pools while the program exits. Guarded by the StateLock.
@@ -32,8 +41,19 @@ void run_hooks_in_child() noexcept {
   unlock_state();
 }
 
+/// The library's threads and thread keys outlast a dlclose, so its code must too, also where that
+/// is part of a plug-in that has linked the archive.
+void stay_loaded() noexcept {
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  if (::dladdr1(&forks, &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP) == 0) return;
+  const bool is_program = object->l_name[0] == '\0';
+  if (!is_program) ::dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 // Before the program's own constructors, which may already create pools and fork.
-[[gnu::constructor(101)]] void install_fork_handlers() {
+[[gnu::constructor(102)]] void install_fork_handlers() {
+  stay_loaded();
   ::pthread_atfork(lock_state, unlock_state, run_hooks_in_child);
 }
 

@@ -11,7 +11,7 @@ namespace pinpool::process {
 /// The one lock on the library's per-process state: the lists of hooks, watches and threads, and
 /// what the layers above say it guards. fork() holds it, so a child finds all of that consistent.
 /// It is recursive. Nothing under it waits for a member, or for a thread that may want it;
-/// only the log, if it is on, can wait for its sink.
+/// only the log, if it is on, can wait for its sink. Its holder cannot be cancelled.
 class StateLock {
  public:
   StateLock() noexcept;
@@ -44,8 +44,8 @@ void abandon(T& object) noexcept {
   std::construct_at(&object);
 }
 
-/// A descriptor that a child of fork closes at once. Hold the StateLock from before the descriptor
-/// is made until it is in here, or a fork in between would keep a copy.
+/// A guarded descriptor that a child of fork closes at once. Hold the StateLock from before the
+/// descriptor is made until it is in here, or a fork in between would keep a copy.
 class UninheritedDescriptor {
  public:
   UninheritedDescriptor() : hook_([this] { descriptor_ = {}; }) {}
@@ -55,10 +55,13 @@ class UninheritedDescriptor {
 
   void reset(os::Descriptor descriptor = {}) noexcept {
     const StateLock lock;
+    descriptor.guard();
     descriptor_ = std::move(descriptor);
   }
   explicit operator bool() const noexcept { return static_cast<bool>(descriptor_); }
   [[nodiscard]] int get() const noexcept { return descriptor_.get(); }
+  [[nodiscard]] bool is_lost() const noexcept { return descriptor_.is_lost(); }
+  const os::Descriptor& operator*() const noexcept { return descriptor_; }
 
  private:
   os::Descriptor descriptor_;

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
-#include <thread>
 #include <vector>
 
+#include "os/thread.hpp"
 #include "process/fork.hpp"
 
 namespace pinpool::process {
@@ -56,7 +56,7 @@ class Roster {
     void leave() noexcept {
       if (const StateLock lock; !std::exchange(is_seated_, false)) return;
       // It stays linked meanwhile, for those who go on from it.
-      while (!try_unlink()) std::this_thread::sleep_for(std::chrono::microseconds(50));
+      while (!try_unlink()) os::sleep_for(std::chrono::microseconds(50));
     }
 
    private:

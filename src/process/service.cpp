@@ -4,23 +4,32 @@
 #include <sys/epoll.h>
 
 #include <map>
+#include <optional>
 #include <set>
 
 #include "core/deadline.hpp"
 #include "core/error.hpp"
 #include "os/event.hpp"
 #include "os/thread.hpp"
+#include "process/exit_watch.hpp"
 
 namespace pinpool::process {
 namespace {
 
 constexpr std::chrono::milliseconds pause_before_repeat{20};
 
+struct Handler {
+  const os::Descriptor* descriptor;
+  std::function<void()> on_readable;
+};
+
 /// Guarded by the StateLock.
 struct Service {
-  UninheritedDescriptor epoll;  // Open exactly while this process has the thread.
+  UninheritedDescriptor
+      epoll;  // Open exactly while this process has the thread, unless it is lost.
+  unsigned threads_started = 0;
   // Shared, since one may erase its entry, and a copy could fail and so lose an event.
-  std::map<std::uint64_t, std::shared_ptr<std::function<void()>>> handlers;
+  std::map<std::uint64_t, std::shared_ptr<Handler>> handlers;
   std::uint64_t last_key = 0;
   std::set<std::uint64_t> postponed;
   core::Deadline postponement{Timeout::zero()};
@@ -36,44 +45,58 @@ void call_handler(std::uint64_t key) noexcept {
   // A handler that ran out of memory is called again at its next event.
   (void)core::guarded([&]() -> Result<> {
     const auto handler = entry->second;
-    (*handler)();
+    handler->on_readable();
     return {};
   });
 }
 
-[[noreturn]] void serve(int epoll) {
-  ::pthread_setname_np(::pthread_self(), "pinpool");
-  for (int timeout = -1;;) {
+/// Returns once the program has closed the epoll descriptor.
+void serve(unsigned serial) {
+  for (std::optional<std::uint64_t> due;;) {
+    int epoll = -1;
+    int timeout = -1;
+    {
+      const StateLock lock;
+      if (due) call_handler(*due);
+      if (!service->postponed.empty() && service->postponement.passed()) {
+        for (const std::uint64_t key : std::exchange(service->postponed, {})) call_handler(key);
+      }
+      if (!service->postponed.empty()) timeout = static_cast<int>(pause_before_repeat.count());
+      if (service->threads_started == serial) epoll = service->epoll.get();
+    }
     epoll_event event{};
     const int events = ::epoll_wait(epoll, &event, 1, timeout);
-    if (events < 0) {
-      // A program that closes descriptors behind our back must not get a spinning thread.
-      if (errno != EINTR) ::pause();
-      continue;
-    }
-    const StateLock lock;
-    if (events == 1) call_handler(event.data.u64);
-    if (!service->postponed.empty() && service->postponement.passed()) {
-      for (const std::uint64_t key : std::exchange(service->postponed, {})) call_handler(key);
-    }
-    timeout = service->postponed.empty() ? -1 : static_cast<int>(pause_before_repeat.count());
+    if (events < 0 && errno != EINTR) return;
+    due = events == 1 ? std::optional(std::uint64_t{event.data.u64}) : std::nullopt;
   }
+}
+
+os::SysResult<> control(int operation, const os::Descriptor& descriptor,
+                        std::uint64_t key) noexcept {
+  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.u64 = key}};
+  return os::checked(::epoll_ctl(service->epoll.get(), operation, descriptor.get(), &event));
 }
 
 os::SysResult<> start_service() {
   if (service == nullptr) service = new Service;
-  if (service->epoll) return {};
+  if (service->epoll && !service->epoll.is_lost()) return {};
   auto epoll = os::Descriptor::from(::epoll_create1(EPOLL_CLOEXEC));
   if (!epoll) return tl::unexpected<int>(epoll.error());
-  auto started = start_detached([number = epoll->get()] { serve(number); });
+  // A thread whose epoll is lost may sleep in it for ever, so the new one gets another.
+  auto started = watch_for_exit().and_then([] {
+    return start_detached([serial = ++service->threads_started] {
+      os::name_thread("service");
+      serve(serial);
+      // The thread may hold a Lifeline, whose end would pass for that of the process.
+      for (;;) ::pause();
+    });
+  });
   if (!started) return started;
   service->epoll.reset(std::move(*epoll));
+  for (const auto& [key, handler] : service->handlers) {
+    (void)control(EPOLL_CTL_ADD, *handler->descriptor, key);
+  }
   return {};
-}
-
-os::SysResult<> control(int operation, int descriptor, std::uint64_t key) noexcept {
-  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.u64 = key}};
-  return os::checked(::epoll_ctl(service->epoll.get(), operation, descriptor, &event));
 }
 
 }  // namespace
@@ -97,15 +120,16 @@ os::SysResult<> start_detached(const std::function<void()>& body) noexcept {
   }
 }
 
-Result<> Watch::start(int descriptor, std::function<void()> on_readable) {
+Result<> Watch::start(const os::Descriptor& descriptor, std::function<void()> on_readable) {
   const StateLock lock;
   stop();
   if (const auto started = start_service(); !started) {
     return core::fail_system(started.error(), "cannot start pinpool's service thread");
   }
   key_ = ++service->last_key;
-  descriptor_ = descriptor;
-  service->handlers.emplace(key_, std::make_shared<std::function<void()>>(std::move(on_readable)));
+  descriptor_ = &descriptor;
+  service->handlers.emplace(
+      key_, std::make_shared<Handler>(Handler{&descriptor, std::move(on_readable)}));
   if (const auto added = control(EPOLL_CTL_ADD, descriptor, key_); !added) {
     service->handlers.erase(key_);
     return core::fail_system(added.error(), "cannot watch a descriptor with epoll");
@@ -113,7 +137,7 @@ Result<> Watch::start(int descriptor, std::function<void()> on_readable) {
   return {};
 }
 
-void Watch::repeat() const noexcept { (void)control(EPOLL_CTL_MOD, descriptor_, key_); }
+void Watch::repeat() const noexcept { (void)control(EPOLL_CTL_MOD, *descriptor_, key_); }
 
 void Watch::repeat_later() const {
   if (service->postponed.empty()) service->postponement = core::Deadline(pause_before_repeat);
@@ -124,7 +148,7 @@ void Watch::stop() noexcept {
   const StateLock lock;
   // Closing would not do: other members keep the same description open.
   if (key_ != 0 && service->handlers.erase(key_) != 0) {
-    (void)control(EPOLL_CTL_DEL, descriptor_, key_);
+    (void)control(EPOLL_CTL_DEL, *descriptor_, key_);
   }
   key_ = 0;
 }
@@ -135,7 +159,7 @@ Result<> Ticker::start(std::chrono::nanoseconds period, std::function<void()> on
   auto timer = os::create_timer(period);
   if (!timer) return core::fail_system(timer.error(), "cannot create a timer");
   timer_.reset(std::move(*timer));
-  auto started = watch_.start(timer_.get(), [this, on_tick = std::move(on_tick)] {
+  auto started = watch_.start(*timer_, [this, on_tick = std::move(on_tick)] {
     os::clear_event(timer_.get());
     on_tick();
   });

@@ -23,8 +23,8 @@ class Watch {
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
 
-  /// The descriptor must stay open until the watch stops.
-  Result<> start(int descriptor, std::function<void()> on_readable);
+  /// The descriptor must stay where it is until the watch stops.
+  Result<> start(const os::Descriptor& descriptor, std::function<void()> on_readable);
   /// Asks for another call if the descriptor is still readable.
   void repeat() const noexcept;
   /// For the function itself: asks for another call after a pause. Needs no descriptor.
@@ -34,7 +34,7 @@ class Watch {
 
  private:
   std::uint64_t key_ = 0;
-  int descriptor_ = -1;
+  const os::Descriptor* descriptor_ = nullptr;
 };
 
 /// A Watch on a periodic timer of its own.
@@ -42,7 +42,7 @@ class Ticker {
  public:
   Result<> start(std::chrono::nanoseconds period, std::function<void()> on_tick);
   /// Under the StateLock.
-  [[nodiscard]] bool is_started() const noexcept { return static_cast<bool>(timer_); }
+  [[nodiscard]] bool is_started() const noexcept { return timer_.get() >= 0; }
   void stop() noexcept;
 
  private:

@@ -1,8 +1,8 @@
 #include "runtime/decision.hpp"
 
 #include <deque>
-#include <thread>
 
+#include "os/thread.hpp"
 #include "peer/import_checkpoint.hpp"
 #include "peer/owner.hpp"
 #include "pool/options.hpp"
@@ -47,7 +47,7 @@ Result<> await_other_threads(const core::Deadline& deadline) {
 /// Waits until `name(holdings)` names nothing.
 template <class Name>
 Result<> await_nothing_held(const core::Deadline& deadline, const Name& name) {
-  for (;; std::this_thread::sleep_for(200us)) {
+  for (;; os::sleep_for(200us)) {
     ShortList holdings;
     name(holdings);
     if (holdings.empty()) return {};

@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <thread>
+
+#include "os/thread.hpp"
 
 namespace pinpool::uring {
 namespace {
@@ -22,7 +23,7 @@ template <class Release>
 int insist_on(const Release& release) noexcept {
   int error = release();
   for (int tries = 1; error == ENOMEM && tries < 5; ++tries) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    os::sleep_for(std::chrono::milliseconds(1));
     error = release();
   }
   return error;

@@ -3,13 +3,13 @@
 #include <mutex>
 #include <numeric>
 #include <system_error>
-#include <thread>
 #include <vector>
 
 #include "backends/io_uring/buffer_table.hpp"
 #include "backends/io_uring/late_refunds.hpp"
 #include "backends/io_uring/ring_copy.hpp"
 #include "core/error.hpp"
+#include "os/thread.hpp"
 #include "process/log.hpp"
 
 namespace pinpool {
@@ -144,7 +144,7 @@ class RingDevice final : public Device {
     if (error != ENOMEM) return error;
     const auto patience = refunds_.patience_for(pages.size());
     while (error == ENOMEM && LateRefunds::Clock::now() < patience) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      os::sleep_for(std::chrono::milliseconds(20));
       error = set_slot(ring_.get(), slot, pages);
     }
     return error;

@@ -1,0 +1,28 @@
+#include "core/countdown.hpp"
+
+#include <utility>
+
+namespace pinpool::core {
+
+Timeout Countdown::count_down(Deadline::Clock::time_point now) const noexcept {
+  constexpr Timeout longest_gap = 3 * longest_sleep;
+  const Timeout gap = std::max(now - std::exchange(last_look_, now), Timeout::zero());
+  // Some of a stop counts, so that a waiter that only ever runs in bursts still comes to an end.
+  left_ -= std::min(gap <= longest_gap ? gap : longest_sleep, left_);
+  return left_;
+}
+
+Timeout Countdown::remaining() const noexcept {
+  const auto now = Deadline::Clock::now();
+  return std::min(count_down(now), CallLimit::remaining(now));
+}
+
+Timeout CallLimit::remaining(Deadline::Clock::time_point now) noexcept {
+  if (current == nullptr) return forever;
+  auto& countdown = current->countdown_;
+  if (!countdown)
+    countdown.emplace(std::clamp(current->timeout_, Timeout::zero(), forever - grace) + grace);
+  return countdown->count_down(now);
+}
+
+}  // namespace pinpool::core

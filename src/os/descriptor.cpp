@@ -1,0 +1,54 @@
+#include "os/descriptor.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+
+#include "os/cancellation.hpp"
+
+namespace pinpool::os {
+namespace {
+
+/// The mark that tells the library's open files from the program's: the signal for O_ASYNC, set to
+/// one that Linux does not use. Unlike an inode, it exists for an eventfd too, and survives CRIU.
+constexpr int mark = SIGSTKFLT;
+
+/// The mark cannot tell two of the library's own files apart. So this has, by the low bits of a
+/// number, the number and the serial of the last Descriptor that got it.
+constinit std::array<std::atomic<std::uint64_t>, 4096> last_takers{};
+constinit std::atomic<std::uint32_t> last_serial = 0;
+
+std::atomic<std::uint64_t>& last_taker_of(int number) noexcept {
+  return last_takers[static_cast<std::size_t>(number) % last_takers.size()];
+}
+
+}  // namespace
+
+Descriptor::Descriptor(int number) noexcept : number_(number) {
+  if (number < 0) return;
+  serial_ = ++last_serial;
+  last_taker_of(number) = static_cast<std::uint64_t>(number) << 32U | serial_;
+}
+
+Descriptor::~Descriptor() {
+  if (number_ < 0 || is_lost()) return;
+  const NoCancel no_cancel;
+  ::close(number_);
+}
+
+void Descriptor::guard() noexcept {
+  if (number_ >= 0 && !is_guarded_) is_guarded_ = ::fcntl(number_, F_SETSIG, mark) == 0;
+}
+
+bool Descriptor::is_lost() const noexcept {
+  if (number_ < 0 || !is_guarded_) return false;
+  const std::uint64_t taker = last_taker_of(number_);
+  if (std::cmp_equal(taker >> 32U, number_) && static_cast<std::uint32_t>(taker) != serial_) {
+    return true;
+  }
+  return ::fcntl(number_, F_GETSIG) != mark;
+}
+
+}  // namespace pinpool::os

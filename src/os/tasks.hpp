@@ -1,0 +1,21 @@
+// This process's threads, as /proc shows them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace pinpool::os {
+
+struct Task {
+  std::string name;
+  bool is_caller;
+};
+
+/// Opens no descriptor.
+bool has_main_thread_ended() noexcept;
+/// Without those that have ended, and the kernel's own workers for io_uring. Empty if a thread came
+/// or went meanwhile.
+std::optional<std::vector<Task>> list_threads();
+
+}  // namespace pinpool::os

@@ -1,0 +1,84 @@
+// While any one thread of the program's is known to run, there is nothing to watch for. That
+// witness is the thread that loaded the library or forked, so in most programs no watcher ever
+// starts.
+#include "process/exit_watch.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/error.hpp"
+#include "os/tasks.hpp"
+#include "os/thread.hpp"
+#include "process/fork.hpp"
+#include "process/service.hpp"
+
+namespace pinpool::process {
+namespace {
+
+constexpr std::chrono::milliseconds pause_between_looks{100};
+
+pthread_key_t witness_key;
+
+// Guarded by the StateLock.
+bool has_witness = false;
+bool has_lasting_threads = false;
+bool has_watcher = false;
+
+/// Another copy of the library has a watcher of its own, and only one of them may call exit().
+bool is_time_to_exit() {
+  if (!os::has_main_thread_ended()) return false;
+  const auto threads = os::list_threads();
+  const auto is_ours = [](const os::Task& each) {
+    return each.name.starts_with(os::thread_name_prefix);
+  };
+  if (!threads || !std::ranges::all_of(*threads, is_ours)) return false;
+  const auto first_watcher = std::ranges::find_if(
+      *threads, [](const os::Task& each) { return each.name.ends_with("-exit"); });
+  return first_watcher != threads->end() && first_watcher->is_caller;
+}
+
+[[noreturn]] void run_watcher() {
+  os::name_thread("exit");
+  while (!core::guarded([]() -> Result<bool> { return is_time_to_exit(); }).value_or(false)) {
+    os::sleep_for(pause_between_looks);
+  }
+  std::exit(0);  // As libc would in the last thread.
+}
+
+os::SysResult<> start_watcher_if_needed() noexcept {
+  if (has_witness || !has_lasting_threads || has_watcher) return {};
+  auto started = start_detached(run_watcher);
+  has_watcher = started.has_value();
+  return started;
+}
+
+void on_witness_exit(void* /*value*/) noexcept {
+  const StateLock lock;
+  has_witness = false;
+  (void)start_watcher_if_needed();
+}
+
+void become_witness() noexcept {
+  // Any value but null makes the key's destructor run.
+  has_witness = ::pthread_setspecific(witness_key, &witness_key) == 0;
+  has_lasting_threads = has_watcher = false;
+}
+
+// Before the fork hooks, which may start threads.
+[[gnu::constructor(101)]] void choose_witness() {
+  if (::pthread_key_create(&witness_key, on_witness_exit) != 0) return;
+  become_witness();
+  ::pthread_atfork(nullptr, nullptr, become_witness);
+}
+
+}  // namespace
+
+os::SysResult<> watch_for_exit() noexcept {
+  const StateLock lock;
+  has_lasting_threads = true;
+  return start_watcher_if_needed();
+}
+
+}  // namespace pinpool::process
