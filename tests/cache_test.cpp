@@ -8,7 +8,7 @@ namespace test {
 namespace {
 
 constexpr Access local_write = Access::local_write;
-constexpr Access remote = Access::remote_read;
+constexpr Access remote_access = Access::remote_read;
 
 class Caching : public testing::Test {
  protected:
@@ -35,11 +35,11 @@ TEST_F(Caching, RoundsToPagesAndHitsOnAnyPart) {
 }
 
 TEST_F(Caching, TooFewRightsRegisterAgainWithTheUnion) {
-  const Piece first = use(cache, pages(0, 4), remote);
+  const Piece first = use(cache, pages(0, 4), remote_access);
   const Piece second = use(cache, pages(0, 4), local_write);
-  EXPECT_EQ(second.access, remote | local_write);
+  EXPECT_EQ(second.access, remote_access | local_write);
   EXPECT_FALSE(device.is_live(first));
-  for (const Access fewer : {Access::local_read, remote, local_write}) {
+  for (const Access fewer : {Access::local_read, remote_access, local_write}) {
     EXPECT_EQ(use(cache, pages(1), fewer).keys.lkey, second.keys.lkey);
   }
 }
@@ -51,7 +51,7 @@ TEST_F(Caching, RemoteRightsNeverSpread) {
   EXPECT_EQ(use(cache, pages(1, 3), local_write).keys.lkey, wide.keys.lkey);
   EXPECT_EQ(use(cache, pages(0, 6), local_write).access, local_write);
   EXPECT_TRUE(device.is_live(narrow));
-  EXPECT_TRUE(is_same(pages(2, 2), use(cache, pages(2, 2), remote)));
+  EXPECT_TRUE(is_same(pages(2, 2), use(cache, pages(2, 2), remote_access)));
   EXPECT_EQ(use(cache, pages(2), Access::remote_write).keys.lkey, narrow.keys.lkey);
 }
 
@@ -90,12 +90,12 @@ TEST_F(Caching, AFailedMergeIsTriedUnmerged) {
 }
 
 TEST_F(Caching, AMergeIsDroppedIfANeighbourChangesMeanwhile) {
-  use(cache, pages(0, 4), remote);
+  use(cache, pages(0, 4), remote_access);
   device.before_pin = [&](const Request& request) {
     if (request.range.size() > 4 * page) pages.replace(0);
     return 0;
   };
-  EXPECT_TRUE(is_same(pages(2, 4), use(cache, pages(2, 4), remote)));
+  EXPECT_TRUE(is_same(pages(2, 4), use(cache, pages(2, 4), remote_access)));
   EXPECT_EQ(device.live().size(), 1U);
 }
 
@@ -341,12 +341,12 @@ TEST(NoOverlap, APinThatIsInTheWayGoesIfItIsIdle) {
   const RecordingDevice device({.overlap = false});
   const Pages pages(4);
   Cache cache = device.cache();
-  Registration held = cache.acquire(pages(0, 2), remote).value();
+  Registration held = cache.acquire(pages(0, 2), remote_access).value();
   EXPECT_FAILS(cache.acquire(pages(1), local_write), busy, "other rights");
   held.release();
   held = cache.acquire(pages(0, 2), local_write).value();
   const Piece old = first_piece(held);
-  EXPECT_EQ(old.access, remote | local_write);
+  EXPECT_EQ(old.access, remote_access | local_write);
   pages.replace(0);
   EXPECT_FAILS(cache.acquire(pages(0)), busy, "stale");
   held.release();

@@ -60,14 +60,14 @@ Result<std::shared_ptr<Allocation>> Allocations::export_one(const GpuAllocation&
   PINPOOL_TRY(exported);
   // A token may cover free chunks too. A trim would leave its peers with memory that is no longer
   // the pool's.
-  detail::PoolState* pool = process::find_pool(found.range);
-  if (pool != nullptr) PINPOOL_TRY(pool->pin(found.range, false));
+  const process::PoolUse pool = process::find_pool(found.range);
+  if (pool) PINPOOL_TRY(pool->pin(found.range, false));
   const process::StateLock lock;
   auto allocation = add({.way = found.way,
                          .importer = {},
                          .buffer_id = found.buffer_id,
                          .exported = std::move(*exported)});
-  if (pool != nullptr) of_pools_.push_back(allocation);
+  if (pool) of_pools_.push_back(allocation);
   return allocation;
 }
 

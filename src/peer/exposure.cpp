@@ -81,10 +81,9 @@ Result<> describe_outside_host_pools(Owner& owner, Exposed& exposed) {
   return {};
 }
 
-Result<> describe_memory(Owner& owner, Exposed& exposed) {
+Result<> describe_memory(const process::PoolUse& pool, Owner& owner, Exposed& exposed) {
   const Range range = exposed.terms.range;
-  detail::PoolState* pool = process::find_pool(range);
-  if (pool == nullptr) return describe_outside_host_pools(owner, exposed);
+  if (!pool) return describe_outside_host_pools(owner, exposed);
   const PoolKind kind = pool->source().settings().kind;
   if (kind == PoolKind::shared) exposed.terms = {range, peer::space::pool, Way::pool};
   // A host pool's reserve may be exposed too, so that one token serves as the pool grows.
@@ -104,7 +103,11 @@ Result<> describe_memory(Owner& owner, Exposed& exposed) {
 }  // namespace
 
 Result<Exposure> expose(std::span<const std::byte> range, Rights rights) noexcept {
-  return expose_as(Range::of(range), rights, describe_memory);
+  // The use lasts until the token exists, so that a pool that closes meanwhile revokes it.
+  const process::PoolUse pool = process::find_pool(Range::of(range));
+  return expose_as(Range::of(range), rights, [&](Owner& owner, Exposed& exposed) {
+    return describe_memory(pool, owner, exposed);
+  });
 }
 
 Result<Exposure> expose(std::span<const std::byte> range, Rights rights, std::string_view importer,

@@ -85,8 +85,8 @@ Result<Loans::Parcel> Loans::lend(Borrower& borrower, const Exposed& exposed, Ra
   Parcel parcel;
   if (!exposed.terms.is_host()) {
     lend_allocations(loan, exposed, needed);
-  } else if (detail::PoolState* pool = process::find_pool(needed);
-             pool != nullptr && pool->source().settings().kind == PoolKind::shared) {
+  } else if (const process::PoolUse pool = process::find_pool(needed);
+             pool && pool->source().settings().kind == PoolKind::shared) {
     PINPOOL_TRY(
         lend_pool(loan.terms, parcel, *pool, wanted, Head::of(exposed.token).maps_writable != 0));
   } else if (may_use_xpmem) {

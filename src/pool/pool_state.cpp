@@ -3,7 +3,6 @@
 #include "core/error.hpp"
 #include "pool/share_sweep.hpp"
 #include "process/log.hpp"
-#include "process/pool_map.hpp"
 
 namespace pinpool::detail {
 namespace {
@@ -63,15 +62,15 @@ Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source>
   PINPOOL_TRY(state->open_slots());
   PINPOOL_TRY(state->become_member());
   // A window does not own its memory, so neither caches nor peers may take that for a pool's.
-  if (!state->is_window()) process::add_pool(state->reserved_range(), *state);
+  if (!state->is_window()) state->mapping_.open(state->reserved_range(), *state);
   return state;
 }
 
 PoolState::~PoolState() {
   seat_.leave();
+  mapping_.close();
   name_.reset();
   patrol_.stop();
-  if (!is_window()) process::remove_pool(reserved_range());
   if (token() != no_token) {
     set_token(no_token);
     // Nobody else could drop them. But a device that still writes needs them.

@@ -19,6 +19,7 @@
 #include "pool/roots.hpp"
 #include "pool/shares.hpp"
 #include "pool/source.hpp"
+#include "process/pool_map.hpp"
 #include "process/roster.hpp"
 
 namespace pinpool::detail {
@@ -152,6 +153,7 @@ class PoolState final : public std::pmr::memory_resource,
     return this == &other;
   }
 
+  process::PoolMapping mapping_;  // First, so that it outlasts the memory.
   std::unique_ptr<pool::Source> source_;
   pool::Membership membership_;
   heap::Heap heap_;

@@ -1,6 +1,6 @@
 #include "process/pool_map.hpp"
 
-#include <map>
+#include <span>
 #include <vector>
 
 #include "process/fork.hpp"
@@ -8,71 +8,63 @@
 namespace pinpool::process {
 namespace {
 
-struct MappedPool {
-  core::Range range;
-  detail::PoolState* pool;
-};
+// Guarded by the StateLock. Never destroyed, since threads may use pools while the program exits.
+std::vector<MemoryListener*>* listeners = nullptr;
 
-/// Guarded by the StateLock.
-struct Lists {
-  std::map<std::uintptr_t, MappedPool> pools;  // By their ends.
-  std::vector<MemoryListener*> listeners;
-};
-
-// Never destroyed, since threads may use pools while the program exits.
-Lists* lists = nullptr;
-
-Lists& ensure_lists() {
-  if (lists == nullptr) lists = new Lists;
-  return *lists;
+std::span<MemoryListener* const> all_listeners() noexcept {
+  return listeners != nullptr ? *listeners : std::span<MemoryListener*>();
 }
 
 }  // namespace
 
-void add_pool(core::Range range, detail::PoolState& pool) {
+void PoolMapping::open(core::Range range, detail::PoolState& pool) noexcept {
   const StateLock lock;
-  ensure_lists().pools[range.end] = {range, &pool};
-  for (MemoryListener* listener : lists->listeners) listener->on_pool_opened(pool);
+  range_ = range;
+  pool_ = &pool;
+  open_.join();
+  for (MemoryListener* listener : all_listeners()) listener->on_pool_opened(pool);
 }
 
-void remove_pool(core::Range range) noexcept {
-  const StateLock lock;
-  if (lists != nullptr && lists->pools.erase(range.end) != 0) announce_unmapping(range);
+void PoolMapping::close() noexcept {
+  if (pool_ == nullptr) return;
+  closing_.join();
+  open_.leave();
+  announce_unmapping(range_);
+}
+
+PoolUse find_pool(core::Range range) noexcept {
+  return PoolUse(Roster<PoolMapping>::find(
+      [&](const PoolMapping& mapping) { return mapping.range().contains(range); }));
+}
+
+bool is_in_closing_pool(core::Range range) noexcept {
+  return static_cast<bool>(Roster<const PoolMapping>::find(
+      [&](const PoolMapping& mapping) { return mapping.range().overlaps(range); }));
 }
 
 void announce_unmapping(core::Range range) noexcept {
   const StateLock lock;
-  if (lists == nullptr) return;
-  for (MemoryListener* listener : lists->listeners) listener->on_pool_closed(range);
-}
-
-detail::PoolState* find_pool(core::Range range) noexcept {
-  const StateLock lock;
-  if (lists == nullptr) return nullptr;
-  const auto next = lists->pools.upper_bound(range.begin);
-  const bool found = next != lists->pools.end() && next->second.range.contains(range);
-  return found ? next->second.pool : nullptr;
+  for (MemoryListener* listener : all_listeners()) listener->on_pool_closed(range);
 }
 
 void for_each_pool(const std::function<void(detail::PoolState&)>& visit) {
-  const StateLock lock;
-  for (const auto& [end, mapped] : ensure_lists().pools) visit(*mapped.pool);
+  Roster<PoolMapping>::for_each([&](const PoolMapping& mapping) { visit(mapping.pool()); });
 }
 
 void add_listener(MemoryListener& listener) {
   const StateLock lock;
-  ensure_lists().listeners.push_back(&listener);
+  if (listeners == nullptr) listeners = new std::vector<MemoryListener*>;
+  listeners->push_back(&listener);
 }
 
 void remove_listener(MemoryListener& listener) noexcept {
   const StateLock lock;
-  if (lists != nullptr) std::erase(lists->listeners, &listener);
+  if (listeners != nullptr) std::erase(*listeners, &listener);
 }
 
 void tell_listeners(void (MemoryListener::*news)() noexcept) noexcept {
   const StateLock lock;
-  if (lists == nullptr) return;
-  for (MemoryListener* listener : lists->listeners) (listener->*news)();
+  for (MemoryListener* listener : all_listeners()) (listener->*news)();
 }
 
 }  // namespace pinpool::process

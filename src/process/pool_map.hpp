@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/range.hpp"
+#include "process/roster.hpp"
 
 // Which addresses are pools, and who needs to know when memory goes.
 
@@ -13,13 +14,50 @@ class PoolState;
 
 namespace pinpool::process {
 
-void add_pool(core::Range range, detail::PoolState& pool);
-/// Tells the listeners. Call it before the range is unmapped.
-void remove_pool(core::Range range) noexcept;
-/// Tells them the same of a mapping of the library's that is no pool's own memory.
+/// A pool's entry in the map. Destroy it only after the pool's memory has been unmapped.
+class PoolMapping {
+ public:
+  PoolMapping() noexcept = default;
+  PoolMapping(const PoolMapping&) = delete;
+  PoolMapping& operator=(const PoolMapping&) = delete;
+  ~PoolMapping() = default;
+
+  /// Lets find_pool() find the pool, and tells the listeners.
+  void open(core::Range range, detail::PoolState& pool) noexcept;
+  /// Waits for every PoolUse to end, and then tells the listeners, so that they also undo what those
+  /// uses did. Call it before the pool is torn down, and not under the StateLock.
+  void close() noexcept;
+
+  [[nodiscard]] core::Range range() const noexcept { return range_; }
+  [[nodiscard]] detail::PoolState& pool() const noexcept { return *pool_; }
+
+ private:
+  core::Range range_;
+  detail::PoolState* pool_ = nullptr;
+  Roster<PoolMapping>::Seat open_{*this};
+  Roster<const PoolMapping>::Seat closing_{*this};  // A second roster, from close() on.
+};
+
+/// Makes a pool's closing wait. It owns no reference, so it may end under the StateLock or on the
+/// service thread. Do not keep one across a callback of the program's, which may close the pool.
+class PoolUse {
+ public:
+  explicit PoolUse(Roster<PoolMapping>::Use use) noexcept : use_(std::move(use)) {}
+  explicit operator bool() const noexcept { return static_cast<bool>(use_); }
+  detail::PoolState& operator*() const noexcept { return use_->pool(); }
+  detail::PoolState* operator->() const noexcept { return &use_->pool(); }
+
+ private:
+  Roster<PoolMapping>::Use use_;
+};
+
+/// The open pool whose reserved range has all of this one, if any.
+PoolUse find_pool(core::Range range) noexcept;
+/// Whether the range overlaps a pool that has begun to close, and may still be mapped.
+bool is_in_closing_pool(core::Range range) noexcept;
+/// Tells the listeners that a mapping of the library's is about to be unmapped.
 void announce_unmapping(core::Range range) noexcept;
-/// The pool whose reserved range has all of this one, or null.
-detail::PoolState* find_pool(core::Range range) noexcept;
+/// Visits the open pools under the StateLock.
 void for_each_pool(const std::function<void(detail::PoolState&)>& visit);
 
 /// Is called under the StateLock, also in a child of fork.

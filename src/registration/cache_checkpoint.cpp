@@ -86,20 +86,27 @@ Result<> CacheState::restore(CheckpointReport& report) {
     has_pins_from_before_ = !check_none_refused();
   }
   for (;;) {
-    std::list<SavedEntry> next;
-    if (const Lock lock(entries_.mutex()); !saved_.empty()) {
-      next.splice(next.end(), saved_, saved_.begin());
+    // It stays in the list while it is pinned, so that an invalidation meanwhile is not missed.
+    SavedEntry next;
+    {
+      const Lock lock(entries_.mutex());
+      if (saved_.empty()) return {};
+      next = saved_.front();
     }
-    if (next.empty()) return {};
-    const auto [range, bits] = next.front();
+    const auto [range, bits] = next;
     const Flags ordering = (bits & state::relaxed) != 0 ? Flags::relaxed_ordering : Flags::none;
     const auto hold =
         acquire({range.bytes(), Access{bits & state::rights}, Flags::persist | ordering});
-    if (!hold && !shows_that_memory_is_gone(hold.error())) {
-      const Lock lock(entries_.mutex());
-      saved_.splice(saved_.begin(), next);
-      return core::Failure(hold.error());
+    Lock lock(entries_.mutex());
+    if (saved_.empty() || saved_.front() != next) {
+      lock.unlock();
+      // Other memory may have taken the addresses of a pool that has closed.
+      if (hold) deregister(*hold);
+      continue;
     }
+    if (!hold && !shows_that_memory_is_gone(hold.error())) return core::Failure(hold.error());
+    saved_.pop_front();
+    lock.unlock();
     if (hold && hold->entry().is(state::persistent)) {
       report.repinned += hold->entry().parts.all().size();
     } else {

@@ -319,7 +319,7 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
     auto own_lane = entries_.own_lane();
     PINPOOL_TRY(own_lane);
     Events events = Events::unchecked;
-    if (!has_all_events(events) && process::find_pool(wish->pages) == nullptr)
+    if (!has_all_events(events) && !process::find_pool(wish->pages))
       PINPOOL_TRY(insist_on_events(events));
     Lock lock(entries_.mutex());
     apply_events();

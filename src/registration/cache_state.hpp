@@ -62,6 +62,7 @@ struct Wish {
 
 /// A persistent entry that a checkpoint has ended.
 struct SavedEntry {
+  bool operator==(const SavedEntry&) const = default;
   core::Range range;
   std::uint32_t bits = 0;  ///< its state
 };

@@ -26,7 +26,7 @@ Result<MemoryKind> classify_in_pool(Range pages, detail::PoolState& pool) {
   }
   MemoryKind kind;
   kind.trusted = usable;
-  kind.pool = &pool;
+  kind.pool_token = pool.token();
   kind.memory = pool.source().payload().traits().memory;
   kind.device = pool.source().payload().traits().device;
   return kind;
@@ -71,7 +71,7 @@ void try_to_watch(MemoryKind& kind, Range pages, cache::Survey found) {
 }  // namespace
 
 Result<MemoryKind> classify(Range bytes, Range pages, Access access, Monitor monitor) {
-  if (detail::PoolState* pool = process::find_pool(pages)) {
+  if (const process::PoolUse pool = process::find_pool(pages)) {
     const Result<> joined = pool->ensure_member();
     if (joined) return classify_in_pool(pages, *pool);
     // A private pool's memory, in a child of fork, is a shared mapping like any other.
@@ -84,6 +84,8 @@ Result<MemoryKind> classify(Range bytes, Range pages, Access access, Monitor mon
   PINPOOL_TRY(buffers);
   if (*buffers) return classify_on_gpu(std::move(*buffers));
 
+  // Before the survey, which finds a pool unmapped once this no longer knows it.
+  const bool is_pool_closing = process::is_in_closing_pool(pages);
   const cache::Survey found = cache::survey(pages);
   if (found.unmapped != 0) return refuse(pages, found.unmapped, "is not mapped", EFAULT);
   // Another device's memory is often mapped without access for the CPU, and only `manual` can cache
@@ -95,8 +97,13 @@ Result<MemoryKind> classify(Range bytes, Range pages, Access access, Monitor mon
     return refuse(pages, found.read_only, "is read-only, and the pin needs write access", EACCES);
   }
   MemoryKind kind;
-  if (monitor == Monitor::manual) kind.trusted = found.is_known ? found.extent : pages;
-  if (monitor == Monitor::automatic) try_to_watch(kind, pages, found);
+  if (is_pool_closing && !found.is_private_anonymous) {
+    kind.why_not_trusted = "its pool is closing";
+  } else if (monitor == Monitor::manual) {
+    kind.trusted = found.is_known ? found.extent : pages;
+  } else if (monitor == Monitor::automatic) {
+    try_to_watch(kind, pages, found);
+  }
   kind.has_read_only_pages = found.read_only != 0;
   return kind;
 }

@@ -6,10 +6,6 @@
 #include "core/range.hpp"
 #include "registration/gpu_buffers.hpp"
 
-namespace pinpool::detail {
-class PoolState;
-}
-
 namespace pinpool::registration {
 
 /// Whether a registration of some pages can be trusted later, and why.
@@ -17,7 +13,8 @@ struct MemoryKind {
   /// Within this, the cache learns of every change. Empty if it would not.
   core::Range trusted;
   const char* why_not_trusted = nullptr;  ///< a literal, unless the options ask for just that
-  detail::PoolState* pool = nullptr;
+  /// Of the membership whose pool has the pages, or 0. The pool may close at any time.
+  std::uint64_t pool_token = 0;
   cache::Claim claim;
   bool is_watched = false;
   bool has_read_only_pages = false;

@@ -342,8 +342,8 @@ Result<> Miss::pin(Range range, bool is_merged) {
     const std::uint64_t unpinned = cache_.ledger_.unpinned();
     {
       const Unlocked unlocked(lock_);
-      if (attempt == 0 && memory_.pool != nullptr)
-        PINPOOL_TRY(Pinner::record(new_pins_, *memory_.pool));
+      if (attempt == 0 && memory_.pool_token != 0)
+        PINPOOL_TRY(Pinner::record(new_pins_, range, memory_.pool_token));
       error = cache_.pinner_.pin(new_pins_);
       if (error == 0 && is_merged && memory_.is_watched)
         is_checked = cache::await_events(true, cache::brief_patience);

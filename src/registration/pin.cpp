@@ -53,11 +53,18 @@ Result<> Pinner::check_usable() const {
                     traits_.name);
 }
 
-Result<> Pinner::record(std::span<Pin* const> pins, detail::PoolState& pool) {
+Result<> Pinner::record(std::span<Pin* const> pins, core::Range range, std::uint64_t pool_token) {
   if (!core::is_on(core::Guard::pin_record)) return {};
+  const process::PoolUse pool = process::find_pool(range);
+  if (!pool || pool->token() != pool_token) {
+    return core::Failure(Error(Status::invalid_argument,
+                               core::format("cannot pin {} at {:#x}: its pool has closed",
+                                            size_text(range.size()), range.begin),
+                               EFAULT));
+  }
   for (Pin* pin : pins) {
-    PINPOOL_TRY(pool.pin(pin->range(), writes(pin->piece.access)));
-    pin->pool_token = pool.token();
+    PINPOOL_TRY(pool->pin(pin->range(), writes(pin->piece.access)));
+    pin->pool_token = pool_token;
   }
   return {};
 }

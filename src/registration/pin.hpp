@@ -10,10 +10,6 @@
 #include "registration/device.hpp"
 #include "registration/gpu_buffers.hpp"
 
-namespace pinpool::detail {
-class PoolState;
-}
-
 namespace pinpool::registration {
 
 /// One piece, from when it is planned until the device has let go of it.
@@ -56,8 +52,9 @@ class Pinner {
     device_ = std::move(device);
   }
 
-  /// Keeps every member's trim off the pins' pages, until they are unpinned.
-  static Result<> record(std::span<Pin* const> pins, detail::PoolState& pool);
+  /// Keeps every member's trim off the pins' pages, until they are unpinned. They lie within
+  /// `range`, in the pool of that membership. Fails if the pool has closed.
+  static Result<> record(std::span<Pin* const> pins, core::Range range, std::uint64_t pool_token);
   /// Pins those that are still planned, several at once if they are large. Gives 0 or an errno.
   [[nodiscard]] int pin(std::span<Pin* const> pins) const;
   void announce(std::span<Pin* const> pins) noexcept;
