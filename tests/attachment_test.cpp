@@ -1,5 +1,7 @@
 // Pool memory under a device: pinned pools, and a cache's entries on a pool.
 
+#include <thread>
+
 #include "support/registrar.hpp"
 
 namespace test {
@@ -148,6 +150,21 @@ TEST_F(PinnedPool, AFailedAttachLeavesNothing) {
   EXPECT_TRUE(device.live().empty());
   EXPECT_FALSE(device_writes(pool));
   EXPECT_EQ(pool.trim().value(), 4_MiB);
+}
+
+TEST_F(PinnedPool, AnAllocationCanWaitForRoom) {
+  Attachment attachment = attach({.lazy = true});
+  Block all = pool.allocate(15_MiB).value();
+  EXPECT_FAILS(attachment.allocate(1_MiB, 1ms), timed_out, "no room came");
+  EXPECT_FAILS(attachment.allocate(16_MiB, forever), out_of_memory, "max_size");
+  EXPECT_FAILS(attachment.allocate(1_MiB, forever, 0, Flags::bypass | Flags::persist),
+               invalid_argument, "both");
+  const std::jthread freeing([&] {
+    std::this_thread::sleep_for(20ms);
+    all = {};
+  });
+  const PinnedBlock pinned = attachment.allocate(1_MiB, forever, 0, Flags::bypass).value();
+  EXPECT_TRUE(is_same(pinned.block.bytes(), pinned.piece) && device.is_live(pinned.piece));
 }
 
 TEST_F(PinnedPool, FlagsChooseTheKeys) {

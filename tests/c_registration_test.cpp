@@ -174,6 +174,12 @@ TEST_F(CRegistration, APinnedPoolGivesBlocksWithKeys) {
   std::size_t count = 0;
   EXPECT_C_OK(pinpool_attachment_pieces(attachment, nullptr, &count));
   EXPECT_EQ(count, 1U);
+  pinpool_pinned_block awaited{};
+  EXPECT_C_FAILS(pinpool_attachment_alloc_wait(attachment, 4_MiB, 0, 0, 1000, &awaited),
+                 PINPOOL_TIMED_OUT, "no room came");
+  EXPECT_C_OK(pinpool_attachment_alloc_wait(attachment, 100'000, 0, 0, -1, &awaited));
+  EXPECT_EQ(awaited.keys.piece.handle, keys.piece.handle);
+  EXPECT_C_OK(pinpool_attachment_free(attachment, &awaited));
   EXPECT_C_OK(pinpool_attachment_free(attachment, &pinned));
   pinpool_attachment_close(attachment);
   EXPECT_EQ(notices.size(), 2U);

@@ -87,6 +87,29 @@ TEST_P(Device, ALongRangeComesInPiecesWithAKeyEach) {
   EXPECT_FALSE(mover->read(pieces[0], {pieces[1].base, page}));
 }
 
+TEST_P(Device, OldKeysWorkAfterGrowthAndNewOnesCoverABlockAcrossTheOldEnd) {
+  Pool pool = Pool::create({.size = 1_MiB, .max_size = 2_GiB}).value();
+  Attachment attachment = pool.attach(mover->registrar(), writable).value();
+  const PinnedBlock before = attachment.allocate(1_MiB - 32_KiB).value();
+  const Block across = pool.allocate(100_KiB).value();
+  ASSERT_EQ(across.data(), pool.base() + 1_MiB - 32_KiB);
+  EXPECT_TRUE(moves_both_ways(*mover, attachment.piece(across.data()).value(), across.bytes()));
+  EXPECT_TRUE(moves_both_ways(*mover, before.piece, before.block.bytes().last(5'000)));
+}
+
+TEST_P(Device, ASmallPoolThatMayGrowIsAttachedUnderTheUsualMemlockLimit) {
+  SKIP_UNLESS_ROOT();
+  EXPECT_TRUE(under_memlock(8_MiB, [](Mover& own, Cache&) {
+    for (const std::size_t max_size : {2_GiB, 32_MiB}) {
+      Pool pool = Pool::create({.size = 1_MiB, .max_size = max_size}).value();
+      Attachment attachment = pool.attach(own.registrar(), writable).value();
+      const PinnedBlock pinned = attachment.allocate(page).value();
+      EXPECT_TRUE(moves_both_ways(own, pinned.piece, pinned.block.bytes()));
+      EXPECT_EQ(pool.stats().value().committed, 1_MiB);
+    }
+  }));
+}
+
 TEST_P(Device, AnAttachmentPinsWhatAnotherMemberGrows) {
   Pool pool = Pool::create({.size = 2_MiB, .max_size = 4_MiB, .piece_size = 2_MiB}).value();
   Attachment attachment = pool.attach(mover->registrar(), writable).value();

@@ -5,6 +5,7 @@
 #include <pinpool/cache.hpp>
 #include <pinpool/registrar.hpp>
 #include <pinpool/result.hpp>
+#include <pinpool/units.hpp>
 
 #include <cstddef>
 #include <memory>
@@ -51,7 +52,8 @@ struct PinnedBlock {
   ~PinnedBlock() = default;
 
   Block block;
-  /// The piece in which it starts. Unless the block is larger than a piece, all of it lies there.
+  /// The piece in which it starts. Unless the block is larger than piece_size, all of it lies
+  /// there.
   Piece piece;
   /// With Flags::bypass, the block's own registration. It ends before the block is freed.
   Registration own;
@@ -71,14 +73,19 @@ class PINPOOL_API Attachment {
   /// Flags::bypass the block has whole pages, and keys that open nothing else.
   Result<PinnedBlock> allocate(std::size_t size, std::size_t alignment = 0,
                                Flags flags = Flags::none) noexcept;
+  /// The same, but waits up to `timeout` for others to make room, and then gives `timed_out`. The
+  /// timeout does not cut a pin short.
+  Result<PinnedBlock> allocate(std::size_t size, Timeout timeout, std::size_t alignment = 0,
+                               Flags flags = Flags::none) noexcept;
   /// The block may move. On failure it and its keys are as they were.
   Result<> reallocate(PinnedBlock& pinned, std::size_t size, Flags flags = Flags::none) noexcept;
 
-  /// The piece under any address of the pool, in constant time. Pins it if it is not pinned yet.
-  /// Its keys last as long as the attachment, or until a checkpoint.
+  /// The piece under any address of the pool. Pins it if it is not pinned yet. Every byte of a live
+  /// block of up to piece_size gives the same piece each time, which has the whole block. Its keys
+  /// last as long as the attachment, or until a checkpoint.
   Result<Piece> piece(const void* address, Flags flags = Flags::none) noexcept;
   /// The pieces that are pinned, by address. Unless it is lazy, first pins what the pool has
-  /// gained.
+  /// gained. Of those with the same base and ordering, each has all of the one before, and more.
   Result<std::vector<Piece>> pieces() noexcept;
 
  private:

@@ -189,8 +189,9 @@ class PINPOOL_API Pool {
 
   // Memory
 
-  /// Has a device pin the pool, piece by piece, as far as it grows. A piece is pinned whole, so the
-  /// pool first grows to its end. Write access implies set_device_writes(true) while it lasts.
+  /// Has a device pin the pool, piece by piece, as far as it grows. With a registrar that has
+  /// overlap=no, or a piece_size of up to 64 MiB, the pool first grows to its last piece's end. On
+  /// failure it is as it was. Write access implies set_device_writes(true) while it lasts.
   Result<Attachment> attach(const Registrar& registrar, Access access,
                             const AttachOptions& options = {}, PieceNotice notice = {}) noexcept;
   /// Commits the range and keeps its pages in place. Caches and attachments do this themselves;

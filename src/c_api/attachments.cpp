@@ -48,6 +48,15 @@ pinpool_status pinpool_attachment_alloc(pinpool_attachment* attachment, size_t s
                  [&](AttachmentState::Keyed& keyed) { *pinned = keyed_to_c(keyed); });
 }
 
+pinpool_status pinpool_attachment_alloc_wait(pinpool_attachment* attachment, size_t size,
+                                             size_t alignment, unsigned flags, int64_t timeout_ns,
+                                             pinpool_pinned_block* pinned) {
+  PINPOOL_REQUIRE(attachment);
+  PINPOOL_REQUIRE(pinned);
+  return deliver(attachment->state->allocate(size, alignment, Flags{flags}, to_timeout(timeout_ns)),
+                 [&](AttachmentState::Keyed& keyed) { *pinned = keyed_to_c(keyed); });
+}
+
 pinpool_status pinpool_attachment_realloc(pinpool_attachment* attachment, size_t size,
                                           unsigned flags, pinpool_pinned_block* pinned) {
   PINPOOL_REQUIRE(attachment);

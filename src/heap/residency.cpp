@@ -72,18 +72,25 @@ Result<> Residency::for_each_stretch(bool absent, PageIndex first, PageIndex pag
   return {};
 }
 
-Result<> Residency::extend(std::size_t size) {
+Result<> Residency::extend(std::size_t size, const Approval& approve) {
   const std::size_t before = bytes_of(tables_.size_pages());
   const auto start = std::chrono::steady_clock::now();
   const auto bookkeeping = tables_.growth(page_at(before), page_at(size));
   std::size_t bookkeeping_bytes = 0;
   for (const auto range : bookkeeping) bookkeeping_bytes += range.size();
   PINPOOL_TRY(central_.backing().admit(size - before, bookkeeping_bytes));
-  for (const auto range : bookkeeping) PINPOOL_TRY(central_.backing().commit_bookkeeping(range));
+  PINPOOL_TRY(commit(before, size - before));
+  // Bookkeeping is never returned, so it waits for the approval.
+  auto approved = core::guarded([&]() -> Result<> {
+    if (approve) PINPOOL_TRY(approve());
+    for (const auto range : bookkeeping) PINPOOL_TRY(central_.backing().commit_bookkeeping(range));
+    return {};
+  });
+  if (!approved) (void)decommit(before, size - before);
+  PINPOOL_TRY(approved);
   // Each large block has its entry on another page of the map, which would overflow the TLB.
   os::gather_into_huge_pages(std::as_writable_bytes(
       std::span(tables_.page_map + page_at(before), tables_.page_map + page_at(size))));
-  PINPOOL_TRY(commit(before, size - before));
   core::crash_point(CrashPoint::growth_committed);
   process::log(LogLevel::debug, "a pool grew from {} to {} in {}", core::size_text(before),
                core::size_text(size),
@@ -97,11 +104,11 @@ Result<> Residency::extend(std::size_t size) {
   return {};
 }
 
-Result<> Residency::grow_to(std::size_t size) {
+Result<> Residency::grow_to(std::size_t size, const Approval& approve) {
   auto guard = lock();
   PINPOOL_TRY(guard);
   if (size <= bytes_of(tables_.size_pages())) return {};
-  return extend(size);
+  return extend(size, approve);
 }
 
 Result<bool> Residency::grow_for(RunRequest request) {
@@ -175,7 +182,19 @@ std::size_t Residency::mark_absent(PageIndex run, PageIndex pages) noexcept {
   return marked;
 }
 
-Result<std::size_t> Residency::trim() {
+std::size_t Residency::mark_absent_within(const Run& run,
+                                          std::span<const core::Range> ranges) noexcept {
+  const core::Range free{bytes_of(read(run.first)), bytes_of(read(run.first) + read(run.pages))};
+  std::size_t marked = 0;
+  for (auto range = std::ranges::upper_bound(ranges, free.begin, {}, &core::Range::end);
+       range != ranges.end() && range->overlaps(free); ++range) {
+    const core::Range part = range->common(free);
+    marked += mark_absent(page_at(part.begin), page_at(part.size()));
+  }
+  return marked;
+}
+
+Result<std::size_t> Residency::trim_within(std::span<const core::Range> ranges) {
   auto guard = lock();
   PINPOOL_TRY(guard);
   std::size_t marked = 0;
@@ -185,7 +204,7 @@ Result<std::size_t> Residency::trim() {
     tables_.header->trimmed.store(true);
     for (const auto& bin : tables_.header->bins) {
       for (RunId id = read(bin); id != no_run; id = read(tables_.runs[id].next)) {
-        marked += mark_absent(read(tables_.runs[id].first), read(tables_.runs[id].pages));
+        marked += mark_absent_within(tables_.runs[id], ranges);
       }
     }
   }
@@ -205,6 +224,17 @@ Result<> Residency::pin(PageIndex first, PageIndex pages) {
     tables_.pinners(page).set(central_.members().own_record());
   }
   return recommit(first, pages);
+}
+
+std::vector<core::Range> Residency::absent_ranges() const {
+  std::vector<core::Range> ranges;
+  if (!tables_.header->trimmed.load()) return ranges;
+  (void)for_each_stretch(true, 0, tables_.size_pages(),
+                         [&](std::uint64_t offset, std::size_t length) {
+                           ranges.push_back({offset, offset + length});
+                           return Result<>();
+                         });
+  return ranges;
 }
 
 std::size_t Residency::committed_bytes() const {

@@ -3,7 +3,10 @@
 #include <pinpool/result.hpp>
 
 #include <functional>
+#include <span>
+#include <vector>
 
+#include "core/range.hpp"
 #include "heap/central_heap.hpp"
 
 namespace pinpool::heap {
@@ -18,8 +21,11 @@ class Residency {
   explicit Residency(CentralHeap& central) noexcept
       : central_(central), tables_(central.tables()), granule_(tables_.geometry.granule) {}
 
+  /// Runs under commit_lock, when new pages are committed and not yet the heap's. If it fails, they
+  /// are returned and the heap does not grow.
+  using Approval = std::function<Result<>()>;
   /// Unless it is that large already. `size` is a multiple of the granule, within max_size.
-  Result<> grow_to(std::size_t size);
+  Result<> grow_to(std::size_t size, const Approval& approve = {});
   /// Grows unless the request fits by now. False if it would not fit within max_size.
   Result<bool> grow_for(RunRequest request);
 
@@ -36,7 +42,11 @@ class Residency {
 
   /// Returns what a member that died while growing the heap had committed. Never waits.
   void recover() const;
-  Result<std::size_t> trim();
+  Result<std::size_t> trim() { return trim_within({&core::all_addresses, 1}); }
+  /// Trims only within these ranges of offsets, which are sorted, disjoint and whole granules.
+  Result<std::size_t> trim_within(std::span<const core::Range> ranges);
+  /// The offsets that are trimmed now.
+  [[nodiscard]] std::vector<core::Range> absent_ranges() const;
   /// Commits the pages and marks their regions as pinned by this member, until unpin_region().
   Result<> pin(PageIndex first, PageIndex pages);
   void unpin_region(PageIndex page) const noexcept {
@@ -51,10 +61,11 @@ class Residency {
  private:
   Result<MemberLock::Guard> lock();
   void drop_unused_growth() const;
-  Result<> extend(std::size_t size);
+  Result<> extend(std::size_t size, const Approval& approve = {});
   Result<> lock_and_recommit(PageIndex first, PageIndex pages) noexcept;
   Result<> recommit(PageIndex first, PageIndex pages);
   std::size_t mark_absent(PageIndex run, PageIndex pages) noexcept;
+  std::size_t mark_absent_within(const Run& run, std::span<const core::Range> ranges) noexcept;
   [[nodiscard]] bool is_pinned(std::uint64_t granule) const noexcept;
   /// Over the stretches of the granules under the pages whose mark is `absent`.
   Result<> for_each_stretch(bool absent, PageIndex first, PageIndex pages,

@@ -101,7 +101,10 @@ std::vector<core::Range> Tables::growing_parts(const Geometry& geometry) {
 }
 
 PageIndex Tables::next_visited(Owner owner, PageIndex page) const noexcept {
-  for (; page < size_pages(); page = core::round_down(page, zone_pages) + zone_pages) {
+  // A member may have died while it pinned ahead of the size, up to the end of that piece.
+  const PageIndex end = page_at(
+      std::min(core::round_up(bytes_of(size_pages()), geometry.piece_size), geometry.max_size));
+  for (; page < end; page = core::round_down(page, zone_pages) + zone_pages) {
     const auto region =
         visits(owner, page).find(true, page / region_pages % zone_regions, zone_regions);
     if (region < zone_regions) {

@@ -106,7 +106,7 @@ class PoolState final : public std::pmr::memory_resource,
   [[nodiscard]] bool is_window() const noexcept { return heap_.exact_blocks() != nullptr; }
   /// All the addresses that the pool may grow into.
   [[nodiscard]] core::Range reserved_range() const noexcept;
-  /// Commits a range within the pool's size, and counts this member's pins of each region.
+  /// Commits what the pool has of a range, and counts this member's pins of each region.
   Result<> pin(core::Range range, bool device_writes);
   /// Does nothing if that membership has ended, or was the parent's.
   static void unpin(std::uint64_t token, core::Range range, bool device_writes) noexcept;

@@ -24,8 +24,8 @@ class PoolMapping {
 
   /// Lets find_pool() find the pool, and tells the listeners.
   void open(core::Range range, detail::PoolState& pool) noexcept;
-  /// Waits for every PoolUse to end, and then tells the listeners, so that they also undo what those
-  /// uses did. Call it before the pool is torn down, and not under the StateLock.
+  /// Waits for every PoolUse to end, and then tells the listeners, so that they also undo what
+  /// those uses did. Call it before the pool is torn down, and not under the StateLock.
   void close() noexcept;
 
   [[nodiscard]] core::Range range() const noexcept { return range_; }

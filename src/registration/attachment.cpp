@@ -9,6 +9,18 @@ namespace pinpool {
 using detail::AttachmentState;
 using detail::Handles;
 
+namespace {
+
+Result<PinnedBlock> allocate_pinned(AttachmentState& state, std::size_t size, std::size_t alignment,
+                                    Flags flags, std::optional<Timeout> timeout) noexcept {
+  auto keyed = state.allocate(size, alignment, flags, timeout);
+  PINPOOL_TRY(keyed);
+  return PinnedBlock(Handles::make_block(keyed->block, size, state.pool().token()), keyed->piece,
+                     std::move(keyed->own));
+}
+
+}  // namespace
+
 Result<Attachment> Pool::attach(const Registrar& registrar, Access access,
                                 const AttachOptions& options, PieceNotice notice) noexcept {
   auto state = state_->as_member(
@@ -25,10 +37,12 @@ Attachment::~Attachment() = default;
 
 Result<PinnedBlock> Attachment::allocate(std::size_t size, std::size_t alignment,
                                          Flags flags) noexcept {
-  auto keyed = state_->allocate(size, alignment, flags);
-  PINPOOL_TRY(keyed);
-  return PinnedBlock(Handles::make_block(keyed->block, size, state_->pool().token()), keyed->piece,
-                     std::move(keyed->own));
+  return allocate_pinned(*state_, size, alignment, flags, {});
+}
+
+Result<PinnedBlock> Attachment::allocate(std::size_t size, Timeout timeout, std::size_t alignment,
+                                         Flags flags) noexcept {
+  return allocate_pinned(*state_, size, alignment, flags, timeout);
 }
 
 Result<> Attachment::reallocate(PinnedBlock& pinned, std::size_t size, Flags flags) noexcept {

@@ -16,9 +16,9 @@ void AttachmentState::name_held(core::ShortList& holdings) {
 Result<> AttachmentState::suspend(CheckpointReport& report) {
   const std::lock_guard lock(pinning_);
   for (const bool relaxed : {false, true}) {
-    const Table& table = tables_.at(relaxed ? 1 : 0);
-    for (std::size_t index = 0; index < table.size(); ++index) {
-      if (table[index] != nullptr) saved_.insert({relaxed, index << piece_shift_});
+    const registration::PieceTable& table = table_for(relaxed);
+    for (std::size_t slot = 0; slot < table.slots(); ++slot) {
+      if (!table.is_empty(slot)) saved_.insert({relaxed, slot});
     }
   }
   cache_->count_unpins_from_now();
@@ -28,15 +28,17 @@ Result<> AttachmentState::suspend(CheckpointReport& report) {
 
 Result<> AttachmentState::restore(CheckpointReport& report) {
   PINPOOL_TRY(cache_->restore(report));
-  const std::size_t piece_size = std::size_t{1} << piece_shift_;
   while (!saved_.empty()) {
-    // Neighbours together, so that they are pinned in parallel.
-    const auto [relaxed, begin] = *saved_.begin();
+    // Neighbours together, so that they are pinned in parallel. A slot's pieces come back as one.
+    const auto [relaxed, first] = *saved_.begin();
     auto next = saved_.begin();
-    std::size_t end = begin;
-    for (; next != saved_.end() && *next == std::pair(relaxed, end); ++next) end += piece_size;
-    PINPOOL_TRY(pin_pieces(begin, end, relaxed));
-    report.repinned += (end - begin) >> piece_shift_;
+    std::size_t stop = first;
+    for (; next != saved_.end() && *next == std::pair(relaxed, stop); ++next) ++stop;
+    const registration::PieceTable& table = table_for(relaxed);
+    PINPOOL_TRY(pin_pieces(table.begin_of(first),
+                           std::min(table.begin_of(stop), pool_->heap().size()), relaxed,
+                           Occasion::start));
+    report.repinned += stop - first;
     saved_.erase(saved_.begin(), next);
   }
   // What the pool has gained meanwhile. A child of fork pins only what it comes to use.

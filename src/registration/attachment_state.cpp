@@ -3,7 +3,6 @@
 #include "core/error.hpp"
 #include "os/memory.hpp"
 #include "process/activity.hpp"
-#include "process/log.hpp"
 
 namespace pinpool::detail {
 namespace {
@@ -11,11 +10,6 @@ namespace {
 using core::size_text;
 
 constexpr std::size_t max_pieces = std::size_t{1} << 20U;
-constexpr Timeout growth_check_period = std::chrono::milliseconds(50);
-
-constexpr Flags ordering(bool relaxed) noexcept {
-  return relaxed ? Flags::relaxed_ordering : Flags::none;
-}
 
 Result<> check_geometry(const heap::Geometry& pool, const Device::Traits& device) {
   if (std::min(pool.piece_size, pool.max_size) > device.max_piece) {
@@ -33,14 +27,6 @@ Result<> check_geometry(const heap::Geometry& pool, const Device::Traits& device
   return {};
 }
 
-core::Failure cannot_pin_window(PoolState& pool, const Error& cause) {
-  return core::Failure(
-      Error(cause.status(),
-            core::format("the registrar cannot pin the window on {}: {}",
-                         pool.source().payload().traits().window.name, cause.message()),
-            cause.system_errno()));
-}
-
 }  // namespace
 
 AttachmentState::AttachmentState(std::shared_ptr<PoolState> pool, const Device::Traits& device,
@@ -50,17 +36,14 @@ AttachmentState::AttachmentState(std::shared_ptr<PoolState> pool, const Device::
       is_lazy_(options.lazy.value_or(false)),
       is_relaxed_(options.relaxed_ordering.value_or(false)),
       can_pin_twice_(device.overlap),
-      piece_shift_(core::lowest_bit(pool_->heap().tables().geometry.piece_size)),
-      notice_(std::move(notice)) {
-  for (Table& table : tables_)
-    table = Table(((pool_->heap().tables().geometry.max_size - 1) >> piece_shift_) + 1);
-}
+      notice_(std::move(notice)),
+      tables_{registration::PieceTable(pool_->heap().tables().geometry),
+              registration::PieceTable(pool_->heap().tables().geometry)},
+      blocks_(pool_->heap().tables()) {}
 
-Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<PoolState> pool,
-                                                               const Registrar& registrar,
-                                                               Access access,
-                                                               const AttachOptions& options,
-                                                               PieceNotice notice) {
+Result<std::unique_ptr<AttachmentState>> AttachmentState::open(
+    const std::shared_ptr<PoolState>& pool, const Registrar& registrar, Access access,
+    const AttachOptions& options, PieceNotice notice) {
   const std::shared_ptr<Device>& device = Devices::of(registrar);
   const heap::Geometry geometry = pool->heap().tables().geometry;
   if (static_cast<unsigned>(access) > cache::state::rights) {
@@ -70,8 +53,9 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<P
   PINPOOL_TRY(check_can_pin(device->traits(), pool->source().payload().traits().memory));
   PINPOOL_TRY(check_geometry(geometry, device->traits()));
   std::unique_ptr<AttachmentState> state(
-      new AttachmentState(std::move(pool), device->traits(), access, options, std::move(notice)));
-  registration::Settings settings{.max_piece = geometry.piece_size};
+      new AttachmentState(pool, device->traits(), access, options, std::move(notice)));
+  registration::Settings settings{.max_piece = geometry.piece_size,
+                                  .grows_pools = !pool->is_window()};
   // The caller promises that a window stays. It may be a device's, without access for the CPU.
   if (state->pool_->is_window()) settings.monitor = Monitor::manual;
   auto cache = CacheState::create(device, settings, {});
@@ -85,12 +69,24 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(std::shared_ptr<P
   }
 
   // Until it has a seat, no checkpoint would find its pins.
-  const auto activity = process::Activity::begin("attach");
+  auto activity = process::Activity::begin("attach");
   PINPOOL_TRY(activity);
-  state->followed_ = state->pool_->heap().size();
-  PINPOOL_TRY(state->pin_pieces(0, state->followed_, state->is_relaxed_));
-  if (device->traits().threads == Threads::any && state->followed_ < geometry.max_size) {
+  const std::size_t size = state->followed_ = pool->heap().size();
+  // First, so that nothing can fail after a pin that has grown the pool.
+  if (device->traits().threads == Threads::any && size < geometry.max_size) {
     PINPOOL_TRY(state->follow_growth());
+  }
+  heap::Residency& residency = pool->heap().residency();
+  const std::vector<core::Range> trimmed = residency.absent_ranges();
+  const auto pinned = core::guarded(
+      [&] { return state->pin_pieces(0, size, state->is_relaxed_, Occasion::start); });
+  if (!pinned) {
+    // A checkpoint must not wait for this thread while it waits for the one that follows growth.
+    activity = process::Activity();
+    state.reset();
+    // If this fails too, the pages merely stay until the next trim.
+    if (!trimmed.empty()) (void)residency.trim_within(trimmed);
+    return core::Failure(pinned.error());
   }
   state->seat_.join();
   return state;
@@ -108,102 +104,17 @@ AttachmentState::~AttachmentState() {
 }
 
 void AttachmentState::unpin_all() noexcept {
-  for (Table& table : tables_) {
-    for (auto& entry : table) {
-      const Piece* piece = entry;
-      if (piece == nullptr) continue;
-      if (notice_) notice_(PieceEvent::unpinning, *piece);
-      entry = nullptr;
-    }
-  }
+  for (auto& table : tables_) table.clear(notice_);
   registrations_.clear();
 }
 
 void AttachmentState::forget_parent() noexcept {
   process::abandon(pinning_);
   process::abandon(registrations_);
-  process::abandon(pieces_);
   process::abandon(saved_);
   if (const Device* inherited = device_)
     has_parents_device_ = !inherited->traits().works_after_fork;
-  for (Table& table : tables_) {
-    for (auto& piece : table) {
-      // Looks first, so that a large table is not copied for the child.
-      if (piece != nullptr) piece = nullptr;
-    }
-  }
-}
-
-Result<> AttachmentState::follow_growth() {
-  PINPOOL_TRY(following_.start([this] {
-    if (const auto pinned = pin_pieces(0, pool_->heap().size(), is_relaxed_); !pinned) {
-      // The program's own calls will pin it, or tell why they cannot.
-      process::log(LogLevel::warning, "a pool's growth is not pinned yet: {}",
-                   pinned.error().message());
-    }
-  }));
-  return growth_checks_.start(growth_check_period, [this] {
-    const std::size_t size = pool_->heap().size();
-    if (std::exchange(followed_, size) != size) following_.request();
-  });
-}
-
-Result<> AttachmentState::pin_run(std::size_t first, std::size_t count, bool relaxed) {
-  const heap::Geometry& geometry = pool_->heap().tables().geometry;
-  const std::size_t begin = first << piece_shift_;
-  const std::size_t end = std::min((first + count) << piece_shift_, geometry.max_size);
-  if (auto grown = pool_->heap().residency().grow_to(core::round_up(end, geometry.granule));
-      !grown) {
-    return core::fail(grown.status(),
-                      "cannot grow the pool to the end of a piece (piece_size is {}): {}",
-                      size_text(geometry.piece_size), grown.error().message());
-  }
-  const auto start = std::chrono::steady_clock::now();
-  auto hold = cache_->acquire(
-      {{pool_->heap().base() + begin, end - begin}, access_, Flags::bypass | ordering(relaxed)});
-  if (!hold && pool_->is_window()) return cannot_pin_window(*pool_, hold.error());
-  PINPOOL_TRY(hold);
-  registrations_.push_back(Caches::make_registration(*cache_, *hold));
-  for (cache::Part* part : hold->entry().parts.all()) {
-    const Piece& piece = pieces_.emplace_back(registration::pin_of(part).piece);
-    if (notice_) notice_(PieceEvent::pinned, piece);
-    tables_.at(relaxed ? 1 : 0)[first++] = &piece;
-  }
-  process::log(LogLevel::debug, "pinned {} of a pool in {}", size_text(end - begin),
-               core::duration_text(std::chrono::steady_clock::now() - start));
-  return {};
-}
-
-Result<> AttachmentState::pin_pieces(std::size_t begin, std::size_t end, bool relaxed) {
-  const Table& table = tables_.at(relaxed ? 1 : 0);
-  const auto is_pinned = [](const auto& piece) { return piece.load() != nullptr; };
-  const auto wanted =
-      std::span(table).first(((end - 1) >> piece_shift_) + 1).subspan(begin >> piece_shift_);
-  if (std::ranges::all_of(wanted, is_pinned)) return {};
-  PINPOOL_TRY(pool_->ensure_member());
-  const auto activity = process::Activity::begin("pin");
-  PINPOOL_TRY(activity);
-  const std::lock_guard lock(pinning_);
-  for (auto at = wanted.begin();
-       (at = std::find_if_not(at, wanted.end(), is_pinned)) != wanted.end();) {
-    const auto count = std::find_if(at, wanted.end(), is_pinned) - at;
-    PINPOOL_TRY(pin_run(static_cast<std::size_t>(&*at - table.data()),
-                        static_cast<std::size_t>(count), relaxed));
-  }
-  return {};
-}
-
-Result<Piece> AttachmentState::pin_and_find(std::size_t begin, std::size_t end, bool relaxed) {
-  // Again if a checkpoint has come in between.
-  for (;;) {
-    PINPOOL_TRY(pin_pieces(begin, end, relaxed));
-    if (const Piece* piece = tables_.at(relaxed ? 1 : 0)[begin >> piece_shift_]) return *piece;
-  }
-}
-
-Result<> AttachmentState::pin_block(const void* block, std::size_t size) {
-  const std::uint64_t offset = pool_->heap().offset_of(block);
-  return pin_pieces(offset, offset + std::max<std::size_t>(size, 1), is_relaxed_);
+  for (auto& table : tables_) table.forget_parent();
 }
 
 Result<bool> AttachmentState::is_relaxed(Flags flags) const {
@@ -220,8 +131,17 @@ Result<bool> AttachmentState::is_relaxed(Flags flags) const {
 
 Result<Piece> AttachmentState::piece(const void* address, Flags flags) noexcept {
   const std::uint64_t offset = pool_->heap().offset_of(address);
-  if (flags == Flags::none && offset < pool_->heap().size()) [[likely]] {
-    if (const Piece* found = tables_[is_relaxed_ ? 1 : 0][offset >> piece_shift_]) return *found;
+  const std::size_t size = pool_->heap().size();
+  if (flags == Flags::none && offset < size) [[likely]] {
+    if (const Piece* found = table_for(is_relaxed_).find_quickly(offset, size)) return *found;
+  }
+  return piece_slowly(address, flags);
+}
+
+Result<Piece> AttachmentState::piece_slowly(const void* address, Flags flags) noexcept {
+  const std::uint64_t offset = pool_->heap().offset_of(address);
+  if (const std::size_t size = pool_->heap().size(); flags == Flags::none && offset < size) {
+    if (const Piece* found = table_for(is_relaxed_).find(offset, size, blocks_)) return *found;
   }
   return core::guarded([&]() -> Result<Piece> {
     if (offset >= pool_->heap().size()) {
@@ -241,10 +161,9 @@ Result<std::vector<Piece>> AttachmentState::pieces() noexcept {
   return core::guarded([&]() -> Result<std::vector<Piece>> {
     if (!is_lazy_) PINPOOL_TRY(pin_pieces(0, pool_->heap().size(), is_relaxed_));
     std::vector<Piece> pinned;
-    for (std::size_t index = 0; index < tables_[0].size(); ++index) {
-      for (const Table& table : tables_) {
-        if (const Piece* piece = table[index]) pinned.push_back(*piece);
-      }
+    for (std::size_t slot = 0; slot < tables_[0].slots(); ++slot) {
+      for (const auto& table : tables_)
+        table.for_each(slot, [&](const Piece& piece) { pinned.push_back(piece); });
     }
     return pinned;
   });
@@ -269,7 +188,8 @@ Result<AttachmentState::Keyed> AttachmentState::find_keys(void* block, std::size
 }
 
 Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::size_t alignment,
-                                                         Flags flags) noexcept {
+                                                         Flags flags,
+                                                         std::optional<Timeout> timeout) noexcept {
   std::size_t room = size;
   if (has(flags, Flags::bypass) && size < heap::max_heap_size) {
     room = core::round_up(std::max<std::size_t>(size, 1), os::page_size());
@@ -279,7 +199,10 @@ Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::
   }
   void* block = heap::allocate_cached(pool_->slot(), room, alignment);
   if (block == nullptr) {
-    auto allocated = pool_->allocate_block(room, alignment);
+    // Flags that will be refused are not worth a wait or a growth.
+    PINPOOL_TRY(core::guarded([&] { return is_relaxed(flags); }));
+    auto allocated = timeout ? pool_->allocate_block(room, alignment, *timeout)
+                             : pool_->allocate_block(room, alignment);
     PINPOOL_TRY(allocated);
     block = *allocated;
   }
@@ -299,7 +222,7 @@ Result<AttachmentState::Keyed> AttachmentState::resize(void* block, bool has_own
     auto room = heap.block_size(block);
     PINPOOL_TRY(room);
     // A block that was larger than a piece may lie across two.
-    const std::size_t piece_size = std::size_t{1} << piece_shift_;
+    const std::size_t piece_size = heap.tables().geometry.piece_size;
     const bool fits =
         size <= *room && size >= *room / 2 && (*room <= piece_size || size > piece_size);
     if (fits && !has_own && !has(flags, Flags::bypass) && !heap.shadow().is_on()) {

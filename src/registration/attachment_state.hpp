@@ -3,17 +3,18 @@
 #include <pinpool/attachment.hpp>
 
 #include <array>
-#include <deque>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "pool/pool_state.hpp"
 #include "registration/cache_state.hpp"
+#include "registration/piece_table.hpp"
 
 namespace pinpool::detail {
 
 /// A pool's pieces, as one device has pinned them. They are registrations of a cache of its own,
-/// which keeps nothing, and a table by their number makes finding them a shift and a load.
+/// which keeps nothing, and a PieceTable for each ordering finds them.
 class AttachmentState {
  public:
   /// A block's keys, before it is known to be kept.
@@ -23,7 +24,7 @@ class AttachmentState {
     Registration own;
   };
 
-  static Result<std::unique_ptr<AttachmentState>> open(std::shared_ptr<PoolState> pool,
+  static Result<std::unique_ptr<AttachmentState>> open(const std::shared_ptr<PoolState>& pool,
                                                        const Registrar& registrar, Access access,
                                                        const AttachOptions& options,
                                                        PieceNotice notice);
@@ -31,7 +32,9 @@ class AttachmentState {
   AttachmentState& operator=(const AttachmentState&) = delete;
   ~AttachmentState();
 
-  Result<Keyed> allocate(std::size_t size, std::size_t alignment, Flags flags) noexcept;
+  /// With a timeout it waits for room.
+  Result<Keyed> allocate(std::size_t size, std::size_t alignment, Flags flags,
+                         std::optional<Timeout> timeout = {}) noexcept;
   /// `has_own` if the block has a registration of its own. The block stays, and the caller frees it
   /// if the result is another.
   Result<Keyed> resize(void* block, bool has_own, std::size_t size, Flags flags) noexcept;
@@ -57,19 +60,34 @@ class AttachmentState {
   [[nodiscard]] CacheState& cache() const noexcept { return *cache_; }
 
  private:
-  using Table = std::vector<std::atomic<const Piece*>>;
+  /// At the start, which is an attach or the end of a checkpoint, no growth is anticipated.
+  enum class Occasion { start, growth };
 
   AttachmentState(std::shared_ptr<PoolState> pool, const Device::Traits& device, Access access,
                   const AttachOptions& options, PieceNotice notice);
 
+  static constexpr Flags ordering(bool relaxed) noexcept {
+    return relaxed ? Flags::relaxed_ordering : Flags::none;
+  }
+  [[nodiscard]] registration::PieceTable& table_for(bool relaxed) noexcept {
+    return tables_[relaxed ? 1 : 0];
+  }
   /// Whether the flags come to relaxed ordering.
   [[nodiscard]] Result<bool> is_relaxed(Flags flags) const;
+  [[gnu::noinline]] Result<Piece> piece_slowly(const void* address, Flags flags) noexcept;
   Result<Keyed> find_keys(void* block, std::size_t size, Flags flags);
-  /// Pins those of the pieces under a range of offsets that are not pinned yet.
-  Result<> pin_pieces(std::size_t begin, std::size_t end, bool relaxed);
-  /// The same, and gives the first.
+  /// Pins what is not pinned yet of a range of offsets within the pool's size.
+  Result<> pin_pieces(std::size_t begin, std::size_t end, bool relaxed,
+                      Occasion occasion = Occasion::growth);
+  /// The same, and gives the piece of the block at `begin`.
   Result<Piece> pin_and_find(std::size_t begin, std::size_t end, bool relaxed);
-  Result<> pin_run(std::size_t first, std::size_t count, bool relaxed);
+  /// Gives each of these slots a new piece, with all that the pool has of it. Under `pinning_`.
+  Result<> pin_slots(std::size_t first, std::size_t last, bool relaxed, Occasion occasion);
+  /// Where the next piece of the slot in which the pool ends should end.
+  [[nodiscard]] std::size_t choose_end(const registration::PieceTable& table, std::size_t pool_size,
+                                       Occasion occasion) const noexcept;
+  /// Pins from a slot's start to `end`. The pool grows to there only if that succeeds.
+  Result<> pin_run(std::size_t begin, std::size_t end, bool relaxed);
   Result<> follow_growth();
   void unpin_all() noexcept;
   void forget_parent() noexcept;
@@ -79,18 +97,18 @@ class AttachmentState {
   const bool is_lazy_;
   const bool is_relaxed_;
   const bool can_pin_twice_;
-  const unsigned piece_shift_;
   PieceNotice notice_;
   CacheState* cache_ = nullptr;
   std::atomic<const Device*> device_ = nullptr;
   std::atomic<bool> has_parents_device_ = false;
 
-  std::mutex pinning_;  // Guards the notices, the next two, and writing to the tables.
+  std::mutex pinning_;  // Guards the notices, the registrations, and changes to the tables.
   std::vector<Registration> registrations_;
-  std::deque<Piece> pieces_;     // Only grows, since a reader may have one that a checkpoint ends.
-  std::array<Table, 2> tables_;  // Strong, then relaxed. They point into the pieces.
-  std::size_t followed_ = 0;     // The pool's size at the last check.
-  // Whether they were relaxed, and their offsets. Only the events of a checkpoint touch it.
+  std::array<registration::PieceTable, 2> tables_;  // Strong, then relaxed.
+  registration::BlockFinder blocks_;
+  std::size_t followed_ = 0;  // The pool's size at the last check.
+  // The slots that were pinned: whether relaxed, and their numbers. Only the events of a checkpoint
+  // touch it.
   std::set<std::pair<bool, std::size_t>> saved_;
   process::Chore following_;
   process::Ticker growth_checks_;

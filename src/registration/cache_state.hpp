@@ -34,6 +34,9 @@ struct Settings {
   bool strict = true;
   Monitor monitor = Monitor::off;
   bool print_stats = false;
+  /// For an attachment's cache: a request may run past its pool's size, and grows the pool if it
+  /// succeeds. The pool stays open meanwhile.
+  bool grows_pools = false;
 };
 
 using Counter = std::pair<std::string_view, std::uint64_t CacheStats::*>;

@@ -9,7 +9,7 @@
 namespace pinpool::detail {
 
 /// What is behind a Registrar. Its calls come on any thread, several at once, unless its traits say
-/// otherwise, and never under a lock of the library's.
+/// otherwise, and under no lock of the library's but a pool's commit_lock, for a pin that grows it.
 class Device {
  public:
   struct Traits {

@@ -19,9 +19,9 @@ core::Failure refuse(Range pages, std::uintptr_t page, const char* cause, int sy
                              system_errno));
 }
 
-Result<MemoryKind> classify_in_pool(Range pages, detail::PoolState& pool) {
+Result<MemoryKind> classify_in_pool(Range pages, detail::PoolState& pool, bool grows_pools) {
   const Range usable = Range::of({pool.heap().base(), pool.heap().size()});
-  if (!usable.contains(pages)) {
+  if (!grows_pools && !usable.contains(pages)) {
     return refuse(pages, std::max(usable.end, pages.begin), "lies beyond its pool's size", EFAULT);
   }
   MemoryKind kind;
@@ -70,10 +70,11 @@ void try_to_watch(MemoryKind& kind, Range pages, cache::Survey found) {
 
 }  // namespace
 
-Result<MemoryKind> classify(Range bytes, Range pages, Access access, Monitor monitor) {
+Result<MemoryKind> classify(Range bytes, Range pages, Access access, Monitor monitor,
+                            bool grows_pools) {
   if (const process::PoolUse pool = process::find_pool(pages)) {
     const Result<> joined = pool->ensure_member();
-    if (joined) return classify_in_pool(pages, *pool);
+    if (joined) return classify_in_pool(pages, *pool, grows_pools);
     // A private pool's memory, in a child of fork, is a shared mapping like any other.
     if (joined.status() != Status::unsupported ||
         pool->source().settings().kind == PoolKind::cuda) {

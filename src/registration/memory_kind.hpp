@@ -25,6 +25,8 @@ struct MemoryKind {
 
 /// Refuses pages that are not there or that the access does not suit, and watches those that the
 /// monitor can. `bytes` is what was asked for. Call it before pinning, and under no lock.
-Result<MemoryKind> classify(core::Range bytes, core::Range pages, Access access, Monitor monitor);
+/// With `grows_pools` the pages may lie beyond their pool's size.
+Result<MemoryKind> classify(core::Range bytes, core::Range pages, Access access, Monitor monitor,
+                            bool grows_pools);
 
 }  // namespace pinpool::registration

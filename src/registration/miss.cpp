@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "pool/pool_state.hpp"
 #include "process/log.hpp"
 
 namespace pinpool::registration {
@@ -104,7 +105,8 @@ Result<> Miss::classify_memory() {
   const bool is_alone = wish_.bypass && cache_.pinner_.traits().overlap;
   Monitor monitor = cache_.settings_.monitor;
   if (is_alone && monitor == Monitor::automatic) monitor = Monitor::off;
-  auto memory = classify(wish_.bytes, wish_.pages, Access{wish_.bits & state::rights}, monitor);
+  auto memory = classify(wish_.bytes, wish_.pages, Access{wish_.bits & state::rights}, monitor,
+                         cache_.settings_.grows_pools);
   PINPOOL_TRY(memory);
   PINPOOL_TRY(detail::check_can_pin(cache_.pinner_.traits(), memory->memory));
   memory_ = std::move(*memory);
@@ -344,7 +346,14 @@ Result<> Miss::pin(Range range, bool is_merged) {
       const Unlocked unlocked(lock_);
       if (attempt == 0 && memory_.pool_token != 0)
         PINPOOL_TRY(Pinner::record(new_pins_, range, memory_.pool_token));
-      error = cache_.pinner_.pin(new_pins_);
+      if (cache_.settings_.grows_pools && memory_.pool_token != 0) {
+        const auto pinned = cache_.pinner_.pin_and_grow(
+            new_pins_, range, *detail::PoolState::find(memory_.pool_token));
+        PINPOOL_TRY(pinned);
+        error = *pinned;
+      } else {
+        error = cache_.pinner_.pin(new_pins_);
+      }
       if (error == 0 && is_merged && memory_.is_watched)
         is_checked = cache::await_events(true, cache::brief_patience);
     }

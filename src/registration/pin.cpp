@@ -87,7 +87,7 @@ int Pinner::pin(std::span<Pin* const> pins) const {
     }
   };
   std::size_t bytes = 0;
-  for (const Pin* pin : pins) bytes += pin->piece.length;
+  for (const Pin* pin : pins) bytes += pin->stage == Pin::Stage::planned ? pin->piece.length : 0;
   const std::size_t threads = std::min(pins.size(), bytes / least_bytes_per_thread);
   if (traits_.pins_in_parallel && threads > 1) {
     os::run_on_threads(threads, std::ref(work));
@@ -95,6 +95,28 @@ int Pinner::pin(std::span<Pin* const> pins) const {
     work();
   }
   return failure;
+}
+
+Result<int> Pinner::pin_and_grow(std::span<Pin* const> pins, core::Range range,
+                                 detail::PoolState& pool) const {
+  heap::Heap& heap = pool.heap();
+  const std::size_t end = core::round_up(heap.offset_of(range.bytes().data()) + range.size(),
+                                         heap.tables().geometry.granule);
+  if (end > heap.size()) {
+    int error = 0;
+    const auto grown = heap.residency().grow_to(end, [&]() -> Result<> {
+      error = pin(pins);
+      if (error == 0) return {};
+      return core::fail_literal(Status::system_error, "the device has refused");
+    });
+    if (error != 0) return error;
+    if (!grown) {
+      return core::fail(grown.status(), "cannot grow the pool to the end of a piece, at {}: {}",
+                        size_text(end), grown.error().message());
+    }
+  }
+  // None is left, unless the pool was large enough or another thread has just grown it.
+  return pin(pins);
 }
 
 void Pinner::tell(PieceEvent event, const Pin& pin) noexcept {

@@ -10,6 +10,10 @@
 #include "registration/device.hpp"
 #include "registration/gpu_buffers.hpp"
 
+namespace pinpool::detail {
+class PoolState;
+}
+
 namespace pinpool::registration {
 
 /// One piece, from when it is planned until the device has let go of it.
@@ -57,6 +61,10 @@ class Pinner {
   static Result<> record(std::span<Pin* const> pins, core::Range range, std::uint64_t pool_token);
   /// Pins those that are still planned, several at once if they are large. Gives 0 or an errno.
   [[nodiscard]] int pin(std::span<Pin* const> pins) const;
+  /// The same for pins whose `range` may run past their pool's size. The pool grows to its end only
+  /// if they succeed.
+  Result<int> pin_and_grow(std::span<Pin* const> pins, core::Range range,
+                           detail::PoolState& pool) const;
   void announce(std::span<Pin* const> pins) noexcept;
   /// Gives 0, an errno or Device::wrong_thread.
   int unpin(Pin& pin) noexcept;

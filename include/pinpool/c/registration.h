@@ -191,8 +191,9 @@ PINPOOL_API const char* pinpool_cache_fallback(const pinpool_cache* cache);
 
 typedef struct pinpool_attachment pinpool_attachment;
 
-/* Has a device pin the pool, piece by piece, as far as it grows. A piece is pinned whole, so the
- * pool first grows to its end. Write access implies pinpool_pool_set_device_writes while it lasts.
+/* Has a device pin the pool, piece by piece, as far as it grows. With a registrar that has
+ * overlap=no, or a piece_size of up to 64 MiB, the pool first grows to its last piece's end. On
+ * failure it is as it was. Write access implies pinpool_pool_set_device_writes while it lasts.
  * Options: lazy and relaxed_ordering. notice may be NULL. The attachment keeps the pool open. */
 PINPOOL_API pinpool_status pinpool_pool_attach(pinpool_pool* pool, pinpool_registrar* registrar,
                                                unsigned access, const char* options,
@@ -203,7 +204,7 @@ PINPOOL_API void pinpool_attachment_close(pinpool_attachment* attachment);
 
 typedef struct pinpool_pinned_block {
   void* block;
-  pinpool_keys keys; /* of its first piece, which is its only one unless it is larger than that */
+  pinpool_keys keys;         /* of its first piece, which has all of a block of up to piece_size */
   pinpool_registration* own; /* NULL without PINPOOL_BYPASS */
 } pinpool_pinned_block;
 
@@ -212,6 +213,12 @@ typedef struct pinpool_pinned_block {
 PINPOOL_API pinpool_status pinpool_attachment_alloc(pinpool_attachment* attachment, size_t size,
                                                     size_t alignment, unsigned flags,
                                                     pinpool_pinned_block* pinned);
+/* The same, but waits for others to make room, and then fails with PINPOOL_TIMED_OUT. The timeout
+ * does not cut a pin short. */
+PINPOOL_API pinpool_status pinpool_attachment_alloc_wait(pinpool_attachment* attachment,
+                                                         size_t size, size_t alignment,
+                                                         unsigned flags, int64_t timeout_ns,
+                                                         pinpool_pinned_block* pinned);
 /* The block may move. On failure it and its keys are as they were. */
 PINPOOL_API pinpool_status pinpool_attachment_realloc(pinpool_attachment* attachment, size_t size,
                                                       unsigned flags, pinpool_pinned_block* pinned);
@@ -219,12 +226,14 @@ PINPOOL_API pinpool_status pinpool_attachment_realloc(pinpool_attachment* attach
 PINPOOL_API pinpool_status pinpool_attachment_free(pinpool_attachment* attachment,
                                                    pinpool_pinned_block* pinned);
 
-/* The keys of any address of the pool, in constant time. Pins its piece if it is not pinned yet.
- * They last as long as the attachment, or until a checkpoint. */
+/* The keys of any address of the pool. Pins its piece if it is not pinned yet. Every byte of a live
+ * block of up to piece_size gives the same piece each time, which has the whole block.
+ * The keys last as long as the attachment, or until a checkpoint. */
 PINPOOL_API pinpool_status pinpool_attachment_keys(pinpool_attachment* attachment,
                                                    const void* address, unsigned flags,
                                                    pinpool_keys* keys);
 /* The pieces that are pinned, by address. Unless it is lazy, first pins what the pool has gained.
+ * Of those with the same base and ordering, each has all of the one before, and more.
  * *count is the array's length, and becomes the number of pieces, which may be more. */
 PINPOOL_API pinpool_status pinpool_attachment_pieces(pinpool_attachment* attachment,
                                                      pinpool_keys* pieces, size_t* count);
