@@ -1,11 +1,13 @@
 // Saving while members work, and what becomes of the older file.
 
+#include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <csignal>
 
+#include "pool/handles.hpp"
 #include "support/crashes.hpp"
 #include "support/snapshots.hpp"
 #include "support/stepping.hpp"
@@ -17,16 +19,17 @@ namespace fs = std::filesystem;
 
 class Saving : public SnapshotTest {
  protected:
-  SteppedCall stepped_save(unsigned steps, Timeout timeout) {
-    return {steps, [] {}, [&] { return pool.snapshot(file, {.timeout = timeout}).status(); }};
+  SteppedCall stepped_save(unsigned steps, Timeout timeout, bool fuzzy = false) {
+    return {steps, [] {},
+            [&] { return pool.snapshot(file, {.timeout = timeout, .fuzzy = fuzzy}).status(); }};
   }
 
   /// Makes the change at each system call of a save, and counts the saves that notice it.
-  unsigned count_refusals(const std::function<void()>& change) {
+  unsigned count_refusals(const std::function<void()>& change, bool fuzzy = false) {
     unsigned refusals = 0;
     for (unsigned steps = 0;; steps += 2) {
       fs::remove(file);
-      const SteppedCall saver = stepped_save(steps, 0s);
+      const SteppedCall saver = stepped_save(steps, 0s, fuzzy);
       if (saver.has_finished()) return refusals;
       change();
       const Status status = saver.finish();
@@ -87,12 +90,76 @@ TEST_F(Saving, NoticesARootThatCameAndWent) {
   EXPECT_GT(count_refusals(change), 0U);
 }
 
-TEST_F(Saving, MindsNeitherWritesNorHolds) {
+TEST_F(Saving, AWriteAtAnySystemCallIsSavedWholeOrNotAtAll) {
+  SKIP_UNLESS_TRACEABLE();
+  // Large enough to be copied in several system calls.
+  void* table = allocate_filled(pool, 1_MiB);
+  unsigned refusals = 0;
+  for (unsigned steps = 0;; steps += 2) {
+    write_file(file, "older");
+    const SteppedCall saver = stepped_save(steps, 0s);
+    if (saver.has_finished()) break;
+    const Picture before = picture_of(pool);
+    std::memset(table, static_cast<int>(steps / 2), 1_MiB);
+    if (const Status status = saver.finish(); status == Status::ok) {
+      EXPECT_TRUE(has(picture_of(pool)) || has(before)) << steps;
+    } else {
+      EXPECT_EQ(status, Status::busy);
+      EXPECT_EQ(read_file(file), "older");
+      ++refusals;
+    }
+  }
+  EXPECT_GT(refusals, 0U);
+}
+
+TEST_F(Saving, NoticesOneChangedByteOfASmallBlock) {
+  SKIP_UNLESS_TRACEABLE();
+  EXPECT_GT(count_refusals([&] { ++static_cast<unsigned char*>(small)[99]; }), 0U);
+}
+
+TEST_F(Saving, BytesThatChangeAndChangeBackGiveNoStateThatNeverWas) {
+  constexpr std::size_t last = 1_MiB - 1;
+  auto* flags = static_cast<volatile char*>(std::memset(allocate(pool, 1_MiB), 0, 1_MiB));
+  const Offset offset = pool.offset(const_cast<char*>(flags)).value();
+  const Flag started;
+  const Child writer([&] {
+    for (std::size_t at = 0;; at = last - at, started.raise()) {
+      for (unsigned round = 0; round < 1000; ++round) flags[at] = 1;
+      flags[at] = 0;
+    }
+  });
+  started.await();
+  for (unsigned round = 0; round < 100; ++round) {
+    const auto saved = pool.snapshot(file, {.timeout = 1ms, .sync = false});
+    if (!saved) {
+      EXPECT_FAILS(saved, busy, "with the option fuzzy");
+      continue;
+    }
+    Pool restored = restore().value();
+    const auto* copy = static_cast<const char*>(restored.address(offset));
+    EXPECT_LE(copy[0] + copy[last], 1);
+  }
+}
+
+TEST_F(Saving, AFuzzyOneAcceptsWritesAndNoOtherChange) {
+  SKIP_UNLESS_TRACEABLE();
+  int value = 0;
+  EXPECT_EQ(count_refusals([&] { std::memset(large, ++value, 100_KiB); }, true), 0U);
+  EXPECT_GT(count_refusals([&] { allocate(pool, 16); }, true), 0U);
+}
+
+TEST_F(Saving, MindsNeitherHoldsNorWritesToFreeMemory) {
   SKIP_UNLESS_TRACEABLE();
   const Hold hold = share_sealed(pool, 100);
-  int value = 0;
+  auto* freed = static_cast<unsigned char*>(allocate(pool, 100));
+  allocate_filled(pool, 100);
+  const Offset offset = pool.offset(freed).value();
+  pool.free(freed).value();
+  unsigned char value = 0;
   const auto change = [&] {
-    std::memset(large, ++value, 100_KiB);
+    // Through the memfd, since a sanitizer may guard the mapping.
+    const int payload = detail::Handles::state(pool)->source().files().payload.get();
+    ASSERT_EQ(::pwrite(payload, &++value, 1, static_cast<off_t>(offset)), 1);
     (void)pool.hold(hold.reference()).value().release();
   };
   EXPECT_EQ(count_refusals(change), 0U);
@@ -247,6 +314,15 @@ TEST_F(Saving, FollowsALinkAlsoIfItLeadsNowhereYet) {
     EXPECT_TRUE(fs::is_symlink(link));
     EXPECT_TRUE(has(picture_of(pool)));
   }
+}
+
+TEST_F(Saving, AFileThatIsNamedByItsDescriptorIsWrittenAndNotReplaced) {
+  write_file(file, std::string(1_MiB, 'x'));
+  const os::Descriptor opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string path = "/dev/fd/" + std::to_string(opened.get());
+  ASSERT_OK(pool.snapshot(path));
+  EXPECT_TRUE(fs::equivalent(path, file));
+  EXPECT_TRUE(has(picture_of(pool)));
 }
 
 TEST_F(Saving, ReplacesOnlyRegularFiles) {

@@ -150,11 +150,14 @@ struct PINPOOL_API ChannelOptions {
 
 /// Its options have no variables.
 struct PINPOOL_API SnapshotOptions {
-  /// How long to keep trying while blocks or roots change. Default: 5 s.
+  /// How long to keep trying while blocks, their bytes or roots change. Default: 5 s.
   std::optional<TimeLimit> timeout{};
   /// Wait until the file is on the disk. Otherwise a power failure may lose both it and the older
   /// one. Default: on.
   std::optional<bool> sync{};
+  /// Accept writes to blocks during the save, of which the file may then have any part. Blocks and
+  /// roots must still not come or go. Default: off.
+  std::optional<bool> fuzzy{};
 
   static Result<SnapshotOptions> parse(std::string_view text) noexcept;
   Result<> set(std::string_view key, std::string_view value) noexcept;

@@ -206,8 +206,8 @@ class PINPOOL_API Pool {
   /// Verifies the bookkeeping. Exact while no member is at work; never a false `corrupt`.
   Result<> check() noexcept;
   /// Saves a shared pool's roots and live blocks, for PoolOptions::restore. The file replaces an
-  /// older one only once it is whole. Gives `busy` if blocks or roots keep changing. Pausing writes
-  /// and allocations is the caller's job, and success does not prove that there were none.
+  /// older one only once it is whole. Gives `busy`, and leaves the older file, if blocks, their
+  /// bytes or roots keep changing. docs/snapshots.md tells which changes can pass unnoticed.
   Result<SnapshotSummary> snapshot(std::string_view file,
                                    const SnapshotOptions& options = {}) noexcept;
 

@@ -1,9 +1,13 @@
 #include "os/draft.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <random>
 #include <string>
 
@@ -12,12 +16,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int most_links = 40;
+
 SysResult<fs::path> resolve(const fs::path& given, bool exists) {
   std::error_code error;
   fs::path path = exists ? fs::canonical(given, error) : fs::absolute(given, error);
   if (error) return tl::unexpected<int>(error.value());
   // What is left are links that lead nowhere yet.
-  constexpr int most_links = 40;
   for (int links = 0; links < most_links; ++links) {
     const fs::path next = fs::read_symlink(path, error);
     if (error) break;
@@ -37,6 +42,21 @@ void inherit_access(int file, const struct stat& old) noexcept {
 }
 
 }  // namespace
+
+bool leads_to_descriptor(const fs::path& path) {
+  std::error_code error;
+  fs::path link = fs::absolute(path, error);
+  for (int links = 0; links < most_links; ++links) {
+    const fs::path next = fs::read_symlink(link, error);
+    if (error) break;
+    struct statfs folder{};
+    if (::statfs(link.parent_path().c_str(), &folder) == 0 && folder.f_type == PROC_SUPER_MAGIC) {
+      return true;
+    }
+    link = link.parent_path() / next;
+  }
+  return false;
+}
 
 SysResult<Draft> Draft::replacing(const fs::path& path, mode_t mode) {
   struct stat old{};
@@ -58,6 +78,18 @@ SysResult<Draft> Draft::replacing(const fs::path& path, mode_t mode) {
   if (!file) return tl::unexpected<int>(file.error());
   draft.file_ = std::move(*file);
   if (exists) inherit_access(draft.descriptor(), old);
+  return draft;
+}
+
+SysResult<Draft> Draft::copied_to(const fs::path& path) {
+  std::error_code error;
+  std::string name = fs::temp_directory_path(error) / "pinpool-XXXXXX";
+  if (error) return tl::unexpected<int>(error.value());
+  Draft draft(path);
+  draft.is_copied_ = true;
+  draft.file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
+  if (!draft.file_) return last_errno();
+  ::unlink(name.c_str());
   return draft;
 }
 
@@ -91,7 +123,22 @@ SysResult<> Draft::take_name() {
   return {};
 }
 
+SysResult<> Draft::copy_to_target(Sync sync) {
+  const Descriptor target(::open(target_.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC));
+  if (!target) return last_errno();
+  constexpr std::size_t step = 1U << 30U;
+  off_t offset = 0;
+  while (const ssize_t sent =
+             TEMP_FAILURE_RETRY(::sendfile(target.get(), descriptor(), &offset, step))) {
+    if (sent < 0) return last_errno();
+  }
+  // EINVAL is from a pipe or a device, which needs no sync.
+  if (sync == Sync::yes && ::fsync(target.get()) != 0 && errno != EINVAL) return last_errno();
+  return {};
+}
+
 SysResult<> Draft::commit(Sync sync) {
+  if (is_copied_) return copy_to_target(sync);
   if (sync == Sync::no) return take_name();
   // First, so that a directory which cannot be synced fails before anything has changed.
   const Descriptor directory(

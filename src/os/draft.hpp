@@ -8,6 +8,10 @@
 
 namespace pinpool::os {
 
+/// Whether the path names a file that some process has open, as /dev/stdout and /dev/fd/3 do. To
+/// replace that file would leave the process with the old one.
+bool leads_to_descriptor(const std::filesystem::path& path);
+
 /// A new regular file that takes its name only at commit(), in one step. Until then an older file
 /// of that name is untouched.
 class Draft {
@@ -17,10 +21,14 @@ class Draft {
   /// Follows symbolic links. `path` leads to nothing, or to a regular file that the caller may
   /// write; the draft takes its mode and, where allowed, its owner and group. Else it has `mode`.
   static SysResult<Draft> replacing(const std::filesystem::path& path, mode_t mode);
+  /// For a path that cannot be replaced. The draft is a temporary file, and commit() copies it over
+  /// the path's contents as cp does, which is not one step.
+  static SysResult<Draft> copied_to(const std::filesystem::path& path);
   Draft(Draft&& other) noexcept
       : file_(std::move(other.file_)),
         target_(std::move(other.target_)),
-        own_name_(std::exchange(other.own_name_, {})) {}
+        own_name_(std::exchange(other.own_name_, {})),
+        is_copied_(other.is_copied_) {}
   Draft& operator=(Draft&&) = delete;
   ~Draft();
 
@@ -32,10 +40,12 @@ class Draft {
   explicit Draft(std::filesystem::path target) noexcept : target_(std::move(target)) {}
   [[nodiscard]] std::filesystem::path hidden_name() const;
   SysResult<> take_name();
+  SysResult<> copy_to_target(Sync sync);
 
   Descriptor file_;
   std::filesystem::path target_;
   std::filesystem::path own_name_;  // Empty while it has none.
+  bool is_copied_ = false;
 };
 
 }  // namespace pinpool::os

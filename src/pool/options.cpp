@@ -54,6 +54,7 @@ Result<id_t> parse_id(const std::string& word, const char* kind, LookUp look_up)
 
 Result<std::vector<id_t>> parse_ids(std::string_view text, const char* kind, LookUp look_up) {
   std::vector<id_t> ids;
+  text = core::unquoted(text);
   while (!text.empty()) {
     // A colon needs no escape in an option string, and no name can contain one.
     const std::size_t end = std::min(text.find_first_of(":,"), text.size());
@@ -156,7 +157,8 @@ OptionParser parser_for(ChannelOptions& options) {
 OptionParser parser_for(SnapshotOptions& options) {
   OptionParser parser;
   parser.add("timeout", options.timeout, core::parse_duration, "5s", OptionParser::Variable::none)
-      .add("sync", options.sync, core::parse_switch, "on", OptionParser::Variable::none);
+      .add("sync", options.sync, core::parse_switch, "on", OptionParser::Variable::none)
+      .add("fuzzy", options.fuzzy, core::parse_switch, "off", OptionParser::Variable::none);
   return parser;
 }
 

@@ -12,10 +12,10 @@ namespace {
 
 /// Empty if it was refused in a way that is allowed.
 std::optional<pinpool::Pool> save_and_restore(const Setting& setting, pinpool::Pool& pool,
-                                              pinpool::Timeout timeout) {
+                                              const pinpool::SnapshotOptions& options) {
   Tally& tally = setting.board.tally;
   const std::string file = setting.folder / std::to_string(::getpid());
-  const auto saved = pool.snapshot(file, {.timeout = timeout, .sync = false});
+  const auto saved = pool.snapshot(file, options);
   if (!tally.completes(Work::snapshot, saved)) return {};
   auto restored = pinpool::Pool::create({.restore = file});
   std::filesystem::remove(file);
@@ -35,7 +35,11 @@ std::optional<pinpool::Pool> save_and_restore(const Setting& setting, pinpool::P
 }  // namespace
 
 void snapshot_at_work(const Setting& setting, Stay& stay) {
-  auto restored = save_and_restore(setting, stay.pool(), {});
+  pinpool::SnapshotOptions options{.timeout = pinpool::Timeout::zero(), .sync = false};
+  auto restored = save_and_restore(setting, stay.pool(), options);
+  // Others write to their own blocks, and only roots and this member's blocks are verified.
+  options.fuzzy = true;
+  if (!restored) restored = save_and_restore(setting, stay.pool(), options);
   if (!restored) return;
   for (const auto& [block, mark] : stay.blocks()) {
     const pinpool::Block copy = restored->adopt(stay.pool().offset(block.data()).value()).value();
@@ -44,7 +48,7 @@ void snapshot_at_work(const Setting& setting, Stay& stay) {
 }
 
 void snapshot_at_rest(const Setting& setting, pinpool::Pool& pool) {
-  auto restored = save_and_restore(setting, pool, patience);
+  auto restored = save_and_restore(setting, pool, {.timeout = patience, .sync = false});
   if (!restored) fail("a pool at rest could not be saved and restored");
   for (const pinpool::Member& member : pool.members().value()) {
     // With auto_reclaim, a dead member may go at any time.

@@ -58,8 +58,9 @@ typedef struct pinpool_snapshot_summary {
 } pinpool_snapshot_summary;
 
 /* Saves a shared pool's roots and live blocks, for the option restore. The file replaces an older
- * one only once it is whole. PINPOOL_BUSY if blocks or roots keep changing; the option timeout says
- * for how long. Pausing writes and allocations is the caller's job. summary may be NULL. */
+ * one only once it is whole. PINPOOL_BUSY, and the older file stays, if blocks, their bytes or
+ * roots keep changing. Options: timeout (how long to try), sync, and fuzzy=on, which accepts writes
+ * to blocks during the save. summary may be NULL. */
 PINPOOL_API pinpool_status pinpool_pool_snapshot(pinpool_pool* pool, const char* file,
                                                  const char* options,
                                                  pinpool_snapshot_summary* summary);

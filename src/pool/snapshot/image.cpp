@@ -94,16 +94,28 @@ Sum write_window(const ImagePlace& image, const Window& window) noexcept {
   return sum;
 }
 
+std::uint64_t checksum_window(const Window& window) noexcept {
+  std::uint64_t sum = 0;
+  for (std::size_t at = 0; at < window.bytes.size(); at += page_size) {
+    const auto page = window.bytes.subspan(at, page_size);
+    if (!is_zero(page)) sum += core::Checksum::of(page, (window.offset + at) / page_size);
+  }
+  return sum;
+}
+
 std::span<const BlockRow> rows_in(std::span<const BlockRow> rows, std::uint64_t begin,
                                   std::uint64_t end) noexcept {
   return {std::ranges::upper_bound(rows, begin, {}, &BlockRow::end),
           std::ranges::lower_bound(rows, end, {}, &BlockRow::offset)};
 }
 
-// It reads the memfd, not the mapping, where a page that has been trimmed meanwhile would come back
-// or raise SIGBUS. And what it checksums is its own copy, which no member can change.
-Sum write_step(const ImagePlace& image, int payload, std::span<const BlockRow> rows,
-               std::uint64_t begin, std::uint64_t end) noexcept {
+/// Copies each window that has blocks, and adds up what `use` gives for the copies, which no member
+/// can change. It reads the memfd, not the mapping, where a page that has been trimmed meanwhile
+/// would come back or raise SIGBUS.
+template <class Use>
+Sum sum_over_windows(int payload, std::span<const BlockRow> rows, std::uint64_t begin,
+                     std::uint64_t end, const Use& use) noexcept {
+  rows = rows_in(rows, begin, end);
   if (rows.empty()) return 0;
   const std::unique_ptr<std::array<std::byte, window_size>> buffer(
       new (std::nothrow) std::array<std::byte, window_size>);
@@ -120,7 +132,7 @@ Sum write_step(const ImagePlace& image, int payload, std::span<const BlockRow> r
       return tl::unexpected<int>(got.error());
     }
     clear_between_blocks(window, here);
-    const Sum sum = write_window(image, window);
+    const Sum sum = use(window);
     if (!sum) return sum;
     total += *sum;
   }
@@ -139,10 +151,8 @@ Sum read_step(const ImagePlace& image, std::byte* base, std::uint64_t at,
     if (const auto got = os::read_at(image.file, image.start + at, window); !got) {
       return tl::unexpected<int>(got.error());
     }
-    for (const std::uint64_t last = at + window.size(); at < last; at += page_size) {
-      const std::span page(base + at, page_size);
-      if (!is_zero(page)) sum += core::Checksum::of(page, at / page_size);
-    }
+    sum += checksum_window({at, window});
+    at += window.size();
   }
   return sum;
 }
@@ -152,13 +162,21 @@ Sum read_step(const ImagePlace& image, std::byte* base, std::uint64_t at,
 Sum write_image(const ImagePlace& image, int payload, std::span<const BlockRow> rows,
                 bool will_sync) {
   return sum_over_steps(image.length, most_writers, [&](std::uint64_t begin, std::uint64_t end) {
-    const Sum sum = write_step(image, payload, rows_in(rows, begin, end), begin, end);
+    const Sum sum = sum_over_windows(payload, rows, begin, end, [&](const Window& window) {
+      return write_window(image, window);
+    });
     // The disk may as well start now. Any failure shows again in the sync at the end.
     if (will_sync && sum.value_or(0) != 0) {
       (void)::sync_file_range(image.file, static_cast<off_t>(image.start + begin),
                               static_cast<off_t>(end - begin), SYNC_FILE_RANGE_WRITE);
     }
     return sum;
+  });
+}
+
+Sum checksum_image(std::uint64_t length, int payload, std::span<const BlockRow> rows) {
+  return sum_over_steps(length, os::usable_cpus(), [&](std::uint64_t begin, std::uint64_t end) {
+    return sum_over_windows(payload, rows, begin, end, checksum_window);
   });
 }
 

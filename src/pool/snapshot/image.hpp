@@ -6,8 +6,8 @@
 #include "heap/block_rows.hpp"
 #include "os/descriptor.hpp"
 
-// The image is the part of a snapshot that has the blocks' bytes. Both functions give its checksum,
-// and use several threads if it is large.
+// The image is the part of a snapshot that has the blocks' bytes. Each function gives its checksum,
+// and uses several threads if it is large.
 
 namespace pinpool::pool::snapshot {
 
@@ -20,6 +20,9 @@ struct ImagePlace {
 /// Copies the blocks from a pool's memfd to a file that has its full length and is a hole there.
 os::SysResult<std::uint64_t> write_image(const ImagePlace& image, int payload,
                                          std::span<const heap::BlockRow> rows, bool will_sync);
+/// Reads the blocks as write_image() does, and writes nothing.
+os::SysResult<std::uint64_t> checksum_image(std::uint64_t length, int payload,
+                                            std::span<const heap::BlockRow> rows);
 /// Copies to committed memory that is all zeros.
 os::SysResult<std::uint64_t> read_image(const ImagePlace& image, std::byte* base);
 

@@ -25,12 +25,21 @@ constexpr Timeout longest_pause = std::chrono::milliseconds(100);
 /// Small blocks come and go without a counter, so two looks at a busy pool may be torn alike.
 constexpr unsigned last_looks = 4;
 
-/// The file is a hole, as long as it will be.
-os::SysResult<> write_file(int file, const Contents& contents, int payload, Sync sync) {
+// No system call tells of other processes' writes, so the blocks are read again and compared with
+// the copy. Bytes that change and change back can look torn in the same way twice, and each further
+// reading makes that less likely. Small pools get many, since they cost little there. Two put a
+// whole reading between two others, so a writer's own counter of updates works as a seqlock.
+constexpr std::size_t fewest_rereads = 2;
+constexpr std::size_t most_rereads = 16;
+constexpr std::size_t bytes_to_reread = 128_MiB;
+
+/// The file is a hole, as long as it will be. Gives the image's checksum.
+os::SysResult<std::uint64_t> write_file(int file, const Contents& contents, int payload,
+                                        Sync sync) {
   Header header = contents.header;
   const auto image_checksum = write_image({file, header.image_start(), header.image_length},
                                           payload, contents.rows, sync == Sync::yes);
-  if (!image_checksum) return tl::unexpected<int>(image_checksum.error());
+  if (!image_checksum) return image_checksum;
 
   std::vector<RowRecord> rows;
   rows.reserve(contents.rows.size());
@@ -39,7 +48,9 @@ os::SysResult<> write_file(int file, const Contents& contents, int payload, Sync
   std::uint64_t position = sizeof header;
   for (const auto table :
        {std::as_bytes(std::span(rows)), std::as_bytes(std::span(contents.roots))}) {
-    if (auto written = os::write_at(file, position, table); !written) return written;
+    if (const auto written = os::write_at(file, position, table); !written) {
+      return tl::unexpected<int>(written.error());
+    }
     checksum.add(table);
     position += table.size();
   }
@@ -48,7 +59,9 @@ os::SysResult<> write_file(int file, const Contents& contents, int payload, Sync
   header.tables_checksum = checksum.value();
   header.image_checksum = *image_checksum;
   header.checksum = header.own_checksum();
-  return os::write_at(file, 0, std::as_bytes(std::span(&header, 1)));
+  return os::write_at(file, 0, std::as_bytes(std::span(&header, 1))).map([&] {
+    return *image_checksum;
+  });
 }
 
 SnapshotSummary summarize(const Contents& contents) noexcept {
@@ -63,15 +76,17 @@ SnapshotSummary summarize(const Contents& contents) noexcept {
 
 class Saver {
  public:
-  Saver(detail::PoolState& pool, std::string_view path, Sync sync)
+  Saver(detail::PoolState& pool, std::string_view path, const SnapshotOptions& options)
       : pool_(pool),
-        sync_(sync),
+        sync_(options.sync.value_or(true) ? Sync::yes : Sync::no),
+        is_fuzzy_(options.fuzzy.value_or(false)),
         path_(path),
+        is_open_file_(os::leads_to_descriptor(path_)),
         attempt_("cannot write the snapshot " + core::quoted(path)) {}
 
-  Result<SnapshotSummary> run(Timeout timeout) const {
+  Result<SnapshotSummary> run(Timeout timeout) {
     struct stat old{};
-    if (::stat(path_.c_str(), &old) == 0 && !S_ISREG(old.st_mode)) {
+    if (!is_open_file_ && ::stat(path_.c_str(), &old) == 0 && !S_ISREG(old.st_mode)) {
       return core::fail(Status::invalid_argument, "{}: it is not a regular file", attempt_);
     }
     const core::Deadline deadline(timeout);
@@ -79,6 +94,13 @@ class Saver {
       auto saved = try_once(std::min(pause, deadline.remaining()));
       if (saved.status() != Status::busy) return saved;
       if (deadline.passed()) break;
+    }
+    if (has_seen_writes_) {
+      return core::fail(Status::busy,
+                        "{}: the pool is busy, and the bytes of its blocks kept changing for {}; "
+                        "pause the writers, try for longer, or accept a copy that may have parts "
+                        "of writes with the option fuzzy",
+                        attempt_, core::duration_text(timeout));
     }
     return core::fail(Status::busy,
                       "{}: the pool is busy, and its blocks or roots kept changing for {}; pause "
@@ -88,11 +110,13 @@ class Saver {
 
  private:
   /// Gives `busy` if the pool changes. With a pause, it writes nothing unless that was calm.
-  Result<SnapshotSummary> try_once(Timeout pause) const {
-    auto draft = os::Draft::replacing(path_, S_IRUSR | S_IWUSR);
+  Result<SnapshotSummary> try_once(Timeout pause) {
+    auto draft = is_open_file_ ? os::Draft::copied_to(path_)
+                               : os::Draft::replacing(path_, S_IRUSR | S_IWUSR);
     if (!draft) return core::fail_system(draft.error(), attempt_);
     const Counters counters(pool_);
     const Inventory inventory(pool_);
+    const Contents& contents = inventory.contents;
     const auto check_unchanged = [&]() -> Result<> {
       if (Counters(pool_) == counters && fingerprint(pool_) == inventory.fingerprint &&
           Counters(pool_) == counters) {
@@ -101,24 +125,65 @@ class Saver {
       return heap::changed_during_check();
     };
     const auto sound = inventory.check();
+    std::optional<std::uint64_t> before_pause;
+    if (sound && has_seen_writes_) {
+      const auto checksum = checksum_blocks(contents);
+      PINPOOL_TRY(checksum);
+      before_pause = *checksum;
+    }
     std::this_thread::sleep_for(pause);
     if (!sound || pause != Timeout::zero()) PINPOOL_TRY(check_unchanged());
     if (!sound) return heap::corrupt("in its snapshot, {}", sound.error().message());
+    if (before_pause) PINPOOL_TRY(check_same_bytes(contents, *before_pause, 1));
 
     const int file = draft->descriptor();
-    const Contents& contents = inventory.contents;
-    auto written = os::set_length(file, contents.header.file_length());
-    if (written) written = write_file(file, contents, pool_.source().files().payload.get(), sync_);
-    if (!written) return core::fail_system(written.error(), attempt_);
+    const auto checksum = os::set_length(file, contents.header.file_length()).and_then([&] {
+      return write_file(file, contents, payload(), sync_);
+    });
+    if (!checksum) return core::fail_system(checksum.error(), attempt_);
+    if (!is_fuzzy_) {
+      // First, so that blocks which come and go are not reported as writes, which fuzzy accepts.
+      PINPOOL_TRY(check_unchanged());
+      PINPOOL_TRY(check_same_bytes(contents, *checksum, count_rereads(contents)));
+    }
     for (unsigned look = 0; look < last_looks; ++look) PINPOOL_TRY(check_unchanged());
-    written = draft->commit(sync_);
-    if (!written) return core::fail_system(written.error(), attempt_);
+    const auto committed = draft->commit(sync_);
+    if (!committed) return core::fail_system(committed.error(), attempt_);
     return summarize(contents);
   }
 
+  /// Beside a known writer each attempt is another chance of a false match, so those get the most.
+  [[nodiscard]] std::size_t count_rereads(const Contents& contents) const noexcept {
+    if (has_seen_writes_) return most_rereads;
+    return std::clamp(bytes_to_reread / std::max<std::size_t>(summarize(contents).bytes, 1),
+                      fewest_rereads, most_rereads);
+  }
+
+  Result<> check_same_bytes(const Contents& contents, std::uint64_t expected, std::size_t rereads) {
+    for (; rereads != 0; --rereads) {
+      const auto checksum = checksum_blocks(contents);
+      PINPOOL_TRY(checksum);
+      if (*checksum == expected) continue;
+      has_seen_writes_ = true;
+      return heap::changed_during_check();
+    }
+    return {};
+  }
+
+  Result<std::uint64_t> checksum_blocks(const Contents& contents) const {
+    const auto checksum = checksum_image(contents.header.image_length, payload(), contents.rows);
+    if (!checksum) return core::fail_system(checksum.error(), attempt_);
+    return *checksum;
+  }
+
+  [[nodiscard]] int payload() const noexcept { return pool_.source().files().payload.get(); }
+
   detail::PoolState& pool_;
   Sync sync_;
+  bool is_fuzzy_;
+  bool has_seen_writes_ = false;
   std::string path_;
+  bool is_open_file_;
   std::string attempt_;
 };
 
@@ -130,8 +195,7 @@ Result<SnapshotSummary> save(detail::PoolState& pool, std::string_view file,
     return core::fail_literal(Status::unsupported, "only a shared pool can have a snapshot");
   }
   PINPOOL_TRY(check_file_name(file));
-  auto saved = Saver(pool, file, options.sync.value_or(true) ? Sync::yes : Sync::no)
-                   .run(options.timeout.value_or(default_timeout));
+  auto saved = Saver(pool, file, options).run(options.timeout.value_or(default_timeout));
   if (const std::size_t queued = pool.channels().queued_in_all(); saved && queued != 0) {
     process::log(LogLevel::warning, "the snapshot {} has only the blocks of {} queued messages",
                  core::quoted(file), queued);
