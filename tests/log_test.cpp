@@ -30,6 +30,8 @@ std::string printed_with(const char* level) {
 TEST(Log, IsSilentUnlessTheVariableAsks) {
   EXPECT_EQ(printed_with(nullptr), "");
   EXPECT_EQ(printed_with("off"), "");
+  EXPECT_EQ(printed_with("\"\"\r"), "");
+  EXPECT_THAT(printed_with("\"info\"\r"), HasSubstr("freed 1 blocks"));
   const std::string warnings = printed_with(" Warning ");
   EXPECT_THAT(warnings,
               ContainsRegex("^pinpool\\[[0-9]+\\] warning: member [0-9]+ of pool .* died"));

@@ -16,15 +16,35 @@ class Variable {
 };
 
 TEST(Options, SizesAreReadAsPeopleTypeThem) {
-  const std::vector<std::pair<std::string, std::size_t>> sizes{
-      {"4096", 4096},        {"4096B", 4096},
-      {"12 bytes", 12},      {"64k", 64_KiB},
-      {"64M", 64_MiB},       {"64MiB", 64_MiB},
-      {"64mb", 64_MiB},      {"64Mi", 64_MiB},
-      {" 64 MB ", 64_MiB},   {"\t64M\r\n", 64_MiB},
-      {"1.5 GiB", 1536_MiB}, {".5g", 512_MiB},
-      {"0.1K", 103},         {"1TB", 1_TiB},
-      {"010", 10},           {"18446744073709551615", SIZE_MAX}};
+  const std::vector<std::pair<std::string, std::size_t>> sizes{{"4096", 4096},
+                                                               {"4096B", 4096},
+                                                               {"12 bytes", 12},
+                                                               {"64k", 64_KiB},
+                                                               {"64M", 64_MiB},
+                                                               {"64MiB", 64_MiB},
+                                                               {"64mb", 64_MiB},
+                                                               {"64Mi", 64_MiB},
+                                                               {" 64 MB ", 64_MiB},
+                                                               {"\t64M\r\n", 64_MiB},
+                                                               {"1.5 GiB", 1536_MiB},
+                                                               {".5g", 512_MiB},
+                                                               {"0.1K", 103},
+                                                               {"1TB", 1_TiB},
+                                                               {"010", 10},
+                                                               {"18446744073709551615", SIZE_MAX},
+                                                               {"2e7", 20'000'000},
+                                                               {"3.3554432E+07", 32_MiB},
+                                                               {"1.500e3", 1500},
+                                                               {"5e-1 Mi", 512_KiB},
+                                                               {"20_000_000", 20'000'000},
+                                                               {"+4_096", 4096},
+                                                               {"20132659.2", 20'132'660},
+                                                               {"1024.000", 1024},
+                                                               {"1e-999", 1},
+                                                               {"0e999", 0},
+                                                               {"1.500M", 1500_MiB / 1000},
+                                                               {"\"32MiB\"\r", 32_MiB},
+                                                               {"' 2e7 '", 20'000'000}};
   for (const auto& [text, size] : sizes) {
     EXPECT_EQ(PoolOptions::parse("size=" + text).value().size, size) << text;
     PoolOptions options;
@@ -38,13 +58,75 @@ TEST(Options, SizesAreReadAsPeopleTypeThem) {
 
 TEST(Options, MalformedSizesAreRefused) {
   for (const std::string text :
-       {"", "M", "-1", "1e6", "0x10", "64X", "64MM", "6 4M", "1.2.3M", ".", "1.500", "64 MiBs"}) {
+       {"", "M", "-1", "0x10", "64X", "64MM", "6 4M", "1.2.3M", ".", "64 MiBs", "2E", "e7", "1e+",
+        "1e1.5", "_1", "1_", "1__0", "'1", "nan"}) {
     EXPECT_FAILS(PoolOptions::parse("size=" + text), invalid_argument,
                  "\"" + text + "\" for option size: expected a size");
   }
   EXPECT_FAILS(PoolOptions::parse("size=18446744073709551616"), invalid_argument, "too large");
   EXPECT_FAILS(PoolOptions::parse("size=16777216T"), invalid_argument, "too large");
-  EXPECT_FAILS(PoolOptions::parse("size=1,5G"), invalid_argument, "\"5G\" has no value");
+  EXPECT_FAILS(PoolOptions::parse("size=1e999T"), invalid_argument, "too large");
+}
+
+TEST(Options, AnAmbiguityIsNamed) {
+  EXPECT_FAILS(PoolOptions::parse("size=1.500"), invalid_argument, "may separate thousands");
+  EXPECT_FAILS(ChannelOptions::parse("capacity=1.000"), invalid_argument, "may separate thousands");
+  EXPECT_FAILS(PoolOptions::parse("size=1,5G"), invalid_argument, "a comma ends an option");
+  for (const char* text : {"1,500", "1,5", "1,00,000", ",000,000"}) {
+    EXPECT_FAILS(PoolOptions().set("size", text), invalid_argument, "the comma is ambiguous");
+    EXPECT_FAILS(OpenOptions().set("timeout", text), invalid_argument, "the comma is ambiguous");
+  }
+  PoolOptions options;
+  ASSERT_OK(options.set("size", "20,000,000"));
+  EXPECT_EQ(options.size, 20'000'000);
+}
+
+TEST(Options, CountsTimesAndPositionsTakeTheSameNumbers) {
+  for (const std::string text : {"1e3", "1_000", "1000.0", "1.0e+03", "10000e-1"}) {
+    EXPECT_EQ(ChannelOptions::parse("capacity=" + text).value().capacity, 1000) << text;
+    EXPECT_EQ(OpenOptions::parse("timeout=" + text + "ms").value().timeout, 1s) << text;
+    EXPECT_EQ(PoolOptions::parse("offset=" + text).value().offset, 1000) << text;
+  }
+  EXPECT_EQ(OpenOptions::parse("timeout=1e-05").value().timeout, 10us);
+  EXPECT_EQ(OpenOptions::parse("timeout=1e300").value().timeout, forever);
+  EXPECT_EQ(PoolOptions::parse("offset=0xab_0000").value().offset, 0xab0000);
+  EXPECT_FAILS(ChannelOptions::parse("capacity=1e-1"), invalid_argument, "whole number");
+}
+
+TEST(Options, EveryKindOfVariableMayComeFromAnEnvFile) {
+  for (const std::string quote : {"", "\"", "'"}) {
+    const auto as_left = [&](const char* text) { return quote + text + quote + "\r"; };
+    const Variable name("PINPOOL_NAME", as_left("Frames").c_str());
+    const Variable numa("PINPOOL_NUMA", as_left("1").c_str());
+    const Variable mlock("PINPOOL_MLOCK", as_left("on").c_str());
+    const Variable allocator("PINPOOL_ALLOCATOR", as_left("pages").c_str());
+    const Variable timeout("PINPOOL_STALL_TIMEOUT", as_left("2s").c_str());
+    const Variable users("PINPOOL_ALLOW_USERS", as_left("root:7").c_str());
+    const Variable empty("PINPOOL_SIZE", as_left("").c_str());
+    PoolOptions options;
+    ASSERT_OK(options.read_environment());
+    EXPECT_EQ(options.name, "Frames");
+    EXPECT_EQ(options.numa, Numa::on_node(1));
+    EXPECT_EQ(options.mlock, true);
+    EXPECT_EQ(options.allocator, Allocator::pages);
+    EXPECT_EQ(options.stall_timeout, 2s);
+    EXPECT_EQ(options.allow_users, (std::vector<uid_t>{0, 7}));
+    EXPECT_EQ(options.size, std::nullopt);
+    EXPECT_EQ(PoolOptions::parse(as_left("size=1M,name=a")).value().name, "a");
+    EXPECT_EQ(PoolOptions::parse("name=" + as_left("a")).value().name, "a");
+  }
+}
+
+TEST(Options, ANameCanKeepItsQuotes) {
+  for (const std::string text : {R"(\"a\")", R"('"a"')"}) {
+    EXPECT_EQ(PoolOptions::parse("name=" + text).value().name, R"("a")");
+  }
+  for (const std::string text : {"'", "'a", R"('a")", "'a' 'b'"}) {
+    EXPECT_EQ(PoolOptions::parse("name=" + text).value().name, text);
+  }
+  PoolOptions options;
+  ASSERT_OK(options.set("name", "'a'"));
+  EXPECT_EQ(options.name, "'a'");
 }
 
 TEST(Options, SwitchesTimesAndWords) {

@@ -12,13 +12,16 @@ namespace {
 constexpr std::size_t max_text_size = 4096;
 
 /// Removes text up to the first unescaped character of `stops`, and returns it without its escapes
-/// and without the unescaped spaces at its ends.
+/// and without the unescaped spaces and quotes at its ends.
 Result<std::string> take_word(std::string_view& text, std::string_view stops) {
   std::string word;
   std::size_t significant = 0;
+  const bool starts_quoted = starts_with_quote(trimmed(text));
+  bool ends_quoted = false;
   for (; !text.empty() && stops.find(text.front()) == std::string_view::npos;
        text.remove_prefix(1)) {
     const bool blank = spaces.find(text.front()) != std::string_view::npos;
+    if (!blank) ends_quoted = starts_with_quote(text);
     if (text.front() == '\\') {
       text.remove_prefix(1);
       if (text.empty()) {
@@ -30,7 +33,7 @@ Result<std::string> take_word(std::string_view& text, std::string_view stops) {
     if (!blank) significant = word.size();
   }
   word.resize(significant);
-  return word;
+  return starts_quoted && ends_quoted ? std::string(unquoted(word)) : word;
 }
 
 std::string variable_for(std::string_view prefix, std::string_view key) {
@@ -43,8 +46,10 @@ std::string variable_for(std::string_view prefix, std::string_view key) {
 
 std::optional<std::string> read_variable(const std::string& name) {
   const char* value = ::secure_getenv(name.c_str());
-  if (value == nullptr || trimmed(value).empty()) return std::nullopt;
-  return std::string(trimmed(value));
+  if (value == nullptr) return std::nullopt;
+  const std::string_view text = unquoted(trimmed(value));
+  if (trimmed(text).empty()) return std::nullopt;
+  return std::string(text);
 }
 
 }  // namespace
@@ -75,13 +80,16 @@ Result<> OptionParser::parse(std::string_view text) const {
     return fail(Status::invalid_argument, "the options are {} bytes long; the limit is {}",
                 text.size(), max_text_size);
   }
+  if (starts_with_quote(trimmed(text))) text = unquoted(text);
   for (; !text.empty(); text.remove_prefix(text.empty() ? 0 : 1)) {
     auto key = take_word(text, ",=");
     PINPOOL_TRY(key);
     if (!text.starts_with('=')) {
       if (key->empty()) continue;
-      return fail(Status::invalid_argument, "option {} has no value; write key=value",
-                  core::quoted(*key));
+      const bool is_rest_of_number = key->front() >= '0' && key->front() <= '9';
+      return fail(Status::invalid_argument, "option {} has no value; {}", core::quoted(*key),
+                  is_rest_of_number ? "a comma ends an option, so write numbers as 1.5 or 1_500"
+                                    : "write key=value");
     }
     text.remove_prefix(1);
     auto value = take_word(text, ",");

@@ -9,17 +9,25 @@
 
 #include "core/error.hpp"
 
-// Values as people type them: in any case, with stray spaces. An error says what was expected.
+// Values as people type them: in any case, with stray spaces or in quotes. A number may be written
+// as 2e7, 20_000_000 or 20,000,000. An error says what was expected, or what is ambiguous.
 
 namespace pinpool::core {
 
 inline constexpr std::string_view spaces = " \t\r\n";
 
 std::string_view trimmed(std::string_view text);
-/// Trimmed and in lower case.
+inline bool starts_with_quote(std::string_view text) noexcept {
+  return text.starts_with('"') || text.starts_with('\'');
+}
+/// Without what an env file leaves: a pair of quotes around it all, or a carriage return at the
+/// end.
+std::string_view unquoted(std::string_view text);
+/// Unquoted, trimmed and in lower case.
 std::string folded(std::string_view text);
 
-/// "4096", "64M", "64MiB", "1.5 GiB", "64mb". K, M, G and T are always powers of 1024.
+/// "4096", "64M", "64MiB", "1.5 GiB", "64mb". K, M, G and T are always powers of 1024. A
+/// fraction of a byte rounds up.
 Result<std::size_t> parse_size(std::string_view text);
 /// A size, or "0x1f000".
 Result<std::size_t> parse_position(std::string_view text);

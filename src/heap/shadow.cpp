@@ -21,7 +21,7 @@ namespace {
 
 bool is_wanted() noexcept {
   const char* value = ::secure_getenv("PINPOOL_ASAN");
-  if (value == nullptr || core::trimmed(value).empty()) return true;
+  if (value == nullptr || core::trimmed(core::unquoted(value)).empty()) return true;
   const auto wanted = core::guarded([&] { return core::parse_switch(value); });
   if (!wanted)
     process::log(LogLevel::warning, "ignored PINPOOL_ASAN: {}", wanted.error().message());

@@ -6,6 +6,7 @@
 #include <pinpool/pinpool.hpp>
 
 #include <cmath>
+#include <cstdlib>
 
 #include "core/option_parser.hpp"
 #include "core/option_values.hpp"
@@ -19,7 +20,7 @@ namespace {
 std::string escaped(std::string_view text) {
   std::string result;
   for (const char letter : text) {
-    if (std::string_view("\\,= \t\r\n").find(letter) != std::string_view::npos) result += '\\';
+    if (std::string_view("\\,=\"' \t\r\n").find(letter) != std::string_view::npos) result += '\\';
     result += letter;
   }
   return result;
@@ -76,14 +77,18 @@ void check_quantity(const std::string& text, Result<T> (*parse)(std::string_view
   REQUIRE(*again == *value);
   REQUIRE(parse(std::to_string(count(*value)) + unit).value() == *value);
 
+  if (text.find_first_of("\"'") == std::string::npos)
+    REQUIRE(parse("'" + text + "'\r").value() == *value);
+
   // Its number times its unit, in floating point, which cannot wrap around.
-  const std::string_view word = core::trimmed(text);
-  const std::size_t digits = std::min(word.find_first_not_of("0123456789."), word.size());
-  const auto one = parse("1" + std::string(word.substr(digits)));
-  if (digits == 0 || !one) return;
+  std::string word = core::folded(text);
+  std::erase_if(word, [](char letter) { return letter == '_' || letter == ','; });
+  char* suffix = nullptr;
+  const long double number = std::strtold(word.c_str(), &suffix);
+  const auto one = parse("1" + std::string(suffix));
+  if (suffix == word.c_str() || !one) return;
   const auto exact = static_cast<double>(count(*value));
-  const double rough =
-      std::stod(std::string(word.substr(0, digits))) * static_cast<double>(count(*one));
+  const auto rough = static_cast<double>(number * static_cast<long double>(count(*one)));
   const bool saturates = std::is_same_v<T, Timeout>;
   const double expected = saturates ? std::min(rough, static_cast<double>(forever.count())) : rough;
   REQUIRE(exact >= expected * (1 - 1e-12) && exact <= expected * (1 + 1e-12) + 1);

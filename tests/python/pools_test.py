@@ -2,6 +2,7 @@
 
 import copy
 import importlib.metadata
+import os
 import pickle
 import secrets
 import threading
@@ -87,6 +88,12 @@ def test_options_reach_the_library():
 def test_a_bad_option_is_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         pinpool.Pool.create(**options)
+
+
+@pytest.mark.parametrize("size", [2e7, "2e7", 0.3 * 2**26, 1.125, np.float32(2e7), "20_000_000"])
+def test_a_size_need_not_be_an_int(size):
+    with pinpool.Pool.create(size=size) as pool:
+        assert 0 <= pool.stats().size - float(size) < os.sysconf("SC_PAGE_SIZE")
 
 
 def test_a_name_that_is_no_text_is_refused(pool):
