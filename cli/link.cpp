@@ -1,6 +1,7 @@
 #include "link.hpp"
 
 #include <poll.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <thread>
@@ -8,6 +9,7 @@
 #include "core/deadline.hpp"
 #include "core/text.hpp"
 #include "failure.hpp"
+#include "pool/settings.hpp"
 
 namespace pinpool::cli {
 namespace {
@@ -18,6 +20,8 @@ using namespace std::chrono_literals;
 constexpr std::size_t default_pool_size = 2_MiB;
 constexpr std::size_t least_pool_size = 64_KiB;
 constexpr Timeout pause = 5ms;
+/// Sides that start together meet sooner, and print nothing about it.
+constexpr Timeout silent_wait = 1s;
 
 Pool join(PoolOptions options) {
   options.read_environment().value();
@@ -82,10 +86,26 @@ void Link::fail(const Error& error) const {
       core::format("the {} died or gave up before the transfer was complete", other_side()));
 }
 
-Note Link::greet(std::uint64_t bytes) {
+std::string Link::describe_awaited() const {
+  const std::string command = core::format(
+      "`pinpool {}` on {}", side_ == Side::sender ? "recv" : "send", core::quoted(name_));
+  if (pool::is_path(name_)) {
+    return command + "; between two users, each side needs --allow-users with the other";
+  }
+  return core::format(
+      "{}; a plain name is one user's (here {}) in one network namespace, so for others give both "
+      "sides a path as the name, and --allow-users",
+      command, ::geteuid());
+}
+
+Note Link::greet(std::uint64_t bytes, const Progress& progress) {
   send({.kind = Note::Kind::hello, .bytes = bytes});
+  progress.show(core::format("waiting for the {}", other_side()));
+  const core::Deadline silence(silent_wait);
+  bool must_tell = !quiet_;
   for (const core::Deadline deadline(timeout_);; std::this_thread::sleep_for(pause)) {
-    auto message = in_.receive(deadline.remaining());
+    auto message =
+        in_.receive(std::min(deadline.remaining(), must_tell ? silence.remaining() : forever));
     // Anything before a hello is from an earlier transfer, as is the news that its side has gone.
     if (message && note_in(*message).kind == Note::Kind::hello) return note_in(*message);
     if (!message && message.status() != Status::peer_gone &&
@@ -93,8 +113,12 @@ Note Link::greet(std::uint64_t bytes) {
       fail(message.error());
     }
     if (!message && deadline.passed()) {
-      throw std::runtime_error(core::format("no {} came to {} within {}", other_side(),
-                                            core::quoted(name_), core::duration_text(timeout_)));
+      throw std::runtime_error(core::format("no {} came within {}: waited for {}", other_side(),
+                                            core::duration_text(timeout_), describe_awaited()));
+    }
+    if (must_tell && silence.passed()) {
+      must_tell = false;
+      progress.tell("pinpool: waiting for " + describe_awaited());
     }
   }
 }

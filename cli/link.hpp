@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "progress.hpp"
+
 namespace pinpool::cli {
 
 /// The inline part of each message of a transfer.
@@ -39,8 +41,8 @@ class Link {
   [[nodiscard]] bool is_quiet() const noexcept { return quiet_; }
   [[nodiscard]] const char* other_side() const noexcept;
 
-  /// Exchanges hellos, and returns the other side's.
-  Note greet(std::uint64_t bytes);
+  /// Exchanges hellos, and returns the other side's. If that takes long, it says what it waits for.
+  Note greet(std::uint64_t bytes, const Progress& progress);
   void send(const Note& note, Block block = {});
   /// Throws on a note of another kind than `data` or `end`.
   std::pair<Note, Block> receive();
@@ -48,6 +50,8 @@ class Link {
   void wait_for(int input);
 
  private:
+  /// The command that the other side must run, and who can.
+  [[nodiscard]] std::string describe_awaited() const;
   [[noreturn]] void fail(const Error& error) const;
 
   Side side_;

@@ -45,7 +45,7 @@ struct Arguments {
 
 template <class Options>
 void set_option(Options& options, std::string_view key, std::string_view value) {
-  if (const auto done = options.set(key, value); !done) {
+  if (const auto done = options.set(key, core::unquoted(value)); !done) {
     throw CLI::ValidationError(std::string(done.error().message()));
   }
 }
@@ -58,14 +58,27 @@ void add_option(CLI::App& command, Options& options, const std::string& key, con
   command.add_option_function<std::string>("--" + key, set, help)->type_name(type);
 }
 
+/// The name may come from a variable, and must then mean what it does in PINPOOL_NAME.
+template <class Name>
+void add_name(CLI::App& command, Name& name, const char* help) {
+  const auto set = [&name](const std::string& text) { name = core::unquoted(text); };
+  command.add_option_function<std::string>("NAME", set, help)->required();
+}
+
+template <class Options>
+void add_sharing_flags(CLI::App& command, Options& options) {
+  add_option(command, options, "allow-users", "USERS", "Other users to share the pool with");
+  add_option(command, options, "allow-groups", "GROUPS", "Groups to share the pool with");
+}
+
 /// What creating and opening have in common, and a way to every option that has no flag.
 template <class Options>
 void add_joining_flags(CLI::App& command, Options& options) {
   add_option(command, options, "stall-timeout", "TIME",
              "How long to wait for stopped members (5s)");
-  add_option(command, options, "allow-users", "USERS", "Other users to share the pool with");
-  add_option(command, options, "allow-groups", "GROUPS", "Groups to share the pool with");
-  const auto set = [&options](const std::string& pair) {
+  add_sharing_flags(command, options);
+  const auto set = [&options](const std::string& given) {
+    const std::string_view pair = core::unquoted(given);
     const std::size_t equals = pair.find('=');
     if (equals == std::string::npos) {
       throw CLI::ValidationError(core::quoted(pair) + " has no value; write KEY=VALUE");
@@ -97,13 +110,14 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, Argumen
   add_option(command, arguments.link.pool, "size", "SIZE",
              "The pool's size, if this side creates it (2MiB)");
   add_placement_flags(command, arguments.link.pool);
-  command.add_flag("-q,--quiet", arguments.link.quiet, "Show no progress and no summary");
+  command.add_flag("-q,--quiet", arguments.link.quiet, "Print nothing but errors");
   return command;
 }
 
 CLI::App& add_side(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
   CLI::App& command = add_command(app, name, help, arguments);
-  command.add_option("NAME", arguments.link.pool.name, "The name that both sides use")->required();
+  add_name(command, arguments.link.pool.name, "The name or path that both sides use");
+  add_sharing_flags(command, arguments.link.pool);
   add_option(command, arguments.open, "timeout", "TIME",
              "How long to wait for the other side (forever)");
   return command;
@@ -149,7 +163,7 @@ void add_transfers(CLI::App& app, Arguments& arguments) {
 void add_hold(CLI::App& app, Arguments& arguments) {
   auto& hold = *app.add_subcommand("hold", "Create or join a pool, and keep it alive");
   PoolOptions& pool = arguments.held;
-  hold.add_option("NAME", arguments.name, "The pool's name or path")->required();
+  add_name(hold, arguments.name, "The pool's name or path");
   add_option(hold, pool, "size", "SIZE", "The pool's size, if this creates it (64MiB)");
   add_option(hold, pool, "max-size", "SIZE", "How far the pool may grow (its size)");
   add_option(hold, pool, "restore", "FILE", "A snapshot to start from, if this creates the pool");
@@ -176,7 +190,7 @@ CLI::App& add_reporter(CLI::App& app, const char* name, const char* help, Argume
 
 CLI::App& add_opener(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
   CLI::App& command = add_reporter(app, name, help, arguments);
-  command.add_option("NAME", arguments.name, "The pool's name or path")->required();
+  add_name(command, arguments.name, "The pool's name or path");
   add_option(command, arguments.open, "timeout", "TIME", "How long to wait for the name (0)");
   add_joining_flags(command, arguments.open);
   return command;
@@ -254,11 +268,19 @@ void add_snapshot(CLI::App& app, Arguments& arguments) {
       ->type_name("TIME");
   add_option(snapshot, arguments.snapshot, "sync", "SWITCH",
              "Wait until the file is on the disk: on or off (on)");
+  snapshot.add_flag_callback(
+      "--fuzzy", [&] { arguments.snapshot.fuzzy = true; },
+      "Accept writes to blocks during the save");
   snapshot.callback([&] {
     const std::string file = arguments.file.value_or("");
-    if (file == "-") throw CLI::ValidationError("a snapshot is no stream; for a file, write ./-");
-    print_report(snapshot_pool(arguments.name, arguments.open, file, arguments.snapshot),
-                 arguments);
+    if (file == "-") {
+      throw CLI::ValidationError("for standard output write /dev/stdout, and for a file ./-");
+    }
+    const bool would_mix = is_standard_output(file);
+    const SnapshotReport report =
+        snapshot_pool(arguments.name, arguments.open, file, arguments.snapshot);
+    if (!would_mix) return print_report(report, arguments);
+    std::cerr << (arguments.json ? as_json(report) : as_text(report));
   });
 }
 

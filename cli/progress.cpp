@@ -21,6 +21,11 @@ void Progress::show(const std::string& line) const {
   if (visible_) std::cerr << "\r" + line + "\033[K";
 }
 
+void Progress::tell(const std::string& line) const {
+  show("");
+  std::cerr << line + '\n';
+}
+
 void Progress::start(std::optional<std::uint64_t> total) {
   total_ = total;
   start_ = next_update_ = Clock::now();

@@ -18,6 +18,8 @@ class Progress {
   ~Progress();
 
   void show(const std::string& line) const;
+  /// A line that stays, also where standard error is no terminal.
+  void tell(const std::string& line) const;
   void start(std::optional<std::uint64_t> total);
   void update(std::uint64_t bytes);
   [[nodiscard]] std::chrono::duration<double> elapsed() const { return Clock::now() - start_; }

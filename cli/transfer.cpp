@@ -14,11 +14,6 @@ std::size_t block_size_for(std::size_t pool_size) {
   return std::min(std::bit_floor(pool_size) / (2 * Link::blocks_in_flight), 1_MiB);
 }
 
-Note meet(Link& link, Progress& progress, std::uint64_t bytes) {
-  progress.show(core::format("waiting for the {}", link.other_side()));
-  return link.greet(bytes);
-}
-
 void compare(const Note& sent, const Note& received) {
   if (sent.bytes == received.bytes && sent.checksum == received.checksum) return;
   throw std::runtime_error(
@@ -30,7 +25,7 @@ void compare(const Note& sent, const Note& received) {
 
 Transferred send_file(const Input& input, Link& link) {
   Progress progress(link.is_quiet());
-  meet(link, progress, input.size.value_or(0));
+  link.greet(input.size.value_or(0), progress);
   Pool& pool = link.pool();
   PoolReader reader(input, pool);
   progress.start(input.size);
@@ -58,7 +53,7 @@ Transferred send_file(const Input& input, Link& link) {
 
 Transferred receive_file(Output& output, Link& link) {
   Progress progress(link.is_quiet());
-  progress.start(meet(link, progress, 0).bytes);
+  progress.start(link.greet(0, progress).bytes);
 
   core::Checksum checksum;
   Note receipt{.kind = Note::Kind::end};

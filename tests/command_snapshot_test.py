@@ -91,6 +91,24 @@ class Snapshot(PoolTest):
         self.text("snapshot", self.name, self.file, "--sync=off", preexec_fn=broken_disk)
         self.assertEqual(self.restored_root("model"), "weights")
 
+    def test_a_fuzzy_one_of_a_calm_pool_is_the_same(self):
+        self.hold()
+        self.worker("publish model weights")
+        self.text("snapshot", self.name, self.file)
+        exact = self.file.read_bytes()
+        self.text("snapshot", self.name, self.file, "--fuzzy", "--retry=1e1")
+        self.assertEqual(self.file.read_bytes(), exact)
+
+    def test_standard_output_gets_the_file_and_standard_error_the_report(self):
+        self.hold()
+        self.worker("publish model weights")
+        piped, report = self.finish(self.start("snapshot", self.name, "/dev/stdout"))
+        self.assertEqual(SnapshotFile(piped).roots, {b"model": b"weights"})
+        self.assertRegex(report, r"saved +.*1 block")
+        with self.file.open("w+b") as file:
+            self.finish(self.start("snapshot", self.name, "/dev/stdout", stdout=file))
+            self.assertEqual(file.read(), piped)
+
     def test_failures_leave_the_older_file(self):
         def limit_files():
             resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
@@ -103,7 +121,7 @@ class Snapshot(PoolTest):
         broken_disk = refusing(FSYNC, errno.EIO)
         self.fails("Input/output", "snapshot", self.name, self.file, preexec_fn=broken_disk)
         self.fails("not a regular file", "snapshot", self.name, self.files)
-        self.fails("no stream", "snapshot", self.name, "-", status=2)
+        self.fails("write /dev/stdout", "snapshot", self.name, "-", status=2)
         self.fails("--retry", "snapshot", self.name, self.file, "--retry=soon", status=2)
         self.assertEqual([path.read_text() for path in self.files.iterdir()], ["older"])
         self.fails("not a pinpool snapshot", "hold", f"{self.name}-2", "--restore", self.file)

@@ -1,12 +1,14 @@
 """Tests of `pinpool demo`, `send` and `recv`, as a user runs them."""
 
 import contextlib
+import itertools
 import os
 import pty
 import random
 import re
 import signal
 import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 from subprocess import PIPE
@@ -110,6 +112,11 @@ class Transfer(TransferTest):
         self.assertEqual(self.finish(receiver), (path.read_bytes(), ""))
         self.assertEqual(self.finish(sender), (b"", ""))
 
+    def test_names_and_flags_as_an_env_file_leaves_them(self):
+        receiver = self.start("recv", f'"{self.name}"\r', "-o", "-", "--size='1e5'\r")
+        self.finish(self.start("send", self.name, "-", "--timeout=6e1\r", stdin=PIPE), data=b"met")
+        self.assertEqual(self.finish(receiver)[0], b"met")
+
     def test_a_file_that_tells_no_size(self):
         sender = self.start("send", self.name, "/proc/version")
         output, _ = self.finish(self.start("recv", self.name, "-o", "-"))
@@ -145,6 +152,7 @@ class Transfer(TransferTest):
         self.addCleanup(os.close, terminal)
         receiver = self.start("recv", self.name, "-o", self.out, stderr=its_other_end)
         os.close(its_other_end)
+        self.wait_for_pool()
         _, errors = self.finish(self.start("send", self.name, self.file_of(4 * MIB)))
         self.finish(receiver)
         shown = b""
@@ -153,6 +161,72 @@ class Transfer(TransferTest):
                 shown += part
         self.assertRegex(shown, rb"waiting for the sender.*of 4 MiB \(\d+%\).*\[Kreceived 4 MiB")
         self.assertRegex(errors, r"\Asent 4 MiB at [^\r]*\n\Z")
+
+
+class Descriptors(TransferTest):
+    def receive_by(self, path, data, **options):
+        receiver = self.start("recv", self.name, "-o", path, **options)
+        self.finish(self.start("send", self.name, "-", stdin=PIPE), data=data)
+        return self.finish(receiver)[0]
+
+    def test_an_open_file_is_written_and_not_replaced(self):
+        link = self.folder / "link"
+        link.symlink_to("/dev/stdout")
+        with self.out.open("ab", buffering=0) as file:
+            number = file.fileno()
+            paths = ["/dev/stdout", link, f"/dev/fd/{number}", f"/proc/{os.getpid()}/fd/{number}"]
+            for path, data in itertools.product(paths, (b"body ", b"")):
+                with self.subTest(path=path, data=data):
+                    self.receive_by(path, data, stdout=file, pass_fds=[number])
+                    file.write(b"tail")
+                    self.assertEqual(self.out.read_bytes(), data + b"tail")
+
+    def test_a_file_without_a_name(self):
+        with tempfile.TemporaryFile() as file:
+            self.receive_by("/dev/stdout", b"body", stdout=file)
+            self.assertEqual(file.read(), b"body")
+
+    def test_a_pipe(self):
+        self.assertEqual(self.receive_by("/dev/stdout", b"body"), b"body")
+
+    def test_nothing_is_lost_if_nobody_comes(self):
+        self.out.write_text("old")
+        with self.out.open("ab") as file:
+            words = ("recv", self.name, "-o", "/dev/stdout", "--timeout=0")
+            self.fails("no sender came", *words, stdout=file)
+        self.assertEqual(self.out.read_text(), "old")
+
+
+class Waiting(TransferTest):
+    def test_each_side_says_what_it_waits_for(self):
+        sender = self.start("send", f"{self.name}-1", "-")
+        receiver = self.start("recv", self.name, "-o", self.out)
+        by_path = self.start("recv", self.folder / "pool", "-o", "-")
+        plain = f"a plain name is one user's (here {os.geteuid()})"
+        for side, awaited in (
+            (sender, f'`pinpool recv` on "{self.name}-1"; {plain}'),
+            (receiver, f'`pinpool send` on "{self.name}"; {plain}'),
+            (by_path, f'`pinpool send` on "{self.folder}/pool"; between two users'),
+        ):
+            self.assertIn(f"waiting for {awaited}", side.stderr.readline().decode())
+        self.finish(self.start("send", self.name, "-", stdin=PIPE), data=b"late")
+        self.finish(receiver)
+        self.assertEqual(self.out.read_text(), "late")
+
+    def test_a_quiet_side_tells_only_when_it_gives_up(self):
+        _, errors = self.finish(self.start("send", self.name, "-", "-q", "--timeout=1.2"), 1)
+        self.assertRegex(errors, r"\Apinpool: no receiver came .* is one user's .*\n\Z")
+
+    @unittest.skipUnless(os.geteuid() == 0, "only root can start another user's process")
+    def test_two_users_meet_as_the_message_says(self):
+        self.folder.chmod(0o1777)
+        path = self.folder / "pool"
+        receiver = self.start("recv", path, "-o", self.out, "--allow-users=54323")
+        self.wait_until(path.exists)
+        words = ("send", path, self.file_of(10), "--allow-users=root")
+        self.finish(self.start(*words, preexec_fn=as_ordinary_user(8 * MIB)))
+        self.finish(receiver)
+        self.assertEqual(self.out.read_bytes(), self.file_of(10).read_bytes())
 
 
 class Deaths(TransferTest):
