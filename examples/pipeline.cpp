@@ -34,7 +34,7 @@ int consume(const std::string& name) {
   for (int intact = 0;; ++intact) {
     auto message = frames.receive(30s);
     if (message.status() == pinpool::Status::peer_gone) return intact;
-    const auto bytes = message.value().block().bytes();
+    const auto bytes = message.value().payload();
     if (std::cmp_not_equal(std::ranges::count(bytes, static_cast<std::byte>(intact)), frame_size)) {
       return intact;
     }

@@ -226,6 +226,25 @@ TEST_F(Holds, ATicketOutlivesItsIssuerAndIsRedeemedOnce) {
   EXPECT_FAILS(pool.redeem(*ticket), not_found, "redeemed");
 }
 
+TEST_F(Holds, AMessagesPayloadIsItsBlockOrItsHold) {
+  Sender out = pool.sender("out").value();
+  Receiver in = pool.receiver("out").value();
+  const auto expect_payload = [&](const std::byte* data, std::size_t size) {
+    const Message message = in.receive(0s).value();
+    EXPECT_EQ(message.payload().data(), data);
+    EXPECT_EQ(message.payload().size(), size);
+  };
+  Block block = pool.allocate(100).value();
+  const std::byte* data = block.data();
+  ASSERT_OK(out.send(std::move(block)));
+  expect_payload(data, 100);
+  const Hold hold = pool.share(pool.allocate(200).value()).value();
+  ASSERT_OK(out.send(hold));
+  expect_payload(hold.data(), 200);
+  ASSERT_OK(out.send(std::as_bytes(std::span("inline"))));
+  expect_payload(nullptr, 0);
+}
+
 TEST_F(Holds, OneTravelsToSeveralReceivers) {
   std::list<Child> receivers;
   const std::array channels{"a", "b", "c"};

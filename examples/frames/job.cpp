@@ -56,12 +56,12 @@ void consume(const std::string& pool_name, const Consumer& consumer, Progress& p
   for (;;) {
     auto message = receiver.receive();
     if (message.status() == pinpool::Status::peer_gone) return;
-    const pinpool::Hold& frame = message.value().hold();
+    const auto frame = message.value().payload();
 
-    const std::uint64_t number = verified_number(frame.bytes());
+    const std::uint64_t number = verified_number(frame);
     if (number <= progress.last_number) throw std::runtime_error("a frame came twice, or late");
     std::this_thread::sleep_for(consumer.delay);
-    if (verified_number(frame.bytes()) != number) throw std::runtime_error("a held frame changed");
+    if (verified_number(frame) != number) throw std::runtime_error("a held frame changed");
     progress.last_number = number;
     ++progress.received;
   }  // Each message drops its hold here.

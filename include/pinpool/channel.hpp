@@ -23,10 +23,16 @@ inline constexpr std::size_t max_inline_bytes = 40;
 /// A few inline bytes, with a block, a hold or neither.
 class Message {
  public:
+  /// The bytes of the block, whether it came as a block or as a hold, as Python's do. Empty if the
+  /// message had neither. They last until the message ends, or the handle that is moved out of it.
+  [[nodiscard]] std::span<std::byte> payload() const noexcept {
+    return block_ ? block_.bytes() : hold_.bytes();
+  }
   /// Empty if the message had none. The receiving member owns it.
   [[nodiscard]] Block& block() noexcept { return block_; }
   /// Empty if the message had none.
   [[nodiscard]] Hold& hold() noexcept { return hold_; }
+  /// The inline bytes.
   [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return {bytes_.data(), size_}; }
 
  private:
