@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(pinpool VERSION 0.1.0 LANGUAGES C CXX
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/pinpool/version.h)
+file(STRINGS include/pinpool/version.h version REGEX "^#define PINPOOL_VERSION_[A-Z]+ [0-9]+$")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(pinpool VERSION ${version} LANGUAGES C CXX
         DESCRIPTION "Shared memory pools that survive a crash, and a registration cache")
 
 include(GNUInstallDirs)

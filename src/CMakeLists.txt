@@ -13,13 +13,15 @@ add_library(pinpool_objects OBJECT ${sources})
 target_link_libraries(pinpool_objects PRIVATE pinpool_internals)
 pinpool_precompile(pinpool_objects)
 pinpool_join_by_folder(pinpool_objects)
-target_compile_definitions(pinpool_objects PRIVATE PINPOOL_VERSION="${PROJECT_VERSION}")
 # Vectorized copies of small structs stall on the narrow stores that have just filled them.
 target_compile_options(pinpool_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 set_target_properties(pinpool_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-add_library(pinpool SHARED $<TARGET_OBJECTS:pinpool_objects>)
+# compat/ is for binaries of earlier releases, which never meet the archive.
+add_library(pinpool SHARED $<TARGET_OBJECTS:pinpool_objects> compat/refusal_0_1.c
+                           compat/rights_0_1.c)
+target_include_directories(pinpool PRIVATE ${PROJECT_SOURCE_DIR}/include)
 add_library(pinpool_static STATIC $<TARGET_OBJECTS:pinpool_objects>)
 foreach(library pinpool pinpool_static)
   add_library(pinpool::${library} ALIAS ${library})
@@ -30,7 +32,8 @@ foreach(library pinpool pinpool_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME pinpool)
 endforeach()
 
-set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+configure_file(exports.map.in ${exports} @ONLY)
 target_link_options(pinpool PRIVATE LINKER:--version-script=${exports}
                                     LINKER:-Bsymbolic-functions)
 set_target_properties(pinpool PROPERTIES

@@ -76,6 +76,16 @@ if(PINPOOL_CLI)
                                                  DEPENDS guest)
 endif()
 
+# Never built: it tells clang-tidy how to read them.
+add_library(release_sources OBJECT EXCLUDE_FROM_ALL releases/owner.c releases/peer_0_1.c
+                                                    releases/program.cpp)
+target_link_libraries(release_sources PRIVATE pinpool_internals)
+if(NOT PINPOOL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME other_releases COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/releases/other_releases.sh
+                                       $<TARGET_FILE:pinpool>)
+  set_tests_properties(other_releases PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
 if(PINPOOL_CLI AND PINPOOL_INSTALL AND NOT PINPOOL_SANITIZE)
   add_test(NAME installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/installed.sh
                                   ${PROJECT_BINARY_DIR})

@@ -1,10 +1,48 @@
 // Tokens, mappings and copies through the C interface.
 
+#include "support/c_api.hpp"
 #include "support/registrar.hpp"
 #include "support/remote.hpp"
 
 namespace test {
 namespace {
+
+TEST(CPeers, AnAccessFlagIsNoRight) {
+  Remote owner;
+  const Offer block = owner.make(Where::pool, page);
+  const pinpool_token token = owner.run([block] {
+    pinpool_token made;
+    EXPECT_C_OK(pinpool_expose(block.bytes().data(), page, PINPOOL_READ | PINPOOL_WRITE, &made));
+    return made;
+  });
+  pinpool_peers* peers = nullptr;
+  ASSERT_EQ(pinpool_peers_create("", &peers), PINPOOL_OK);
+  const std::uint64_t at = block.range.address;
+  void* local = nullptr;
+  pinpool_mapping* mapping = nullptr;
+  // So that the maps below would be hits.
+  EXPECT_C_OK(pinpool_peers_map(peers, &token, at, 8, PINPOOL_WRITE, &local, &mapping));
+  pinpool_peers_release(peers, mapping);
+
+  const std::string own = "mine";
+  const pinpool_handle handle{reinterpret_cast<std::uintptr_t>(own.data()), 4, "h", 1, nullptr};
+  constexpr auto invalid = PINPOOL_INVALID_ARGUMENT;
+  const char* const cause = "has a PINPOOL_ACCESS_ flag";
+  for (unsigned access = 1; access < 2 * PINPOOL_ACCESS_REMOTE_ATOMIC; ++access) {
+    for (const unsigned rights : {access, access | PINPOOL_READ}) {
+      pinpool_token none;
+      EXPECT_C_FAILS(pinpool_expose(own.data(), 4, rights, &none), invalid, cause);
+      EXPECT_C_FAILS(pinpool_expose_address_space(rights, &none), invalid, cause);
+      EXPECT_C_FAILS(pinpool_expose_handle(own.data(), 4, rights, "a", &handle, &none), invalid,
+                     cause);
+      EXPECT_C_FAILS(pinpool_peers_map(peers, &token, at, 8, rights, &local, &mapping), invalid,
+                     cause);
+      EXPECT_C_FAILS(pinpool_peers_find(peers, &token, at, 8, rights, &local, &mapping), invalid,
+                     cause);
+    }
+  }
+  EXPECT_C_OK(pinpool_peers_destroy(peers));
+}
 
 TEST(CPeers, ExposeMapCopyAndCount) {
   Remote owner;

@@ -152,6 +152,17 @@ TEST_F(CRegistration, BadArgumentsAreNamed) {
   EXPECT_NE(pinpool_registrar_create_io_uring(-1, "", &no_registrar), PINPOOL_OK);
 }
 
+TEST_F(CRegistration, ARightIsNoAccessFlag) {
+  for (const unsigned rights : {unsigned{PINPOOL_READ}, unsigned{PINPOOL_WRITE}}) {
+    pinpool_registration* registration = nullptr;
+    EXPECT_C_FAILS(pinpool_cache_acquire(cache, pages.at(0), 1, rights, &registration),
+                   PINPOOL_INVALID_ARGUMENT, "are a peer's rights");
+    pinpool_attachment* attachment = nullptr;
+    EXPECT_C_FAILS(pinpool_pool_attach(pool, registrar, rights, "", nullptr, nullptr, &attachment),
+                   PINPOOL_INVALID_ARGUMENT, "are a peer's rights");
+  }
+}
+
 TEST_F(CRegistration, APinnedPoolGivesBlocksWithKeys) {
   pinpool_attachment* attachment = nullptr;
   EXPECT_C_FAILS(

@@ -1,6 +1,8 @@
 #ifndef PINPOOL_EXPORT_H
 #define PINPOOL_EXPORT_H
 
+#include <pinpool/version.h>
+
 /* Marks what the shared library exports. All else is hidden. */
 #define PINPOOL_API __attribute__((visibility("default")))
 

@@ -16,10 +16,11 @@
 
 namespace pinpool {
 
+/// What a peer may do. The values share no bit with Access, which is what a device may do.
 enum class Rights : unsigned {
-  read = 1,
-  write = 2,  ///< alone, it allows copies and no mapping
-  read_write = 3,
+  read = 1U << 8U,
+  write = 1U << 9U,  ///< alone, it allows copies and no mapping
+  read_write = read | write,
 };
 
 /// Plain bytes, which grant a range and rights to processes of the same user on this host. They fit

@@ -9,6 +9,11 @@
 #include <tl/expected.hpp>
 #include <utility>
 
+// C++ structs change between releases. This tag puts the release into the linker's name of each
+// function that takes or returns an Error or a Result, which includes all that create an object. So
+// code that was compiled with another release's headers neither links nor loads.
+#define PINPOOL_ABI_TAG "v" PINPOOL_JOIN_VERSION("_")
+
 namespace pinpool {
 
 /// The same values as the C interface's pinpool_status.
@@ -30,7 +35,7 @@ enum class Status : int {
 };
 
 /// An expected failure. Copying one never allocates.
-class PINPOOL_API Error {
+class PINPOOL_API __attribute__((abi_tag(PINPOOL_ABI_TAG))) Error {
  public:
   Error(Status status, std::string message, int system_errno = 0);
   /// Allocates nothing; `message` must last as long as the program.
@@ -52,7 +57,7 @@ class PINPOOL_API Error {
 };
 
 /// Thrown by Result::value(), and by nothing else.
-class PINPOOL_API Exception : public std::exception {
+class PINPOOL_API __attribute__((abi_tag(PINPOOL_ABI_TAG))) Exception : public std::exception {
  public:
   explicit Exception(Error error) noexcept : error_(std::move(error)) {}
   [[nodiscard]] const char* what() const noexcept override;
@@ -64,7 +69,7 @@ class PINPOOL_API Exception : public std::exception {
 
 /// A value or an Error: tl::expected, with a value() whose exception tells the cause.
 template <class T = void>
-class [[nodiscard]] Result : public tl::expected<T, Error> {
+class [[nodiscard, gnu::abi_tag(PINPOOL_ABI_TAG)]] Result : public tl::expected<T, Error> {
  public:
   using tl::expected<T, Error>::expected;
 

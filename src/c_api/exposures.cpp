@@ -6,6 +6,7 @@ using namespace pinpool::c_api;
 static_assert(sizeof(Token) == PINPOOL_TOKEN_SIZE && Token::size <= PINPOOL_MAX_INLINE_BYTES &&
               Handle::max_size == PINPOOL_MAX_HANDLE_SIZE &&
               Handle::max_importer_name == PINPOOL_MAX_IMPORTER_NAME &&
+              static_cast<unsigned>(Rights::read) == PINPOOL_READ &&
               static_cast<unsigned>(Rights::write) == PINPOOL_WRITE);
 
 namespace {

@@ -1,3 +1,3 @@
 #include <pinpool/pinpool.hpp>
 
-const char* pinpool::version() noexcept { return PINPOOL_VERSION; }
+const char* pinpool::version() noexcept { return PINPOOL_VERSION_STRING; }

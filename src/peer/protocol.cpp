@@ -1,13 +1,22 @@
 #include "peer/protocol.hpp"
 
+#include "cache/entry.hpp"
 #include "os/credentials.hpp"
 
 namespace pinpool::peer {
 
 Result<> check_rights(Rights rights) {
-  if (rights >= Rights::read && rights <= Rights::read_write) return {};
+  if (rights == Rights::read || rights == Rights::write || rights == Rights::read_write) return {};
+  const auto bits = static_cast<unsigned>(rights);
+  if ((bits & cache::state::rights) != 0) {
+    return core::fail(Status::invalid_argument,
+                      "the rights are {:#x}, which has a PINPOOL_ACCESS_ flag; give PINPOOL_READ, "
+                      "PINPOOL_WRITE or both. If the program was built against pinpool 0.1, whose "
+                      "rights had other numbers, rebuild it",
+                      bits);
+  }
   return core::fail(Status::invalid_argument, "the rights are {:#x}, and not read, write or both",
-                    static_cast<unsigned>(rights));
+                    bits);
 }
 
 Result<> check_importer_name(std::string_view name) {

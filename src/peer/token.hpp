@@ -18,18 +18,18 @@ inline constexpr std::size_t max_exposures = std::size_t{1} << 16U;
 /// The head has a mark, these fields, a hash of the host and a checksum of the whole token.
 struct Head {
   static constexpr unsigned slot_shift = 8;
-  static constexpr unsigned rights_shift = 24;
+  static constexpr unsigned rights_shift = 16;  ///< puts the bits of Rights at 24 and 25
   static constexpr unsigned writable_shift = 26;
 
   static Head of(const Token& token) noexcept {
     const std::uint64_t word = token.words[0];
     return {word >> slot_shift & (max_exposures - 1),
-            static_cast<unsigned>(word >> rights_shift) & 3U,
+            static_cast<unsigned>(word >> rights_shift) & static_cast<unsigned>(Rights::read_write),
             static_cast<unsigned>(word >> writable_shift) & 1U};
   }
 
   std::size_t slot;
-  unsigned rights;
+  unsigned rights;         ///< as in Rights
   unsigned maps_writable;  ///< 0 or 1; some ways cannot map without write access
 };
 

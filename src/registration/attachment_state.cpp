@@ -47,8 +47,8 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(
   const std::shared_ptr<Device>& device = Devices::of(registrar);
   const heap::Geometry geometry = pool->heap().tables().geometry;
   if (static_cast<unsigned>(access) > cache::state::rights) {
-    return core::fail(Status::invalid_argument, "cannot attach: the access has unknown bits, {:#x}",
-                      static_cast<unsigned>(access) & ~cache::state::rights);
+    return core::fail(Status::invalid_argument, "cannot attach: {}",
+                      registration::explain_unknown_bits(access));
   }
   PINPOOL_TRY(check_can_pin(device->traits(), pool->source().payload().traits().memory));
   PINPOOL_TRY(check_geometry(geometry, device->traits()));

@@ -1,9 +1,20 @@
 #include "registration/cache_state.hpp"
 
+#include <pinpool/exposure.hpp>
+
 #include "core/error.hpp"
 #include "core/guards.hpp"
 #include "process/activity.hpp"
 #include "registration/miss.hpp"
+
+std::string pinpool::registration::explain_unknown_bits(Access access) {
+  const unsigned unknown = static_cast<unsigned>(access) & ~cache::state::rights;
+  const bool are_rights = (unknown & ~static_cast<unsigned>(Rights::read_write)) == 0;
+  return core::format("the access has unknown bits, {:#x}{}", unknown,
+                      are_rights ? "; PINPOOL_READ and PINPOOL_WRITE are a peer's rights, and a "
+                                   "device takes PINPOOL_ACCESS_ flags"
+                                 : "");
+}
 
 pinpool::Result<> pinpool::registration::check_flags(Flags flags) {
   constexpr Flags orderings = Flags::relaxed_ordering | Flags::strong_ordering;
@@ -96,9 +107,7 @@ Result<Wish> CacheState::check(const Request& request, const char* verb) const {
   if (range.end > core::address_limit) return refuse("the range is not mapped, and cannot be");
 
   const auto rights = static_cast<unsigned>(request.access);
-  if (rights > state::rights) {
-    return refuse(core::format("the access has unknown bits, {:#x}", rights & ~state::rights));
-  }
+  if (rights > state::rights) return refuse(registration::explain_unknown_bits(request.access));
   PINPOOL_TRY(registration::check_flags(request.flags));
   return Wish{.bytes = range,
               .pages = range.rounded_out(page_size_),

@@ -53,6 +53,8 @@ inline constexpr std::array<Counter, 11> counters{{{"hit", &CacheStats::hit},
                                                    {"bytes_pinned", &CacheStats::bytes_pinned}}};
 
 Result<> check_flags(Flags flags);
+/// Why an access that has bits beyond the known ones is refused.
+std::string explain_unknown_bits(Access access);
 
 /// A request that has been checked.
 struct Wish {

@@ -22,11 +22,16 @@ ls prefix/share/zsh/site-functions/_pinpool prefix/share/fish/vendor_completions
 readelf --dynamic "$library" >dynamic
 grep 'SONAME.*\[libpinpool\.so\.0\]' dynamic
 # Every declared C function is exported, and nothing but the public interface is.
-nm --dynamic --defined-only --demangle "$library" | cut -d' ' -f3- | sort -u >exported
+nm --dynamic --defined-only --demangle "$library" | grep -v ' A PINPOOL_' | cut -d' ' -f3- >versioned
+sed -E 's/@.*//; s/\[abi:[^]]*\]//g' versioned | sort -u >exported
 diff <(grep -ohE '\bpinpool_[a-z_]+\(' prefix/include/pinpool/c/*.h | tr -d '(' | grep -v '_inline$' | sort -u) \
   <(grep '^pinpool_' exported)
 functions='version|set_log_callback|expose[a-z_]*|withdraw|allow_ptrace|name_of|(de)?allocate|look_up|is_shared|checkpoint_event'
 if grep -vE "^pinpool_|^([a-z ]+ for )?pinpool::([A-Z]|($functions)\()" exported; then exit 1; fi
+# Each has a version, and new C functions have this release's.
+release=$(prefix/bin/pinpool --version)
+if grep -vE "^pinpool_[a-z_]+@@?PINPOOL_[0-9.]+$|pinpool::.*@@PINPOOL_CXX_$release$" versioned; then exit 1; fi
+readelf --version-info "$library" | grep "Name: PINPOOL_${release%.*}$"
 if grep -rE 'fmt/|heap/|pool/layout' prefix/include; then exit 1; fi
 
 cmake -S "$here" -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$PWD/prefix" -DEXAMPLES="$examples"

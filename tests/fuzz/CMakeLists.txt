@@ -31,7 +31,6 @@ list(REMOVE_ITEM needed ${readers})
 foreach(part readers needed)
   add_library(fuzzed_${part} OBJECT ${${part}})
   pinpool_precompile(fuzzed_${part})
-  target_compile_definitions(fuzzed_${part} PRIVATE PINPOOL_VERSION="${PROJECT_VERSION}")
   target_link_libraries(fuzzed_${part} PRIVATE pinpool_internals)
   # The linker drops the functions that call the other half.
   target_compile_options(fuzzed_${part} PRIVATE -ffunction-sections)

@@ -12,7 +12,9 @@ extern "C" {
 
 /* ---- Exposing ---- */
 
-enum { PINPOOL_READ = 1, PINPOOL_WRITE = 2 };
+/* Rights: what a peer may do. They share no bit with a device's PINPOOL_ACCESS_ flags, so either
+ * kind in the other's place gives PINPOOL_INVALID_ARGUMENT. */
+enum { PINPOOL_READ = 1 << 8, PINPOOL_WRITE = 1 << 9 };
 
 /* Plain bytes, which grant a range and rights to processes of the same user on this host. */
 #define PINPOOL_TOKEN_SIZE 32
