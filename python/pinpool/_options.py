@@ -1,6 +1,5 @@
 """Keyword arguments as the text that the library's parser reads."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 
@@ -9,9 +8,9 @@ Option = bool | int | float | str | os.PathLike[str] | Sequence[int | str] | Non
 
 def _as_text(value: Option) -> str:
     if isinstance(value, float):
-        if value.is_integer():
-            return str(int(value))
-        return "forever" if value == math.inf else f"{value:.9f}"
+        if abs(value) >= 1e16:  # With an exponent, or "inf": all its digits would be too many.
+            return str(value)
+        return str(int(value)) if value.is_integer() else f"{value:.9f}"
     if isinstance(value, list | tuple):
         return ":".join(map(str, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import pickle
 import secrets
+import sys
 import threading
 from pathlib import Path
 
@@ -94,6 +95,11 @@ def test_a_bad_option_is_named(options, cause):
 def test_a_size_need_not_be_an_int(size):
     with pinpool.Pool.create(size=size) as pool:
         assert 0 <= pool.stats().size - float(size) < os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.parametrize("time", [1e30, sys.float_info.max, float("inf")])
+def test_the_longest_times_are_read(time):
+    pinpool.Pool.create(size="1M", stall_timeout=time).close()
 
 
 def test_a_name_that_is_no_text_is_refused(pool):
