@@ -54,6 +54,12 @@ class PINPOOL_API __attribute__((abi_tag(PINPOOL_ABI_TAG))) Error {
   Status status_ = Status::ok;
   int system_errno_ = 0;
   std::shared_ptr<const char> message_;
+
+  // The loader checks no version in a library that has none, and binds calls lazily. It binds this
+  // pointer at load in any case.
+  static const char release_marker;
+  [[gnu::used, gnu::visibility("hidden")]] static constexpr const char* needs_release =
+      &release_marker;
 };
 
 /// Thrown by Result::value(), and by nothing else.

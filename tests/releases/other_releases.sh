@@ -30,6 +30,10 @@ compile=(c++ -std=c++20 -c "$here/program.cpp")
 "${compile[@]}" -I"$top/include" -o same.o
 c++ same.o "$library" -o same
 ./same | grep started
+# Like release 0.1's library, this one needs versions and defines none.
+mkdir unversioned
+cc -shared -x c - -o unversioned/libpinpool.so.0 <<<'int puts(const char*); void f(void) { puts(""); }'
+LD_LIBRARY_PATH=unversioned is_refused_at_load same 'undefined symbol: .*pinpool'
 
 cp -r "$top/include" later_headers
 sed -i 's/\(define PINPOOL_VERSION_PATCH\) .*/\1 999/' later_headers/pinpool/version.h

@@ -1,5 +1,5 @@
-// Tells when it starts, and then passes a struct whose size may differ between releases. It needs
-// none of the library's data, so lazy binding alone would let it start.
+// Tells when it starts, and then passes a struct whose size may differ between releases. Its own
+// code needs none of the library's data, so lazy binding alone would let it start.
 
 #include <pinpool/pinpool.hpp>
 
