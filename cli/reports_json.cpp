@@ -28,6 +28,12 @@ Json json_of(const pool::Amount& amount) {
   return {{"blocks", amount.blocks}, {"bytes", amount.bytes}};
 }
 
+Json json_of(const pool::Room& room) {
+  Json parts = Json::object();
+  for (const auto [use, bytes] : room.parts) parts[std::string(pool::key_of(use))] = bytes;
+  return parts;
+}
+
 Json json_of(const pool::MemberUse& use) {
   return {{"id", static_cast<std::uint64_t>(use.member.id)},
           {"pid", use.member.pid},
@@ -104,29 +110,33 @@ std::string as_json(const Listing& listing) { return line_of({{"pools", json_of(
 std::string as_json(const StatReport& report) {
   const PoolStats& stats = report.stats;
   const pool::Survey& survey = report.survey;
-  return line_of(named(report.settings.name.view(),
-                       {{"size", stats.size},
-                        {"max_size", stats.max_size},
-                        {"in_use", stats.in_use},
-                        {"high_water", stats.high_water},
-                        {"committed", stats.committed},
-                        {"bookkeeping", stats.bookkeeping},
-                        {"free",
-                         {{"bytes", survey.free_bytes},
-                          {"runs", survey.free_runs},
-                          {"longest_run", survey.longest_free_run},
-                          {"fragmentation", report.fragmentation()}}},
-                        {"live", json_of(survey.live)},
-                        {"pool_owned", json_of(survey.of_pool)},
-                        {"shared", json_of(survey.shared)},
-                        {"queued", json_of(survey.queued)},
-                        {"quarantined", json_of(survey.quarantined)},
-                        {"roots", survey.roots},
-                        {"auto_reclaim", report.settings.auto_reclaim != 0},
-                        {"quarantine_seconds", seconds_or_null(report.settings.quarantine)},
-                        {"placement", placement_of(report)},
-                        {"members", json_of(survey.members)},
-                        {"channels", json_of(survey.channels)}}));
+  return line_of(
+      named(report.settings.name.view(),
+            {{"size", stats.size},
+             {"max_size", stats.max_size},
+             {"in_use", stats.in_use},
+             {"high_water", stats.high_water},
+             {"committed", stats.committed},
+             {"bookkeeping", stats.bookkeeping},
+             {"free",
+              {{"bytes", survey.free_bytes},
+               {"runs", survey.free_runs},
+               {"longest_run", survey.longest_free_run},
+               {"fragmentation", report.fragmentation()}}},
+             {"live", json_of(survey.live)},
+             {"pool_owned", json_of(survey.of_pool)},
+             {"shared", json_of(survey.shared)},
+             {"queued", json_of(survey.queued)},
+             {"quarantined", json_of(survey.quarantined)},
+             {"roots", survey.roots},
+             {"room", json_of(survey.room)},
+             {"remedy", text_or_null(survey.room.remedy)},
+             {"auto_reclaim", report.settings.auto_reclaim == pool::AutoReclaim::on},
+             {"releases_handles", report.settings.auto_reclaim != pool::AutoReclaim::off},
+             {"quarantine_seconds", seconds_or_null(report.settings.quarantine)},
+             {"placement", placement_of(report)},
+             {"members", json_of(survey.members)},
+             {"channels", json_of(survey.channels)}}));
 }
 
 std::string as_json(const CheckReport& report) {
@@ -145,7 +155,8 @@ std::string as_json(const ReclaimReport& report) {
       {{"freed", json_of(pool::Amount{done.blocks, done.bytes})},
        {"holds_dropped", done.holds},
        {"tickets_cancelled", done.tickets},
-       {"quarantined", json_of(pool::Amount{done.quarantined_blocks, done.quarantined_bytes})}}));
+       {"quarantined", json_of(pool::Amount{done.quarantined_blocks, done.quarantined_bytes})},
+       {"reachable", json_of(pool::Amount{done.reachable_blocks, done.reachable_bytes})}}));
 }
 
 std::string as_json(const SnapshotReport& report) {

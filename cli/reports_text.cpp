@@ -65,9 +65,22 @@ std::string placement_text(const StatReport& report) {
   return text;
 }
 
+const char* auto_reclaim_text(pool::AutoReclaim setting) {
+  if (setting == pool::AutoReclaim::handles) return "for handles only";
+  return setting == pool::AutoReclaim::on ? "on" : "off";
+}
+
+std::string room_table(const pool::Room& room) {
+  std::vector<Row> rows{{"ROOM", "WHERE"}};
+  for (const auto [use, bytes] : room.parts) {
+    if (bytes != 0) rows.push_back({size_text(bytes), std::string(pool::text_of(use))});
+  }
+  return table(rows) + (room.remedy.empty() ? "" : "To make room: " + room.remedy + '\n');
+}
+
 std::string options_text(const pool::Settings& settings) {
   return core::format(
-      "auto_reclaim {}, quarantine {}", settings.auto_reclaim != 0 ? "on" : "off",
+      "auto_reclaim {}, quarantine {}", auto_reclaim_text(settings.auto_reclaim),
       settings.quarantine == forever ? "forever" : core::duration_text(settings.quarantine));
 }
 
@@ -160,6 +173,7 @@ std::string as_text(const StatReport& report) {
       {"options", options_text(report.settings)},
       {"placement", placement_text(report)},
   });
+  text += '\n' + room_table(survey.room);
   text += '\n' + members_table(survey.members);
   if (!survey.channels.empty()) text += '\n' + channels_table(survey.channels);
   return text;
@@ -181,7 +195,8 @@ std::string as_text(const ReclaimReport& report) {
                 {"freed", amount_text({done.blocks, done.bytes})},
                 {"dropped", counted(done.holds, "hold")},
                 {"cancelled", counted(done.tickets, "ticket")},
-                {"quarantined", amount_text({done.quarantined_blocks, done.quarantined_bytes})}});
+                {"quarantined", amount_text({done.quarantined_blocks, done.quarantined_bytes})},
+                {"reachable", amount_text({done.reachable_blocks, done.reachable_bytes})}});
 }
 
 std::string as_text(const SnapshotReport& report) {

@@ -147,7 +147,9 @@ TEST(Memory, ResourceLimitsAreErrorsThatNameThem) {
     set_limit(RLIMIT_AS, 4_GiB);
     EXPECT_FAILS(Pool::create({.size = 1_MiB, .max_size = 1_TiB}), out_of_memory, "ulimit -v");
     set_limit(RLIMIT_FSIZE, 512_MiB);
-    EXPECT_FAILS(Pool::create({.size = 1_MiB, .max_size = 1_GiB}), limit_reached, "RLIMIT_FSIZE");
+    EXPECT_FAILS(Pool::create({.size = 1_GiB}), limit_reached, "RLIMIT_FSIZE");
+    Pool growing = Pool::create({.size = 1_MiB, .max_size = 1_GiB}).value();
+    EXPECT_FAILS(growing.allocate(600_MiB), limit_reached, "RLIMIT_FSIZE");
   });
   EXPECT_TRUE(child.succeeds());
 }

@@ -75,8 +75,8 @@ class PINPOOL_API Attachment {
                                Flags flags = Flags::none) noexcept;
   /// The same, but waits up to `timeout` for others to make room, and then gives `timed_out`. The
   /// timeout does not cut a pin short.
-  Result<PinnedBlock> allocate(std::size_t size, Timeout timeout, std::size_t alignment = 0,
-                               Flags flags = Flags::none) noexcept;
+  Result<PinnedBlock> allocate(std::size_t size, TimeLimit timeout, std::size_t alignment = 0,
+                               Flags flags = Flags::none);
   /// The block may move. On failure it and its keys are as they were.
   Result<> reallocate(PinnedBlock& pinned, std::size_t size, Flags flags = Flags::none) noexcept;
 

@@ -16,7 +16,8 @@ struct Handles;
 }
 
 /// Owns one block of a pool, and frees it. Its bytes can be used while the pool is open here.
-/// A handle that outlives that, or that a child of fork inherited, frees nothing.
+/// A handle that outlives that, or that a child of fork inherited, frees nothing. If the process
+/// dies, the survivors free the block when they need room, unless it has asked for an offset.
 class PINPOOL_API Block {
  public:
   Block() noexcept = default;
@@ -41,11 +42,8 @@ class PINPOOL_API Block {
   void truncate(std::size_t size) noexcept { size_ = std::min(size_, size); }
   /// As Pool::reallocate: the block may move. On failure it is as it was.
   Result<> resize(std::size_t size) noexcept;
-  /// Gives up the handle without freeing the block.
-  [[nodiscard]] void* release() noexcept {
-    size_ = 0;
-    return std::exchange(data_, nullptr);
-  }
+  /// Gives up the handle without freeing the block, which then outlasts this member.
+  [[nodiscard]] void* release() noexcept;
 
  private:
   friend struct detail::Handles;

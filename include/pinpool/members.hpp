@@ -46,6 +46,10 @@ struct Reclaimed {
   std::size_t tickets = 0;             ///< cancelled
   std::size_t quarantined_blocks = 0;  ///< of those that it owned, instead of being freed
   std::size_t quarantined_bytes = 0;
+  /// Of those that it owned, but a peer still maps or a child of its fork has inherited. They come
+  /// back by themselves once that has ended, and so do its holds on such blocks.
+  std::size_t reachable_blocks = 0;
+  std::size_t reachable_bytes = 0;
 };
 
 /// Tells of the members that join, leave or die from its making on. It keeps its pool open.

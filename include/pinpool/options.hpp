@@ -77,9 +77,11 @@ struct PINPOOL_API PoolOptions {
   std::optional<std::size_t> piece_size{};
   /// How long a call waits for a member that is stopped. Default: 5 s.
   std::optional<TimeLimit> stall_timeout{};
-  /// The survivors reclaim every member that dies, without being asked.
+  /// By default, the holds and Block handles of a member that has gone are released when room is
+  /// needed. True also reclaims every member that dies, raw blocks included. False releases
+  /// nothing.
   std::optional<bool> auto_reclaim{};
-  /// After how long a quarantine ends by itself. Default: forever, so that only a call ends it.
+  /// After how long a quarantine ends even where its pages cannot be replaced. Default: forever.
   std::optional<TimeLimit> quarantine{};
   /// Who may join besides the creator's user: at most 32 of each. For open_or_create, they are also
   /// what they are in OpenOptions.

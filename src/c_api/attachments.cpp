@@ -44,7 +44,7 @@ pinpool_status pinpool_attachment_alloc(pinpool_attachment* attachment, size_t s
                                         pinpool_pinned_block* pinned) {
   PINPOOL_REQUIRE(attachment);
   PINPOOL_REQUIRE(pinned);
-  return deliver(attachment->state->allocate(size, alignment, Flags{flags}),
+  return deliver(attachment->state->allocate(size, alignment, Flags{flags}, heap::Lifetime::raw),
                  [&](AttachmentState::Keyed& keyed) { *pinned = keyed_to_c(keyed); });
 }
 
@@ -53,7 +53,8 @@ pinpool_status pinpool_attachment_alloc_wait(pinpool_attachment* attachment, siz
                                              pinpool_pinned_block* pinned) {
   PINPOOL_REQUIRE(attachment);
   PINPOOL_REQUIRE(pinned);
-  return deliver(attachment->state->allocate(size, alignment, Flags{flags}, to_timeout(timeout_ns)),
+  return deliver(attachment->state->allocate(size, alignment, Flags{flags}, heap::Lifetime::raw,
+                                             to_timeout(timeout_ns)),
                  [&](AttachmentState::Keyed& keyed) { *pinned = keyed_to_c(keyed); });
 }
 
@@ -62,12 +63,13 @@ pinpool_status pinpool_attachment_realloc(pinpool_attachment* attachment, size_t
   PINPOOL_REQUIRE(attachment);
   PINPOOL_REQUIRE(pinned);
   AttachmentState& state = *attachment->state;
-  return deliver(state.resize(pinned->block, pinned->own != nullptr, size, Flags{flags}),
-                 [&](AttachmentState::Keyed& keyed) {
-                   release_own(state, *pinned);
-                   if (keyed.block != pinned->block) (void)state.pool().free_block(pinned->block);
-                   *pinned = keyed_to_c(keyed);
-                 });
+  return deliver(
+      state.resize(pinned->block, pinned->own != nullptr, size, Flags{flags}, heap::Lifetime::raw),
+      [&](AttachmentState::Keyed& keyed) {
+        release_own(state, *pinned);
+        if (keyed.block != pinned->block) (void)state.pool().free_block(pinned->block);
+        *pinned = keyed_to_c(keyed);
+      });
 }
 
 pinpool_status pinpool_attachment_free(pinpool_attachment* attachment,

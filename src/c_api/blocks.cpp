@@ -2,6 +2,7 @@
 
 using namespace pinpool;
 using namespace pinpool::c_api;
+using heap::Lifetime;
 
 namespace {
 
@@ -19,7 +20,7 @@ void* refuse_null_pool() noexcept {
 [[gnu::noinline]] void* allocate_slowly(pinpool_pool* pool, size_t size,
                                         size_t alignment) noexcept {
   if (pool == nullptr) return refuse_null_pool();
-  return block_or_null(pool->state.allocate_block(size, alignment));
+  return block_or_null(pool->state.allocate_block(size, alignment, Lifetime::raw));
 }
 
 [[gnu::noinline]] pinpool_status free_slowly(pinpool_pool* pool, void* block) noexcept {
@@ -32,14 +33,26 @@ void* refuse_null_pool() noexcept {
 
 void* pinpool_alloc(pinpool_pool* pool, size_t size, size_t alignment) {
   if (pool != nullptr) [[likely]] {
-    if (void* block = heap::allocate_cached(pool->slot, size, alignment)) return block;
+    if (void* block = heap::allocate_cached(pool->slot, size, alignment, Lifetime::raw))
+      return block;
   }
   return allocate_slowly(pool, size, alignment);
 }
 
 void* pinpool_alloc_wait(pinpool_pool* pool, size_t size, size_t alignment, int64_t timeout_ns) {
   if (pool == nullptr) return refuse_null_pool();
-  return block_or_null(pool->state.allocate_block(size, alignment, to_timeout(timeout_ns)));
+  return block_or_null(
+      pool->state.allocate_block(size, alignment, Lifetime::raw, to_timeout(timeout_ns)));
+}
+
+void* pinpool_alloc_scoped(pinpool_pool* pool, size_t size, size_t alignment, int64_t timeout_ns) {
+  if (pool == nullptr) return refuse_null_pool();
+  if (void* block = heap::allocate_cached(pool->slot, size, alignment, Lifetime::scoped))
+    return block;
+  return block_or_null(
+      timeout_ns == 0
+          ? pool->state.allocate_block(size, alignment, Lifetime::scoped)
+          : pool->state.allocate_block(size, alignment, Lifetime::scoped, to_timeout(timeout_ns)));
 }
 
 pinpool_status pinpool_free(pinpool_pool* pool, void* block) {

@@ -35,6 +35,24 @@ pinpool_status ask(Handle* handle, Result<T> (Endpoint::*question)() noexcept, T
   return deliver((handle->handle.*question)(), [&](T value) { *answer = value; });
 }
 
+[[gnu::always_inline]] inline pinpool_status receive(pinpool_receiver* receiver,
+                                                     pinpool_message* message,
+                                                     heap::Lifetime lifetime, int64_t timeout_ns) {
+  PINPOOL_REQUIRE(receiver);
+  PINPOOL_REQUIRE(message);
+  pool::Incoming incoming{.bytes = reinterpret_cast<std::byte*>(message->bytes),
+                          .lifetime = lifetime};
+  detail::ChannelEnd& end = Handles::end(receiver->handle);
+  const auto received = end.receive(incoming, to_timeout(timeout_ns));
+  message->reference = incoming.hold != pool::ShareId::none
+                           ? to_c(end.pool().shares().reference_to(incoming.hold))
+                           : pinpool_reference{};
+  message->block = incoming.block;
+  message->block_size = incoming.block_size;
+  message->size = incoming.size;
+  return status_of(received);
+}
+
 }  // namespace
 
 pinpool_status pinpool_sender_open(pinpool_pool* pool, const char* channel, const char* options,
@@ -71,18 +89,12 @@ pinpool_status pinpool_send_hold(pinpool_sender* sender, pinpool_reference block
 
 pinpool_status pinpool_receive(pinpool_receiver* receiver, pinpool_message* message,
                                int64_t timeout_ns) {
-  PINPOOL_REQUIRE(receiver);
-  PINPOOL_REQUIRE(message);
-  pool::Incoming incoming{.bytes = reinterpret_cast<std::byte*>(message->bytes)};
-  detail::ChannelEnd& end = Handles::end(receiver->handle);
-  const auto received = end.receive(incoming, to_timeout(timeout_ns));
-  message->reference = incoming.hold != pool::ShareId::none
-                           ? to_c(end.pool().shares().reference_to(incoming.hold))
-                           : pinpool_reference{};
-  message->block = incoming.block;
-  message->block_size = incoming.block_size;
-  message->size = incoming.size;
-  return status_of(received);
+  return receive(receiver, message, heap::Lifetime::raw, timeout_ns);
+}
+
+pinpool_status pinpool_receive_scoped(pinpool_receiver* receiver, pinpool_message* message,
+                                      int64_t timeout_ns) {
+  return receive(receiver, message, heap::Lifetime::scoped, timeout_ns);
 }
 
 pinpool_status pinpool_sender_descriptor(pinpool_sender* sender, int* descriptor) {

@@ -111,6 +111,11 @@ class RangeCache {
   /// The listed ones, in no useful order.
   [[nodiscard]] std::vector<Entry*> overlapping(core::Range range) const;
 
+  template <class Visit>
+  void for_each_overlapping(core::Range range, const Visit& visit) const {
+    listed_.for_each_overlapping(range, visit);
+  }
+
   /// Hides the listed entries that overlap the range and that `is_meant`. Each ends once it is
   /// idle. Tells how many.
   template <class Predicate>

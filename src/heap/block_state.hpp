@@ -37,15 +37,36 @@ enum class StateKind : std::uint8_t {
   quarantined,  ///< that owner has been reclaimed, but its device may still write here
 };
 
+/// What becomes of an owned block when its owner goes. The value is a bit of its BlockState.
+enum class Lifetime : std::uint16_t {
+  raw = 0,             ///< stored data, which stays until a reclaim
+  scoped = 1U << 14U,  ///< in a handle, so it goes as if the handle's destructor had run
+};
+
 inline constexpr unsigned state_index_bits = 11;
 static_assert(owner_count == 1U << state_index_bits);
 
 constexpr BlockState make_state(StateKind kind, unsigned index) noexcept {
   return static_cast<BlockState>(static_cast<unsigned>(kind) << state_index_bits | index);
 }
-constexpr BlockState owned_by(Owner owner) noexcept { return make_state(StateKind::owned, owner); }
+/// `state` is raw.
+constexpr BlockState with_lifetime(BlockState state, Lifetime lifetime) noexcept {
+  return static_cast<BlockState>(static_cast<unsigned>(state) | static_cast<unsigned>(lifetime));
+}
+constexpr Lifetime lifetime_of(BlockState state) noexcept {
+  return static_cast<Lifetime>(static_cast<unsigned>(state) &
+                               static_cast<unsigned>(Lifetime::scoped));
+}
+/// Any member may make a scoped block raw at any time, so compare owners through this.
+constexpr BlockState as_raw(BlockState state) noexcept {
+  return static_cast<BlockState>(static_cast<unsigned>(state) &
+                                 ~static_cast<unsigned>(Lifetime::scoped));
+}
+constexpr BlockState owned_by(Owner owner, Lifetime lifetime = Lifetime::raw) noexcept {
+  return with_lifetime(make_state(StateKind::owned, owner), lifetime);
+}
 constexpr StateKind kind_of(BlockState state) noexcept {
-  return static_cast<StateKind>(static_cast<unsigned>(state) >> state_index_bits);
+  return static_cast<StateKind>(static_cast<unsigned>(as_raw(state)) >> state_index_bits);
 }
 /// The owner or the channel.
 constexpr std::uint16_t index_of(BlockState state) noexcept {
@@ -59,6 +80,15 @@ constexpr bool names_owner(BlockState state) noexcept {
 }
 constexpr bool is_live(BlockState state) noexcept {
   return state != BlockState::free && kind_of(state) != StateKind::cached;
+}
+
+/// Changes a word that is still `expected`, whatever its lifetime is by now.
+[[gnu::always_inline]] inline bool change_state(StateWord& word, BlockState expected,
+                                                BlockState wanted) noexcept {
+  for (BlockState seen = expected; as_raw(seen) == as_raw(expected);) {
+    if (word.compare_exchange_strong(seen, wanted)) return true;
+  }
+  return false;
 }
 
 }  // namespace pinpool::heap

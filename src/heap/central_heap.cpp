@@ -61,23 +61,23 @@ void CentralHeap::release_if_unused(PageIndex head) noexcept {
 
 // This and give_back() are flattened, which takes a tenth off a large block's time. What they
 // rarely call is marked noinline.
-[[gnu::flatten]] Result<Run*> CentralHeap::allocate_run(RunRequest request) {
+[[gnu::flatten]] Result<Run*> CentralHeap::allocate_run(RunRequest request, Lifetime lifetime) {
   auto guard = lock();
   PINPOOL_TRY(guard);
   const auto fit = runs_.find(request);
   if (!fit) return nullptr;
   PINPOOL_TRY(reserve_spare_runs());
   visit(fit.first());
-  return &carve_block(fit, request.pages, members_.own_record());
+  return &carve_block(fit, request.pages, owned_by(members_.own_record(), lifetime));
 }
 
-Run& CentralHeap::carve_block(FreeRuns::Fit fit, PageIndex pages, Owner owner) noexcept {
+Run& CentralHeap::carve_block(FreeRuns::Fit fit, PageIndex pages, BlockState state) noexcept {
   Run& run = runs_.carve(fit, pages);
   Journal& journal = runs_.journal();
   journal.set(run.kind, RunKind::block);
   MapEntry& entry = tables_.page_map[fit.first()];
   write(entry.state_shift, 0);
-  journal.set(entry.state, owned_by(owner));
+  journal.set(entry.state, state);
   journal.commit_by(entry.run, tables_.id_of(run));
   // What is left of the free run is likely to be taken soon, and its entry is not in the cache.
   __builtin_prefetch(&entry + pages, 1);

@@ -57,11 +57,11 @@ class CentralHeap {
   }
 
   // These two give null if there is no room. The pages may still be absent.
-  Result<Run*> allocate_run(RunRequest request);
+  Result<Run*> allocate_run(RunRequest request, Lifetime lifetime);
   /// If there is no room for `pages`, makes the shortest slab that holds a block.
   Result<Run*> create_slab(unsigned size_class, PageIndex pages, Keeper keeper, Timeout patience);
   // Under the lock, these two take pages at a given place. The first needs spare Runs.
-  Run& carve_block(FreeRuns::Fit fit, PageIndex pages, Owner owner) noexcept;
+  Run& carve_block(FreeRuns::Fit fit, PageIndex pages, BlockState state) noexcept;
   Result<Run*> carve_slab(FreeRuns::Fit fit, PageIndex pages, std::uint32_t block_size,
                           Keeper keeper);
   /// Changes a large block's length in place, if its neighbour and the piece rule allow.
@@ -88,7 +88,7 @@ class CentralHeap {
   /// Frees a block if its state is still `expected`.
   [[gnu::always_inline]] bool free(const Place& place, BlockState expected) noexcept {
     visit(place.head);
-    if (!place.state->compare_exchange_strong(expected, BlockState::free)) return false;
+    if (!change_state(*place.state, expected, BlockState::free)) return false;
     core::crash_point(core::CrashPoint::block_freed);
     if (place.is_large()) {
       give_back(place.head);

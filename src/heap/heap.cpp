@@ -15,8 +15,15 @@ using Resize = CentralHeap::Resize;
 constexpr Timeout pause_between_looks = std::chrono::milliseconds(5);
 /// Frees wake a waiting allocation. Deaths and the end of a quarantine do not.
 constexpr Timeout longest_sleep_for_room = std::chrono::milliseconds(20);
+/// Under back-pressure room comes sooner than this, and the other members need not be disturbed.
+constexpr Timeout wait_before_making_room = std::chrono::milliseconds(5);
+constexpr Timeout pause_between_makings_of_room = std::chrono::milliseconds(100);
 
 namespace {
+
+bool lacks_room(const Result<void*>& block) noexcept {
+  return block ? *block == nullptr : block.status() == Status::out_of_memory;
+}
 
 const char* why_busy(BlockState state) noexcept {
   switch (kind_of(state)) {
@@ -33,12 +40,12 @@ const char* why_busy(BlockState state) noexcept {
 }  // namespace
 
 Heap::Heap(const Tables& tables, std::byte* base, core::Range window, bool is_host_memory,
-           Members& members, Backing& backing, std::function<Result<>()> recover)
-    : central_(tables, reinterpret_cast<std::uintptr_t>(base), members, backing),
-      residency_(central_),
+           Members& members, Backing& backing, Upkeep upkeep)
+    : upkeep_(std::move(upkeep)),
+      central_(tables, reinterpret_cast<std::uintptr_t>(base), members, backing),
+      residency_(central_, upkeep_),
       base_(base),
-      shadow_(base, is_host_memory && window.size() == 0),
-      recover_(std::move(recover)) {
+      shadow_(base, is_host_memory && window.size() == 0) {
   if (window.size() == 0) return;
   lead_ = offset_of(window.bytes().data());
   unusable_ = tables.geometry.max_size - window.size();
@@ -77,18 +84,29 @@ inline Result<> Heap::check_request(std::size_t size, std::size_t alignment) con
   return {};
 }
 
-tl::unexpected<Error> Heap::exhausted(std::size_t size, RunRequest request) {
-  // allocate_in_window() has another place to look.
-  if (exact_blocks_) return core::fail_literal(Status::out_of_memory, "the window is full");
-  PageIndex longest = 0;
-  if (const auto guard = central_.lock()) longest = central_.runs().longest();
+tl::unexpected<Error> Heap::exhausted(const Order& order) {
+  std::size_t longest = 0;
+  if (const auto guard = central_.lock()) {
+    longest = std::max(bytes_of(central_.runs().longest()),
+                       exact_blocks_ ? exact_blocks_->longest_gap() : 0);
+  }
+  if (exact_blocks_) {
+    return fail(
+        Status::out_of_memory,
+        "cannot allocate {} aligned to {}: the window has {}, {} is in use and the longest "
+        "free run is {}; free blocks{}",
+        size_text(order.size), size_text(order.alignment != 0 ? order.alignment : min_alignment),
+        size_text(max_size()), size_text(exact_blocks_->use().now), size_text(longest),
+        longest >= order.size ? ", or ask for a smaller alignment or a larger piece_size" : "");
+  }
   return fail(Status::out_of_memory,
               "cannot allocate {}{}: the pool has {} (max_size {}), {} is in use and the longest "
-              "free run is {}; free blocks, reclaim those of dead members, or raise max_size{}",
-              size_text(size),
-              request.alignment > 1 ? " aligned to " + size_text(bytes_of(request.alignment)) : "",
-              size_text(this->size()), size_text(tables().geometry.max_size),
-              size_text(bytes_of(tables().header->in_use_pages)), size_text(bytes_of(longest)),
+              "free run is {}; {}{}",
+              size_text(order.size),
+              order.alignment > page_size ? " aligned to " + size_text(order.alignment) : "",
+              size_text(size()), size_text(tables().geometry.max_size),
+              size_text(bytes_of(tables().header->in_use_pages)), size_text(longest),
+              upkeep_.explain_use(),
               shadow_.is_on()
                   ? " (for AddressSanitizer each block is 16 B longer; PINPOOL_ASAN=off ends that)"
                   : "");
@@ -112,19 +130,35 @@ tl::unexpected<Error> Heap::refuse(const void* block, BlockState state, const ch
 
 Result<ThreadCache*> Heap::thread_cache() {
   if (ThreadCache* cache = ThreadCache::in_slot(slot_.index())) return cache;
-  const Keeper keeper = make_keeper(central_.members().own_record(), ++last_thread_serial_);
-  auto cache = std::make_unique<ThreadCache>(central_, base_, keeper);
+  const process::StateLock lock;
+  // A revocation may have hidden it for a moment.
+  if (ThreadCache* cache = ThreadCache::in_slot(slot_.index())) return cache;
+  const Owner self = central_.members().own_record();
+  auto cache =
+      std::make_unique<ThreadCache>(central_, base_, make_keeper(self, ++last_thread_serial_));
   PINPOOL_TRY(slot_.set(*cache));
+  caching_owners().set(self);
   return cache.release();
 }
 
 Result<> Heap::gather() {
-  if (ThreadCache* cache = ThreadCache::in_slot(slot_.index())) cache->retire();
-  return recover_();
+  {
+    const process::SlowPathGuard guard;
+    if (ThreadCache* cache = ThreadCache::in_slot(slot_.index())) cache->retire();
+  }
+  return upkeep_.release_departed();
 }
 
-Result<Run*> Heap::make_room_and_retry(RunRequest request, std::size_t size,
-                                       const std::function<Result<Run*>()>& attempt) {
+void Heap::revoke_thread_caches() noexcept {
+  const Owner self = central_.members().own_record();
+  const std::uint64_t serial = last_thread_serial_;
+  if (!caching_owners().test(self) || !slot_.revoke()) return;
+  const process::StateLock lock;
+  if (last_thread_serial_ == serial) caching_owners().clear(self);
+}
+
+Result<Run*> Heap::grow_and_retry(RunRequest request,
+                                  const std::function<Result<Run*>()>& attempt) {
   // If a stopped member is in the way of this, growing may still do.
   auto gathered = gather();
   Result<Run*> run;
@@ -133,7 +167,7 @@ Result<Run*> Heap::make_room_and_retry(RunRequest request, std::size_t size,
     PINPOOL_TRY(grown);
     if (*grown) continue;
     PINPOOL_TRY(gathered);
-    return exhausted(size, request);
+    break;
   }
   return run;
 }
@@ -162,7 +196,8 @@ void Heap::add_spare_slab(ThreadCache& cache, unsigned size_class) {
   if (Run* slab = obtain_slab(cache, size_class).value_or(nullptr)) (void)hand_over(*slab, cache);
 }
 
-Result<void*> Heap::allocate_small(unsigned size_class) {
+Result<void*> Heap::allocate_small(unsigned size_class, Lifetime lifetime) {
+  const process::SlowPathGuard guard;
   auto attached = thread_cache();
   PINPOOL_TRY(attached);
   ThreadCache& cache = **attached;
@@ -171,7 +206,7 @@ Result<void*> Heap::allocate_small(unsigned size_class) {
   const Timeout stall_timeout = central_.members().stall_timeout();
   std::optional<MemberLock::Patience> patience;
   for (;;) {
-    if (void* block = cache.pop(size_class)) return block;
+    if (void* block = cache.pop(size_class, lifetime)) return block;
     if (cache.harvest(size_class)) {
       if (cache.wants_spare_slab(size_class)) add_spare_slab(cache, size_class);
       continue;
@@ -179,7 +214,7 @@ Result<void*> Heap::allocate_small(unsigned size_class) {
     cache.make_room(size_class);
     const auto attempt = [&] { return obtain_slab(cache, size_class); };
     auto slab = attempt();
-    if (slab == nullptr) slab = make_room_and_retry({pages_for(size)}, size, attempt);
+    if (slab == nullptr) slab = grow_and_retry({pages_for(size)}, attempt);
     // While a stopped member holds the lock, a block of this class may come free.
     if (slab.status() == Status::timed_out) {
       if (!patience) patience.emplace(lock, stall_timeout);
@@ -187,15 +222,19 @@ Result<void*> Heap::allocate_small(unsigned size_class) {
       if (lock.holder() != no_member) return lock.stalled(run_lock_subject, stall_timeout);
     }
     PINPOOL_TRY(slab);
+    if (*slab == nullptr) return nullptr;
     PINPOOL_TRY(hand_over(**slab, cache));
   }
 }
 
-inline Result<void*> Heap::allocate_run(RunRequest request, std::size_t size) {
-  const auto attempt = [this, request] { return central_.allocate_run(request); };
+inline Result<void*> Heap::allocate_run(RunRequest request, Lifetime lifetime) {
+  const auto attempt = [this, request, lifetime] {
+    return central_.allocate_run(request, lifetime);
+  };
   auto run = attempt();
-  if (run && *run == nullptr) run = make_room_and_retry(request, size, attempt);
+  if (run && *run == nullptr) run = grow_and_retry(request, std::ref(attempt));
   PINPOOL_TRY(run);
+  if (*run == nullptr) return nullptr;
   const std::uint64_t offset = bytes_of(read((*run)->first));
   auto present = residency_.make_present(**run);
   if (!present) central_.free(locate(tables(), offset), owned_by(central_.members().own_record()));
@@ -203,77 +242,92 @@ inline Result<void*> Heap::allocate_run(RunRequest request, std::size_t size) {
   return base_ + offset;
 }
 
-inline Result<void*> Heap::allocate_unmarked(std::size_t size, std::size_t alignment) {
-  size = std::max(size, std::size_t{1});
-  if (uses_slabs() && alignment <= page_size && size <= max_cached_block) {
-    const unsigned size_class = class_for(core::round_up(size, std::max(alignment, min_alignment)));
-    if (size_class < slab_class_count) return allocate_small(size_class);
+inline Result<void*> Heap::allocate_unmarked(const Order& order) {
+  const std::size_t size = std::max(order.size, std::size_t{1});
+  if (uses_slabs() && order.alignment <= page_size && size <= max_cached_block) {
+    const unsigned size_class =
+        class_for(core::round_up(size, std::max(order.alignment, min_alignment)));
+    if (size_class < slab_class_count) return allocate_small(size_class, order.lifetime);
+    const process::SlowPathGuard guard;
     auto cache = thread_cache();
     PINPOOL_TRY(cache);
-    if (void* block = (*cache)->pop(size_class)) return block;
+    if (void* block = (*cache)->pop(size_class, order.lifetime)) return block;
   }
-  return allocate_run({pages_for(size), std::max(page_at(alignment), PageIndex{1})}, size);
+  return allocate_run({pages_for(size), std::max(page_at(order.alignment), PageIndex{1})},
+                      order.lifetime);
 }
 
-Result<void*> Heap::allocate_with_red_zone(std::size_t size, std::size_t alignment) {
+Result<void*> Heap::allocate_with_red_zone(const Order& order) {
   // The red zone alone is not worth growing the pool for.
-  const std::size_t room = size <= this->size() ? this->size() : tables().geometry.max_size;
-  const std::size_t padded = std::min(size + Shadow::red_zone, room);
-  auto block = allocate_unmarked(padded, alignment);
-  if (block.status() == Status::out_of_memory) block = allocate_unmarked(size, alignment);
-  if (block) shadow_.fit(tables(), offset_of(*block), size);
+  const std::size_t room = order.size <= size() ? size() : tables().geometry.max_size;
+  const std::size_t padded = std::min(order.size + Shadow::red_zone, room);
+  auto block = allocate_unmarked({padded, order.alignment, order.lifetime});
+  if (lacks_room(block)) block = allocate_unmarked(order);
+  if (block && *block != nullptr) shadow_.fit(tables(), offset_of(*block), order.size);
   return block;
 }
 
-Result<void*> Heap::allocate_in_window(std::size_t size, std::size_t alignment) {
+Result<void*> Heap::allocate_in_window(const Order& order) {
   if (!exact_blocks_->has_all_pages()) {
-    auto block = allocate_unmarked(size, alignment);
-    if (block.status() != Status::out_of_memory) return block;
+    if (auto block = allocate_unmarked(order); !lacks_room(block)) return block;
   }
-  auto exact = exact_blocks_->allocate(std::max(size, std::size_t{1}), alignment);
+  auto exact = exact_blocks_->allocate(std::max(order.size, std::size_t{1}), order.alignment);
   PINPOOL_TRY(exact);
-  if (const auto offset = *exact) return base_ + *offset;
-  auto guard = central_.lock();
-  PINPOOL_TRY(guard);
-  const std::size_t longest =
-      std::max(bytes_of(central_.runs().longest()), exact_blocks_->longest_gap());
-  return fail(Status::out_of_memory,
-              "cannot allocate {} aligned to {}: the window has {}, {} is in use and the longest "
-              "free run is {}; free blocks{}",
-              size_text(size), size_text(alignment != 0 ? alignment : min_alignment),
-              size_text(max_size()), size_text(exact_blocks_->use().now), size_text(longest),
-              longest >= size ? ", or ask for a smaller alignment or a larger piece_size" : "");
+  const auto offset = *exact;
+  return offset ? base_ + *offset : nullptr;
 }
 
-Result<void*> Heap::allocate(std::size_t size, std::size_t alignment) {
-  PINPOOL_TRY(check_request(size, alignment));
-  if (exact_blocks_) return allocate_in_window(size, alignment);
+inline Result<void*> Heap::try_allocate(const Order& order) {
+  if (exact_blocks_) return allocate_in_window(order);
   if (shadow_.is_on()) [[unlikely]] {
-    return allocate_with_red_zone(size, alignment);
+    return allocate_with_red_zone(order);
   }
-  return allocate_unmarked(size, alignment);
+  return allocate_unmarked(order);
 }
 
-Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Timeout timeout) {
+Result<void*> Heap::make_room_or_fail(const Order& order, Result<void*> attempt) {
+  if (upkeep_.make_room()) attempt = try_allocate(order);
+  if (attempt == nullptr) return exhausted(order);
+  return attempt;
+}
+
+Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime lifetime) {
+  PINPOOL_TRY(check_request(size, alignment));
+  auto block = try_allocate({size, alignment, lifetime});
+  if (lacks_room(block)) [[unlikely]] {
+    block = make_room_or_fail({size, alignment, lifetime}, std::move(block));
+  }
+  return block;
+}
+
+Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime lifetime,
+                             Timeout timeout) {
   // What can never fit is not worth a wait.
   PINPOOL_TRY(check_request(size, alignment));
-  auto block = allocate(size, alignment);
-  if (block.status() != Status::out_of_memory) return block;
+  const Order order{size, alignment, lifetime};
+  auto block = try_allocate(order);
+  if (!lacks_room(block)) return block;
   const core::Range all = core::Range::of({base_ + lead_, max_size()});
   if (exact_blocks_ &&
       core::round_up(all.begin, alignment != 0 ? alignment : min_alignment) + size > all.end)
-    return block;
+    return exhausted(order);
   const core::Countdown deadline(timeout);
+  core::Deadline next_making_of_room(wait_before_making_room);
   while (!deadline.passed()) {
     os::cancellation_point();
+    if (next_making_of_room.passed()) {
+      (void)upkeep_.make_room();
+      next_making_of_room = core::Deadline(pause_between_makings_of_room);
+    }
     const std::uint32_t word = central_.announce_wait_for_room();
-    block = allocate(size, alignment);
-    if (block.status() != Status::out_of_memory) return block;
-    (void)os::futex_wait(tables().header->room_waiters, word,
-                         std::min(deadline.remaining(), longest_sleep_for_room));
+    block = try_allocate(order);
+    if (!lacks_room(block)) return block;
+    (void)os::futex_wait(
+        tables().header->room_waiters, word,
+        std::min({deadline.remaining(), next_making_of_room.remaining(), longest_sleep_for_room}));
   }
-  block = allocate(size, alignment);
-  if (block.status() != Status::out_of_memory) return block;
+  block = allocate(size, alignment, lifetime);
+  if (!lacks_room(block)) return block;
   return fail(Status::timed_out, "no room came within {}: {}", core::duration_text(timeout),
               block.error().message());
 }
@@ -282,7 +336,8 @@ bool Heap::free_unmarked(void* block) noexcept {
   for (;;) {
     auto [place, state] = observe(tables(), offset_of(block));
     if (kind_of(state) != StateKind::owned) return false;
-    if (place.size <= max_cached_block && state == owned_by(central_.members().own_record())) {
+    if (place.size <= max_cached_block && index_of(state) == central_.members().own_record()) {
+      const process::FastPathGuard guard;
       ThreadCache* cache = ThreadCache::in_slot(slot_.index());
       if (cache != nullptr && cache->keep(place)) return true;
     }
@@ -297,16 +352,22 @@ bool Heap::hide_and_free(void* block) noexcept {
   return free_unmarked(block);
 }
 
-Result<Place> Heap::transfer(const void* block, Owner owner, const char* action) {
+Result<Sighting> Heap::transfer(const void* block, Owner owner, const char* action) {
   for (;;) {
     auto seen = find_owned(block, action);
     PINPOOL_TRY(seen);
     central_.visit(seen->place.head);
-    if (seen->place.state->compare_exchange_strong(seen->state, owned_by(owner))) {
+    const BlockState wanted = index_of(seen->state) == owner ? seen->state : owned_by(owner);
+    if (seen->place.state->compare_exchange_strong(seen->state, wanted)) {
       shadow_.show(seen->place.offset, seen->place.size);
-      return seen->place;
+      return Sighting{seen->place, wanted};
     }
   }
+}
+
+bool Heap::make_raw(std::uint64_t offset, Owner owner) noexcept {
+  auto [place, state] = observe(tables(), offset);
+  return as_raw(state) == owned_by(owner) && change_state(*place.state, state, owned_by(owner));
 }
 
 Result<> Heap::free(void* block) {
@@ -343,12 +404,12 @@ Result<bool> Heap::resize_in_place(const Place& place, std::size_t size) {
   }
 }
 
-Result<void*> Heap::move_or_resize(const Place& place, std::size_t size) {
+Result<void*> Heap::move_or_resize(const Place& place, std::size_t size, Lifetime lifetime) {
   void* block = base_ + place.offset;
   auto in_place = resize_in_place(place, size);
   PINPOOL_TRY(in_place);
   if (*in_place) return block;
-  auto moved = allocate(size, 0);
+  auto moved = allocate(size, 0, lifetime);
   if (moved) {
     auto done =
         central_.backing().copy(offset_of(*moved), place.offset, std::min(size, place.size));
@@ -367,12 +428,13 @@ Result<void*> Heap::move_or_resize(const Place& place, std::size_t size) {
 }
 
 Result<void*> Heap::reallocate(void* block, std::size_t size) {
-  if (block == nullptr) return allocate(size, 0);
+  if (block == nullptr) return allocate(size, 0, Lifetime::raw);
   PINPOOL_TRY(check_request(size, 0));
   auto adopted = transfer(block, central_.members().own_record(), "reallocate");
   PINPOOL_TRY(adopted);
-  auto result = move_or_resize(*adopted, std::max(size, std::size_t{1}));
-  if (result == block) shadow_.fit(tables(), adopted->offset, size);
+  auto result =
+      move_or_resize(adopted->place, std::max(size, std::size_t{1}), lifetime_of(adopted->state));
+  if (result == block) shadow_.fit(tables(), adopted->place.offset, size);
   return result;
 }
 

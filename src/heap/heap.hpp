@@ -16,18 +16,19 @@ namespace pinpool::heap {
 /// arguments, refills the caches, and finds room when there seems to be none.
 class Heap {
  public:
-  /// `base` is only ever added to offsets. `recover` has the slabs of dead members given back.
+  /// `base` is only ever added to offsets.
   /// Unless `window` is empty, only those addresses are handed out.
   Heap(const Tables& tables, std::byte* base, core::Range window, bool is_host_memory,
-       Members& members, Backing& backing, std::function<Result<>()> recover);
+       Members& members, Backing& backing, Upkeep upkeep);
 
   /// The largest alignment on offer. Every member maps the heap at a multiple of it, unless it is a
   /// window.
   static std::size_t base_alignment(const Geometry& geometry) noexcept;
 
-  Result<void*> allocate(std::size_t size, std::size_t alignment);
+  Result<void*> allocate(std::size_t size, std::size_t alignment, Lifetime lifetime);
   /// Waits for room.
-  Result<void*> allocate(std::size_t size, std::size_t alignment, Timeout timeout);
+  Result<void*> allocate(std::size_t size, std::size_t alignment, Lifetime lifetime,
+                         Timeout timeout);
   Result<void*> reallocate(void* block, std::size_t size);
   Result<> free(void* block);
   /// free() without the error.
@@ -39,6 +40,11 @@ class Heap {
   [[nodiscard]] std::uint64_t start_of_block(std::uint64_t offset) const noexcept;
   /// Gives back what the calling thread keeps and what dead members kept.
   Result<> gather();
+  /// Gives back what this member's threads keep, apart from those that are in the heap just now.
+  void revoke_thread_caches() noexcept;
+  [[nodiscard]] core::SharedBits caching_owners() const noexcept {
+    return core::SharedBits(tables().header->caching_owners.data());
+  }
 
   /// A live block that some record owns. `action` names the caller's purpose in the error.
   [[gnu::always_inline]] Result<Sighting> find_owned(const void* block, const char* action) const {
@@ -49,7 +55,10 @@ class Heap {
     return seen;
   }
   /// `owner` is this member, or the pool. Either way, no reclaim of another can take the block.
-  Result<Place> transfer(const void* block, Owner owner, const char* action);
+  /// One that changes hands becomes raw.
+  Result<Sighting> transfer(const void* block, Owner owner, const char* action);
+  /// False unless `owner` owns a block there.
+  bool make_raw(std::uint64_t offset, Owner owner) noexcept;
 
   [[nodiscard]] std::uint64_t offset_of(const void* address) const noexcept {
     return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_);
@@ -77,30 +86,40 @@ class Heap {
   [[nodiscard]] process::ThreadSlot& slot() noexcept { return slot_; }
 
  private:
+  struct Order {
+    std::size_t size;
+    std::size_t alignment;
+    Lifetime lifetime;
+  };
+
+  /// Call under a SlowPathGuard.
   Result<ThreadCache*> thread_cache();
   /// Null if there is no room.
   Result<Run*> obtain_slab(ThreadCache& cache, unsigned size_class);
   Result<> hand_over(Run& slab, ThreadCache& cache) noexcept;
   void add_spare_slab(ThreadCache& cache, unsigned size_class);
-  [[gnu::always_inline]] Result<void*> allocate_unmarked(std::size_t size, std::size_t alignment);
-  [[gnu::cold]] Result<void*> allocate_with_red_zone(std::size_t size, std::size_t alignment);
-  Result<void*> allocate_in_window(std::size_t size, std::size_t alignment);
+  /// Like all below it that allocate, gives null if there is no room.
+  [[gnu::always_inline]] Result<void*> try_allocate(const Order& order);
+  [[gnu::always_inline]] Result<void*> allocate_unmarked(const Order& order);
+  [[gnu::cold]] Result<void*> allocate_with_red_zone(const Order& order);
+  Result<void*> allocate_in_window(const Order& order);
+  /// After an attempt that found no room.
+  [[gnu::cold]] Result<void*> make_room_or_fail(const Order& order, Result<void*> attempt);
   bool free_unmarked(void* block) noexcept;
   [[gnu::cold]] bool hide_and_free(void* block) noexcept;
-  Result<void*> move_or_resize(const Place& place, std::size_t size);
-  Result<void*> allocate_small(unsigned size_class);
-  [[gnu::always_inline]] Result<void*> allocate_run(RunRequest request, std::size_t size);
-  /// `attempt` gives null if there is no room.
-  Result<Run*> make_room_and_retry(RunRequest request, std::size_t size,
-                                   const std::function<Result<Run*>()>& attempt);
+  Result<void*> move_or_resize(const Place& place, std::size_t size, Lifetime lifetime);
+  Result<void*> allocate_small(unsigned size_class, Lifetime lifetime);
+  [[gnu::always_inline]] Result<void*> allocate_run(RunRequest request, Lifetime lifetime);
+  Result<Run*> grow_and_retry(RunRequest request, const std::function<Result<Run*>()>& attempt);
   Result<bool> resize_in_place(const Place& place, std::size_t size);
   [[nodiscard]] bool uses_slabs() const noexcept { return tables().geometry.use_slabs != 0; }
   [[nodiscard, gnu::always_inline]] Result<> check_request(std::size_t size,
                                                            std::size_t alignment) const;
-  tl::unexpected<Error> exhausted(std::size_t size, RunRequest request);
+  tl::unexpected<Error> exhausted(const Order& order);
   [[gnu::cold]] tl::unexpected<Error> refuse(const void* block, BlockState state,
                                              const char* action) const;
 
+  Upkeep upkeep_;
   CentralHeap central_;
   Residency residency_;
   std::byte* base_;
@@ -108,7 +127,6 @@ class Heap {
   std::size_t unusable_ = 0;
   std::unique_ptr<ExactBlocks> exact_blocks_;
   Shadow shadow_;
-  std::function<Result<>()> recover_;
   std::atomic<std::uint64_t> last_thread_serial_ = 0;
   process::ThreadSlot slot_;
 };

@@ -104,7 +104,7 @@ Result<> carve(CentralHeap& central, const PlannedRun& run) {
   const FreeRuns::Fit fit{&tables.runs[read(tables.runs[no_run].left)], run.first};
   if (run.block_size == 0) {
     PINPOOL_TRY(central.reserve_spare_runs());
-    central.carve_block(fit, run.pages(), pool_owner);
+    central.carve_block(fit, run.pages(), owned_by(pool_owner));
     return {};
   }
   const unsigned size_class = class_of_slab(run.block_size);

@@ -17,11 +17,10 @@ constexpr std::size_t most_spare_growth = 64 << 20;
 
 }  // namespace
 
-Result<MemberLock::Guard> Residency::lock() {
-  const Members& members = central_.members();
+Result<MemberLock::Guard> Residency::lock(Timeout patience) {
   MemberLock& commit_lock = tables_.header->commit_lock;
-  auto guard = commit_lock.lock(members, members.stall_timeout());
-  if (!guard) return commit_lock.stalled("the pool's growth", members.stall_timeout());
+  auto guard = commit_lock.lock(central_.members(), patience);
+  if (!guard) return commit_lock.stalled("the pool's growth", patience);
   if (guard.from_dead()) drop_unused_growth();
   return guard;
 }
@@ -209,10 +208,47 @@ Result<std::size_t> Residency::trim_within(std::span<const core::Range> ranges) 
     }
   }
   core::crash_point(CrashPoint::trim_marked);
-  // All that is marked, in case an earlier trimmer died at this point.
+  // All that is marked, in case an earlier trimmer died or failed at this point.
+  if (tables_.any_absent(0, tables_.size_pages())) PINPOOL_TRY(upkeep_.announce_absent());
   PINPOOL_TRY(
       for_each_stretch(true, 0, tables_.size_pages(), std::bind_front(&Residency::decommit, this)));
   return marked;
+}
+
+bool Residency::can_replace(core::Range range) const noexcept {
+  if (range.rounded_out(granule_) != range) return false;
+  const core::Range regions = range.rounded_out(bytes_of(region_pages));
+  for (PageIndex page = page_at(regions.begin); page < page_at(regions.end); page += region_pages) {
+    if (tables_.pinners(page).any(0, owner_count)) return false;
+  }
+  return true;
+}
+
+Result<> Residency::replace(Timeout patience,
+                            const std::function<std::vector<core::Range>()>& choose,
+                            const std::function<void(std::span<const core::Range>)>& finish) {
+  auto guard = lock(patience);
+  PINPOOL_TRY(guard);
+  std::vector<core::Range> ranges;
+  {
+    auto runs_guard = central_.lock(patience);
+    PINPOOL_TRY(runs_guard);
+    tables_.header->trimmed.store(true);
+    ranges = choose();
+    for (const core::Range range : ranges) mark_absent(page_at(range.begin), page_at(range.size()));
+  }
+  if (ranges.empty()) return {};
+  core::crash_point(CrashPoint::trim_marked);
+  PINPOOL_TRY(upkeep_.announce_absent());
+  // The kernel cannot split a transparent huge page that is pinned, and only clears that part.
+  std::erase_if(ranges, [this](core::Range range) {
+    return !decommit(range.begin, range.size()) ||
+           !central_.backing().is_decommitted(range.begin, range.size());
+  });
+  auto runs_guard = central_.lock(patience);
+  PINPOOL_TRY(runs_guard);
+  finish(ranges);
+  return {};
 }
 
 Result<> Residency::pin(PageIndex first, PageIndex pages) {

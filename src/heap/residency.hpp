@@ -18,8 +18,11 @@ namespace pinpool::heap {
 /// commit_lock, and allocations from present pages go on meanwhile.
 class Residency {
  public:
-  explicit Residency(CentralHeap& central) noexcept
-      : central_(central), tables_(central.tables()), granule_(tables_.geometry.granule) {}
+  Residency(CentralHeap& central, const Upkeep& upkeep) noexcept
+      : central_(central),
+        upkeep_(upkeep),
+        tables_(central.tables()),
+        granule_(tables_.geometry.granule) {}
 
   /// Runs under commit_lock, when new pages are committed and not yet the heap's. If it fails, they
   /// are returned and the heap does not grow.
@@ -45,6 +48,16 @@ class Residency {
   Result<std::size_t> trim() { return trim_within({&core::all_addresses, 1}); }
   /// Trims only within these ranges of offsets, which are sorted, disjoint and whole granules.
   Result<std::size_t> trim_within(std::span<const core::Range> ranges);
+  /// Whether the offsets are whole granules, in regions that no member has pinned.
+  [[nodiscard]] bool can_replace(core::Range range) const noexcept;
+  /// Takes away pages that are not free, so that whoever still has them pinned writes to nothing
+  /// that the pool will use again. `choose` runs under both locks, and gives offsets that pass
+  /// can_replace() and that no live member uses. `finish` runs under both too, with those whose
+  /// pages have really gone.
+  Result<> replace(Timeout patience, const std::function<std::vector<core::Range>()>& choose,
+                   const std::function<void(std::span<const core::Range>)>& finish);
+  /// Under both locks. Marks the whole granules that nobody has pinned, and tells how many bytes.
+  std::size_t mark_absent(PageIndex run, PageIndex pages) noexcept;
   /// The offsets that are trimmed now.
   [[nodiscard]] std::vector<core::Range> absent_ranges() const;
   /// Commits the pages and marks their regions as pinned by this member, until unpin_region().
@@ -59,12 +72,12 @@ class Residency {
   Result<> for_each_present(const RangeAction& action);
 
  private:
-  Result<MemberLock::Guard> lock();
+  Result<MemberLock::Guard> lock() { return lock(central_.members().stall_timeout()); }
+  Result<MemberLock::Guard> lock(Timeout patience);
   void drop_unused_growth() const;
   Result<> extend(std::size_t size, const Approval& approve = {});
   Result<> lock_and_recommit(PageIndex first, PageIndex pages) noexcept;
   Result<> recommit(PageIndex first, PageIndex pages);
-  std::size_t mark_absent(PageIndex run, PageIndex pages) noexcept;
   std::size_t mark_absent_within(const Run& run, std::span<const core::Range> ranges) noexcept;
   [[nodiscard]] bool is_pinned(std::uint64_t granule) const noexcept;
   /// Over the stretches of the granules under the pages whose mark is `absent`.
@@ -76,6 +89,7 @@ class Residency {
   Result<> decommit(std::uint64_t offset, std::size_t length) const;
 
   CentralHeap& central_;
+  const Upkeep& upkeep_;
   const Tables& tables_;
   std::size_t granule_;
 };

@@ -46,7 +46,7 @@ void Shadow::fit(const Tables& tables, std::uint64_t offset, std::size_t size) c
 
 void Shadow::show_arrived(const Tables& tables, std::uint64_t offset, Owner self) const noexcept {
   const auto [place, state] = observe(tables, start_of_block(tables, offset));
-  if (is_live(state) && (self == pool_owner || state != owned_by(self)))
+  if (is_live(state) && (self == pool_owner || as_raw(state) != owned_by(self)))
     show(place.offset, place.size);
 }
 

@@ -6,7 +6,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
+#include <string>
 
 #include "heap/block_state.hpp"
 
@@ -51,8 +53,25 @@ class Backing {
   /// Offsets and lengths are multiples of the heap's granule.
   virtual Result<> commit(std::uint64_t offset, std::size_t length) = 0;
   virtual Result<> decommit(std::uint64_t offset, std::size_t length) = 0;
+  /// Whether the system has no page there.
+  virtual bool is_decommitted(std::uint64_t offset, std::size_t length) noexcept = 0;
   virtual Result<> commit_bookkeeping(std::span<std::byte> range) = 0;
   virtual Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) noexcept = 0;
+};
+
+/// What takes the other members, living or gone. The heap holds none of its locks in these calls,
+/// unless one says so.
+struct Upkeep {
+  /// Frees what members that have gone no longer need. Comes before each growth.
+  std::function<Result<>()> release_departed;
+  /// Has every live member give up what it keeps idle. It is slow, so it comes only before a
+  /// failure or a long wait, and gives false if it was done too recently to be worth another.
+  std::function<bool()> make_room;
+  /// For the error of a full pool: where the room is, and how to get it back.
+  std::function<std::string()> explain_use;
+  /// Under commit_lock, before the pages that are marked absent are taken away: has every member
+  /// tell the libraries in its process.
+  std::function<Result<>()> announce_absent;
 };
 
 }  // namespace pinpool::heap

@@ -9,7 +9,7 @@ using core::CrashPoint;
 
 class Sweeper {
  public:
-  Sweeper(CentralHeap& central, const SweepRequest& request, Reclaimed& tally) noexcept
+  Sweeper(CentralHeap& central, const SweepRequest& request, SweepTally& tally) noexcept
       : central_(central), tables_(central.tables()), request_(request), tally_(tally) {}
 
   /// Tells whether the record still owns a block that starts in the region.
@@ -22,7 +22,8 @@ class Sweeper {
       Run& run = tables_.run_at(page);
       if (read(run.first) != page) continue;
       if (read(run.kind) == RunKind::block) {
-        sweep_block(tables_.page_map[page].state, bytes_of(read(run.pages)));
+        sweep_block(tables_.page_map[page].state,
+                    {bytes_of(page), bytes_of(page + read(run.pages))});
         central_.release_if_unused(page);
       } else if (read(run.kind) == RunKind::slab) {
         sweep_slab(Slab(tables_, run));
@@ -32,46 +33,63 @@ class Sweeper {
   }
 
  private:
-  [[nodiscard]] BlockState disposed(BlockState state) const noexcept {
-    switch (request_.disposal) {
-      case Disposal::free:
-        return BlockState::free;
-      case Disposal::give_to_pool:
-        return owned_by(pool_owner);
-      case Disposal::quarantine:
-        return make_state(StateKind::quarantined, request_.gone);
-      case Disposal::keep:
-        break;
-    }
-    return state;
+  [[nodiscard]] bool is_to_go(BlockState state) const noexcept {
+    if (request_.disposal != Disposal::release) return request_.disposal == Disposal::free;
+    return kind_of(state) == StateKind::quarantined ||
+           (lifetime_of(state) == Lifetime::scoped && !request_.has_told_offsets);
   }
 
-  void sweep_block(StateWord& word, std::size_t size) noexcept {
+  [[nodiscard]] BlockState disposed(BlockState state, core::Range block) noexcept {
+    if (request_.disposal == Disposal::give_to_pool) return owned_by(pool_owner);
+    if (!is_to_go(state)) return state;
+    if (request_.hazards.reachable.overlaps(block)) {
+      tally_.has_spared_reachable = true;
+      ++tally_.reachable_blocks;
+      tally_.reachable_bytes += block.size();
+      return state;
+    }
+    if (!request_.hazards.writable.overlaps(block)) return BlockState::free;
+    tally_.has_spared_writable = true;
+    return make_state(StateKind::quarantined, request_.gone);
+  }
+
+  [[nodiscard]] bool is_gones(BlockState state) const noexcept {
+    return index_of(state) == request_.gone && names_owner(state);
+  }
+
+  void sweep_block(StateWord& word, core::Range block) noexcept {
     BlockState state = word.load();
-    if (index_of(state) != request_.gone || !names_owner(state)) return;
+    if (!is_gones(state)) return;
     if (kind_of(state) == StateKind::cached) return word.store(BlockState::free);
     if (kind_of(state) == StateKind::transit) {
-      // Its share table has been swept, so the block is a plain one again. But no reclaim would
-      // free it from the pool, so there it goes the way of the record's holds.
+      // Its share table has been swept, so the block is a plain one again, which goes the way of
+      // the record's holds.
       if (request_.disposal == Disposal::give_to_pool) return word.store(BlockState::free);
-      word.store(state = owned_by(request_.gone));
+      word.store(state = owned_by(request_.gone, Lifetime::scoped));
     }
-    const BlockState wanted = disposed(state);
-    owns_blocks_ = owns_blocks_ || index_of(wanted) == request_.gone;
-    // If the exchange fails, a survivor has just freed the block or taken it over.
-    if (wanted == state || !word.compare_exchange_strong(state, wanted)) return;
-    if (request_.disposal == Disposal::free) {
+    BlockState wanted{};
+    // If the exchange fails, a survivor has just listed the block, freed it or taken it over.
+    do {
+      if (!is_gones(state)) return;
+      wanted = disposed(state, block);
+    } while (wanted != state && !word.compare_exchange_strong(state, wanted));
+    owns_blocks_ = owns_blocks_ || is_gones(wanted);
+    if (wanted == state) return;
+    if (wanted == BlockState::free) {
       ++tally_.blocks;
-      tally_.bytes += size;
-    } else if (request_.disposal == Disposal::quarantine) {
+      tally_.bytes += block.size();
+    } else if (kind_of(wanted) == StateKind::quarantined) {
       ++tally_.quarantined_blocks;
-      tally_.quarantined_bytes += size;
+      tally_.quarantined_bytes += block.size();
     }
     core::crash_point(CrashPoint::sweep_block_changed);
   }
 
   void sweep_slab(const Slab& slab) noexcept {
-    for (StateWord& word : slab.words) sweep_block(word, slab.block_size);
+    for (unsigned block = 0; block < slab.capacity(); ++block) {
+      const std::uint64_t offset = slab.offset_of(block);
+      sweep_block(slab.state_of(block), {offset, offset + slab.block_size});
+    }
     CentralHeap::rescan(*slab.run);
     auto& keeper = slab.run->keeper;
     if (owner_of(keeper.load()) == request_.gone) keeper.store(slab.nobody());
@@ -83,13 +101,13 @@ class Sweeper {
   CentralHeap& central_;
   const Tables& tables_;
   const SweepRequest& request_;
-  Reclaimed& tally_;
+  SweepTally& tally_;
   bool owns_blocks_ = false;
 };
 
 }  // namespace
 
-Result<> sweep(CentralHeap& central, const SweepRequest& request, Reclaimed& tally) {
+Result<> sweep(CentralHeap& central, const SweepRequest& request, SweepTally& tally) {
   const Tables& tables = central.tables();
   Sweeper sweeper(central, request, tally);
   bool owns_blocks = false;
@@ -99,6 +117,7 @@ Result<> sweep(CentralHeap& central, const SweepRequest& request, Reclaimed& tal
     PINPOOL_TRY(guard);
     if (!request.still_gone()) return {};
     central.sets().repair_after(request.gone);
+    core::SharedBits(tables.header->caching_owners.data()).clear(request.gone);
   }
   for (PageIndex first = tables.next_visited(request.gone, 0); first != no_page;
        first = tables.next_visited(request.gone, first + region_pages)) {

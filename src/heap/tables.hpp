@@ -62,6 +62,8 @@ struct Header {
 
   /// For each owner, how many of its threads are clearing a summary bit of a page set.
   std::array<std::atomic<std::uint32_t>, owner_count> tidying;
+  /// A bit for each owner that may have a ThreadCache.
+  std::array<core::AtomicWord, owner_count / core::word_bits> caching_owners;
 };
 
 /// Visits and pins are recorded for regions of 2 MiB.
@@ -96,7 +98,8 @@ class Tables {
   Tables(std::byte* memory, const Geometry& shape) noexcept;
   static std::size_t size_for(const Geometry& geometry) noexcept;
 
-  /// The tables of which a heap needs only the share that its size has of max_size, as offsets.
+  /// The tables of which a heap needs only the share that its size has of max_size, as offsets. The
+  /// page map is first.
   static std::vector<core::Range> growing_parts(const Geometry& geometry);
   /// What must be committed for the heap to grow from one size to another, apart from Runs and
   /// state words.

@@ -48,8 +48,8 @@ bool ThreadCache::keep_run(std::uint64_t offset, std::size_t size, StateWord& st
   const std::size_t budget = std::min(max_kept_per_class, known_size_ / heap_per_run_class);
   if (static_cast<std::size_t>(bin.top - bin.bottom + 1) * size > budget) return false;
   // An exchange, so that two threads that free it at once cannot both cache it.
-  BlockState expected = owned_;
-  if (!state.compare_exchange_strong(expected, make_state(StateKind::cached, owner_of(keeper_)))) {
+  if (!change_state(state, with_lifetime(owned_, lifetime_of(read(state))),
+                    make_state(StateKind::cached, owner_of(keeper_)))) {
     return false;
   }
   *bin.top++ = {address_at(offset), &state};

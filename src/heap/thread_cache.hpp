@@ -10,6 +10,7 @@ namespace pinpool::heap {
 
 /// What one thread keeps of one heap: its slabs, and a private stack of free blocks for each class.
 /// Taking and returning a block is one store to its state word, with no lock or atomic exchange.
+/// It can be revoked when the pool is full, so use it under a FastPathGuard or a SlowPathGuard.
 class ThreadCache final : public process::ThreadValue {
  public:
   static constexpr std::size_t max_kept_per_class = 512 << 10;
@@ -23,14 +24,14 @@ class ThreadCache final : public process::ThreadValue {
   }
 
   /// A block of the class, or null if the stack is empty.
-  [[gnu::always_inline]] void* pop(unsigned size_class) noexcept {
+  [[gnu::always_inline]] void* pop(unsigned size_class, Lifetime lifetime) noexcept {
     Bin& bin = bins_[size_class];
     if (bin.top == bin.bottom) [[unlikely]] {
       return nullptr;
     }
     const Entry entry = *--bin.top;
     // A release, like every store of a state: check() must see the visit before the owner.
-    entry.state->store(owned_, std::memory_order_release);
+    entry.state->store(with_lifetime(owned_, lifetime), std::memory_order_release);
     if (entry.address == nullptr) __builtin_unreachable();
     return entry.address;
   }
@@ -52,7 +53,7 @@ class ThreadCache final : public process::ThreadValue {
       return false;
     }
     StateWord& state = states_[(reinterpret_cast<std::uintptr_t>(address) + state_bias_) >> shift];
-    if (read(state) != owned_) [[unlikely]] {
+    if (as_raw(read(state)) != owned_) [[unlikely]] {
       return false;
     }
     Bin& bin = bins_[read(entry.size_class)];
@@ -152,7 +153,9 @@ class ThreadCache final : public process::ThreadValue {
 
 /// The whole of an allocation's fast path. Null means: take the slow one, which also finds errors.
 [[gnu::always_inline]] inline void* allocate_cached(std::size_t slot, std::size_t size,
-                                                    std::size_t alignment) noexcept {
+                                                    std::size_t alignment,
+                                                    Lifetime lifetime) noexcept {
+  const process::FastPathGuard guard;
   ThreadCache* cache = ThreadCache::in_slot(slot);
   if (cache == nullptr || size > max_cached_block) [[unlikely]] {
     return nullptr;
@@ -161,10 +164,11 @@ class ThreadCache final : public process::ThreadValue {
     if (alignment > page_size || (alignment & (alignment - 1)) != 0) return nullptr;
     size = core::round_up(std::max(size, alignment), alignment);
   }
-  return cache->pop(class_for(size));
+  return cache->pop(class_for(size), lifetime);
 }
 
 [[gnu::always_inline]] inline bool free_cached(std::size_t slot, void* address) noexcept {
+  const process::FastPathGuard guard;
   ThreadCache* cache = ThreadCache::in_slot(slot);
   return cache != nullptr && cache->push(address);
 }

@@ -135,6 +135,24 @@ bool is_mapped(std::span<const std::byte> range) noexcept {
          errno != ENOMEM;
 }
 
+bool is_absent(std::span<std::byte> pages) noexcept {
+  std::array<unsigned char, 1024> resident{};
+  while (!pages.empty()) {
+    const std::size_t length = std::min(pages.size(), resident.size() * page_size());
+    if (::mincore(pages.data(), length, resident.data()) != 0 ||
+        std::ranges::any_of(resident, [](unsigned char bits) { return bits % 2 != 0; })) {
+      return false;
+    }
+    pages = pages.subspan(length);
+  }
+  return true;
+}
+
+void forget_pages(std::span<std::byte> pages) noexcept {
+  // The kernel refuses it for locked pages, but the watchers have seen it by then.
+  ::madvise(pages.data(), pages.size(), MADV_DONTNEED);
+}
+
 SysResult<> populate(std::span<std::byte> range, Rights rights) {
   const int advice = rights == Rights::read ? MADV_POPULATE_READ : MADV_POPULATE_WRITE;
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(range.data()) % page_size();

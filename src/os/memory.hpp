@@ -81,6 +81,11 @@ class Mapping {
 
 /// Whether every page under a range is mapped, with whatever access.
 bool is_mapped(std::span<const std::byte> range) noexcept;
+/// Whether the file that is mapped there has none of those pages in memory.
+bool is_absent(std::span<std::byte> pages) noexcept;
+/// Empties this process's page tables for a part of a shared mapping; the file keeps the bytes. It
+/// goes through libc, where UCX, Open MPI and libfabric watch for pages that change.
+void forget_pages(std::span<std::byte> pages) noexcept;
 /// Faults in the pages under a range, with an error where touching them would raise SIGBUS.
 SysResult<> populate(std::span<std::byte> range, Rights rights = Rights::read_write);
 /// The same, on several threads if the range is large. It starts on a multiple of `page_size`.

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/syscall.h>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -44,6 +45,10 @@ std::optional<std::vector<Task>> list_threads() {
   struct stat status{};
   if (::stat(folder, &status) != 0 || status.st_nlink != listed + 2) return std::nullopt;
   return threads;
+}
+
+SysResult<Descriptor> open_process(pid_t process) noexcept {
+  return Descriptor::from(static_cast<int>(::syscall(SYS_pidfd_open, process, 0)));
 }
 
 }  // namespace pinpool::os

@@ -18,4 +18,7 @@ bool has_main_thread_ended() noexcept;
 /// or went meanwhile.
 std::optional<std::vector<Task>> list_threads();
 
+/// A pidfd, which polls as readable once the process has ended.
+SysResult<Descriptor> open_process(pid_t process) noexcept;
+
 }  // namespace pinpool::os

@@ -26,6 +26,8 @@ inline constexpr std::string_view thread_name_prefix = "pinpool-";
 /// Unlike libc's, this is no cancellation point.
 void sleep_for(std::chrono::nanoseconds duration) noexcept;
 
+std::chrono::nanoseconds thread_cpu_time() noexcept;
+
 std::size_t usable_cpus() noexcept;
 /// Runs `work` on this thread and on up to `threads - 1` others, as far as they can be started.
 void run_on_threads(std::size_t threads, const std::function<void()>& work);

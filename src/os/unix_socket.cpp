@@ -141,6 +141,11 @@ bool wait_writable(int socket, std::chrono::nanoseconds timeout) {
   return wait_for(POLLOUT, socket, timeout);
 }
 
+bool has_hung_up(int socket) noexcept {
+  pollfd request{.fd = socket, .events = 0, .revents = 0};
+  return ::poll(&request, 1, 0) == 1 && (request.revents & POLLHUP) != 0;
+}
+
 SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
                         std::span<const int> descriptors) {
   Envelope envelope(const_cast<std::byte*>(bytes.data()), bytes.size());

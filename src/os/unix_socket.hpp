@@ -40,6 +40,8 @@ SysResult<bool> is_socket_file_bound(std::string_view path);
 /// False if the time ran out or a signal came.
 bool wait_readable(int socket, std::chrono::nanoseconds timeout);
 bool wait_writable(int socket, std::chrono::nanoseconds timeout);
+/// Whether the peer has closed, also if packets are still queued.
+bool has_hung_up(int socket) noexcept;
 
 SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
                         std::span<const int> descriptors);

@@ -94,9 +94,9 @@ Result<> describe_memory(const process::PoolUse& pool, Owner& owner, Exposed& ex
     return refuse("expose", range, "it runs past the size of its cuda pool");
   }
   // This brings back free chunks that have been trimmed, and keeps them until they are exported.
-  PINPOOL_TRY(pool->pin(range, false));
+  PINPOOL_TRY(pool->pins().add(range));
   auto described = core::guarded([&] { return describe_outside_host_pools(owner, exposed); });
-  detail::PoolState::unpin(pool->token(), range, false);
+  detail::PoolState::unpin(pool->token(), range);
   return described;
 }
 

@@ -12,8 +12,16 @@ namespace {
 
 using core::Range;
 
-Result<> lend_pool(LoanTerms& loan, Loans::Parcel& parcel, detail::PoolState& pool, Range wanted,
-                   bool is_writable) {
+/// None, unless a member owns a block there.
+MemberId owner_of_block_around(detail::PoolState& pool, std::uint64_t offset) noexcept {
+  const heap::Heap& heap = pool.heap();
+  const heap::BlockState state = heap::observe(heap.tables(), heap.start_of_block(offset)).state;
+  if (heap::kind_of(state) != heap::StateKind::owned) return heap::no_member;
+  return pool.membership().standing(heap::index_of(state)).id;
+}
+
+Result<> lend_pool(LoanTerms& loan, Loans::Parcel& parcel, detail::PoolState& pool, Range needed,
+                   Range wanted, bool is_writable) {
   const Range whole = pool.reserved_range();
   loan.way = Way::pool;
   loan.space = space::pool;
@@ -27,11 +35,16 @@ Result<> lend_pool(LoanTerms& loan, Loans::Parcel& parcel, detail::PoolState& po
       !extended) {
     return core::fail_system(extended.error(), "cannot lend memory of a pool");
   }
-  if (is_writable) return {};
-  auto reopened = os::reopen(parcel.descriptor, os::Rights::read);
-  if (!reopened) {
-    return core::fail_system(reopened.error(), "cannot open the pool read-only through /proc");
-  }
+  // A description of its own, whose lock lasts exactly as long as the peer's mapping.
+  auto reopened =
+      os::reopen(parcel.descriptor, is_writable ? os::Rights::read_write : os::Rights::read);
+  if (!reopened)
+    return core::fail_system(reopened.error(), "cannot open the pool for a peer through /proc");
+  const auto locked = pool.membership().reach().lock_for_peer(
+      reopened->get(), {loan.pool_offset, loan.pool_offset + loan.range.size()},
+      owner_of_block_around(pool, needed.begin - whole.begin));
+  if (!locked)
+    return core::fail_system(locked.error(), "cannot take the lock that keeps a peer's blocks");
   parcel.reopened = std::move(*reopened);
   parcel.descriptor = parcel.reopened.get();
   return {};
@@ -87,8 +100,8 @@ Result<Loans::Parcel> Loans::lend(Borrower& borrower, const Exposed& exposed, Ra
     lend_allocations(loan, exposed, needed);
   } else if (const process::PoolUse pool = process::find_pool(needed);
              pool && pool->source().settings().kind == PoolKind::shared) {
-    PINPOOL_TRY(
-        lend_pool(loan.terms, parcel, *pool, wanted, Head::of(exposed.token).maps_writable != 0));
+    PINPOOL_TRY(lend_pool(loan.terms, parcel, *pool, needed, wanted,
+                          Head::of(exposed.token).maps_writable != 0));
   } else if (may_use_xpmem) {
     PINPOOL_TRY(lend_pages(loan, exposed, wanted.rounded_out(os::page_size())));
   } else {

@@ -15,6 +15,15 @@ void Block::free() noexcept {
   (void)pool->heap().try_free(data_);
 }
 
+void* Block::release() noexcept {
+  PoolState* pool = data_ != nullptr ? PoolState::find(pool_) : nullptr;
+  if (pool != nullptr && !pool->has_told_offsets()) {
+    pool->heap().make_raw(pool->heap().offset_of(data_), pool->membership().own_record());
+  }
+  size_ = 0;
+  return std::exchange(data_, nullptr);
+}
+
 Result<> Block::resize(std::size_t size) noexcept {
   PoolState* pool = data_ != nullptr ? PoolState::find(pool_) : nullptr;
   if (pool == nullptr) {

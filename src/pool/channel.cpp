@@ -44,7 +44,7 @@ Result<> Sender::send(Block&& block, std::span<const std::byte> bytes, TimeLimit
                               "was inherited through fork");
   }
   auto sent = Handles::end(*this).send(block.data(), block.size(), bytes, timeout);
-  if (sent) (void)block.release();
+  if (sent) Handles::forget(block);
   return sent;
 }
 

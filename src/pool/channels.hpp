@@ -45,6 +45,10 @@ class Channels {
   [[nodiscard]] const ChannelRecord& record(unsigned index) const noexcept {
     return directory_.records[index];
   }
+  [[nodiscard]] bool has_open(unsigned index, Role role, heap::Owner owner) const noexcept {
+    auto& members = directory_.records[index].sides[static_cast<unsigned>(role)].members;
+    return core::SharedBits(members.data()).test(owner);
+  }
   /// How many messages wait in one channel, or in all. These take no lock.
   [[nodiscard]] std::size_t queued(unsigned index) const noexcept;
   [[nodiscard]] std::size_t queued_in_all() const noexcept;

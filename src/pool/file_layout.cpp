@@ -23,12 +23,17 @@ struct GrowingTable {
   [[nodiscard]] std::size_t boundary_for(std::size_t heap_size) const noexcept {
     __extension__ using Wide = unsigned __int128;
     const auto needed = static_cast<std::size_t>(Wide{size} * heap_size / whole_at);
-    return std::min(core::round_up(offset + needed, slice_step) + slice_step, last_boundary());
+    const std::size_t boundary = core::round_up(offset + needed, slice_step) + slice_step;
+    const bool could_split_huge_page = wants_huge_pages && needed >= os::usual_huge_page_size / 8;
+    return std::min(
+        could_split_huge_page ? core::round_up(boundary, os::usual_huge_page_size) : boundary,
+        last_boundary());
   }
 
   std::size_t offset;
   std::size_t size;
   std::size_t whole_at;  ///< the heap's size at which it needs all
+  bool wants_huge_pages = false;
 };
 
 /// By their offsets.
@@ -37,6 +42,7 @@ std::vector<GrowingTable> growing_tables(const heap::Geometry& geometry) {
   for (const core::Range table : heap::Tables::growing_parts(geometry)) {
     tables.push_back({sizeof(SharedPool) + table.begin, table.size(), geometry.max_size});
   }
+  tables.front().wants_huge_pages = true;  // The page map.
   const std::size_t zones = share_zones_for(geometry);
   const std::size_t offset = FileLayout::share_zones_offset(geometry);
   tables.push_back({offset, zones * sizeof(ShareZone), geometry.max_size});

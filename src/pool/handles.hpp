@@ -18,6 +18,11 @@ struct Handles {
     return {data, size, token};
   }
   static std::uint64_t token(const Block& block) noexcept { return block.pool_; }
+  /// Empties a handle whose block has gone elsewhere.
+  static void forget(Block& block) noexcept {
+    block.data_ = nullptr;
+    block.size_ = 0;
+  }
 
   static Hold make_hold(std::span<std::byte> bytes, Reference block, std::uint64_t token) noexcept {
     return {bytes, block, token};

@@ -52,19 +52,19 @@ Result<Block> Pool::adopt(Offset offset) noexcept {
       return core::fail(Status::invalid_argument, "cannot adopt offset {}: the pool has {}",
                         static_cast<std::uint64_t>(offset), core::size_text(size()));
     }
-    auto place = state_->heap().transfer(block, state_->membership().own_record(), "adopt");
-    PINPOOL_TRY(place);
-    return Handles::make_block(block, place->size, state_->token());
+    auto taken = state_->heap().transfer(block, state_->membership().own_record(), "adopt");
+    PINPOOL_TRY(taken);
+    return Handles::make_block(block, taken->place.size, state_->token());
   });
 }
 
 Result<Offset> Pool::give_to_pool(Block&& block) noexcept {
   return state_->as_member([&]() -> Result<Offset> {
     PINPOOL_TRY(check_handle(*state_, block, "give away"));
-    auto place = state_->heap().transfer(block.data(), heap::pool_owner, "give away");
-    PINPOOL_TRY(place);
-    (void)block.release();
-    return Offset{place->offset - state_->heap().lead()};
+    auto taken = state_->heap().transfer(block.data(), heap::pool_owner, "give away");
+    PINPOOL_TRY(taken);
+    Handles::forget(block);
+    return Offset{taken->place.offset - state_->heap().lead()};
   });
 }
 
@@ -79,9 +79,12 @@ Result<std::vector<BlockExtent>> Pool::blocks(MemberId owner) noexcept {
     const heap::Owner record = heap::owner_of(owner);
     std::vector<BlockExtent> found;
     const auto note = [&](std::uint64_t offset, std::size_t size, heap::BlockState state) {
-      if (heap::names_owner(state) && heap::index_of(state) == record) {
-        found.push_back({Offset{offset - state_->heap().lead()}, size});
-      }
+      if (!heap::names_owner(state) || heap::index_of(state) != record) return;
+      // The caller is about to know it, so it must not go with its owner.
+      if (heap::lifetime_of(state) == heap::Lifetime::scoped &&
+          !state_->heap().make_raw(offset, record))
+        return;
+      found.push_back({Offset{offset - state_->heap().lead()}, size});
     };
     for (heap::PageIndex page = 0; page < tables.size_pages(); page += heap::region_pages) {
       if (owner == the_pool || tables.has_visited(record, page)) {
@@ -104,7 +107,7 @@ Result<Hold> Pool::share(Block&& block) noexcept {
   return as_hold(*state_, state_->as_member_catching([&]() -> Result<ShareId> {
     PINPOOL_TRY(check_handle(*state_, block, "share"));
     auto id = state_->shares().share(block.data(), block.size());
-    if (id) (void)block.release();
+    if (id) Handles::forget(block);
     return id;
   }));
 }

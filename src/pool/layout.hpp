@@ -34,17 +34,38 @@ enum class Phase : std::uint8_t {
   left,
 };
 
+/// How members ask one member's Agent for something. The counts go on from member to member.
+struct Mailbox {
+  std::atomic<MemberId> listener;       ///< the member, while its agent runs
+  std::atomic<std::uint32_t> requests;  ///< a set of Agent::Request
+  std::atomic<std::uint32_t> asked;     ///< a futex, which counts the askings
+  std::atomic<std::uint32_t> answered;  ///< a futex: up to which of those all is done
+  std::atomic<Timeout> asked_at;        ///< the oldest unanswered one, by the monotonic clock
+};
+
 struct MemberRecord {
   std::atomic<std::uint64_t> standing;   ///< the member's id above its Phase
   std::atomic<std::uint64_t> departure;  ///< in what order it was swept
   std::atomic<std::int32_t> pid;
+  Mailbox mailbox;
 
   // Each of these is true of the member whose id it has, so that none outlasts its member.
-  std::atomic<MemberId> device_writer;
-  std::atomic<MemberId> reclaimed;
+  std::atomic<MemberId> told_offsets;    ///< it has asked for an offset or the base
+  std::atomic<MemberId> device_writer;   ///< it has called set_device_writes(true)
+  std::atomic<MemberId> reports_writes;  ///< its WriteCells are valid
+  std::atomic<MemberId> to_reclaim;      ///< a call has asked for that, and hazards may delay it
+  std::atomic<MemberId> to_cancel_tickets;
+  std::atomic<MemberId> released;   ///< Disposal::release is complete
+  std::atomic<MemberId> reclaimed;  ///< Disposal::free is complete
   std::atomic<MemberId> quarantined;
+
   std::atomic<Timeout> quarantined_at;  ///< by the monotonic clock
+  /// A checksum of what the last sweep was to do and to spare, so that it is not repeated.
+  std::atomic<std::uint64_t> last_sweep;
 };
+
+/// The pages that one member's devices may be writing to: in each word the first above the end.
+using WriteCells = std::array<core::AtomicWord, 32>;
 
 inline constexpr std::size_t member_log_length = 4096;
 
@@ -54,7 +75,7 @@ struct MemberTable {
   std::atomic<heap::Owner> last_used;
   std::array<MemberRecord, heap::owner_count> records;
 
-  std::atomic<std::uint64_t> patrols;  ///< see Patrol
+  std::atomic<std::uint64_t> patrols;  ///< see Caretaker::patrol()
   // See MemberLog.
   std::atomic<std::uint64_t> log_end;
   std::array<core::AtomicWord, member_log_length> log;
@@ -93,7 +114,7 @@ struct ChannelSide {
   // The block on its way in or out, for whoever takes the lock from a dead holder.
   std::atomic<std::uint64_t> moving;  ///< as Cell::block
   std::atomic<std::uint64_t> moving_position;
-  std::atomic<heap::Owner> moving_to;
+  heap::StateWord moving_to;
 
   /// A futex: who waits on this side, below a count of wake-ups.
   alignas(line_pair) std::atomic<std::uint32_t> sleepers;
@@ -160,6 +181,8 @@ struct SharedPool {
   ShareTable shares;
   ChannelDirectory channels;
   RootTable roots;
+  /// By record. Memory is committed when a member first needs it.
+  alignas(heap::page_size) std::array<WriteCells, heap::owner_count> write_cells;
 };
 static_assert(sizeof(SharedPool) % heap::page_size == 0);
 

@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "os/byte_lock.hpp"
 #include "os/file_io.hpp"
+#include "pool/write_reports.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -101,9 +102,28 @@ std::vector<Member> Membership::describe_all() const {
   return all;
 }
 
+bool Membership::device_writes(MemberId member) const noexcept {
+  return record(member).device_writer == member ||
+         (record(member).reports_writes == member && WriteReports::has_any(write_cells(member)));
+}
+
+core::RangeList Membership::writable_offsets(MemberId member) const {
+  if (record(member).device_writer == member) return core::RangeList({core::all_addresses});
+  if (record(member).reports_writes == member) return WriteReports::read(write_cells(member));
+  return {};
+}
+
+void Membership::clear_device_writes(MemberId gone) noexcept {
+  for (auto* mark : {&record(gone).device_writer, &record(gone).reports_writes}) {
+    // Unless the record has a new member by now.
+    MemberId expected = gone;
+    mark->compare_exchange_strong(expected, heap::no_member);
+  }
+}
+
 bool Membership::can_be_inherited(Standing standing) const noexcept {
-  // In this order: the flag is final only once its member has gone.
-  return !is_alive(standing.id) && !device_writes(standing.id);
+  // In this order: the hazards are final only once their member has gone.
+  return !is_alive(standing.id) && !device_writes(standing.id) && !reach_.has_any(standing.id);
 }
 
 void Membership::log_departure(Standing gone) const noexcept {
@@ -112,14 +132,18 @@ void Membership::log_departure(Standing gone) const noexcept {
 }
 
 std::optional<Owner> Membership::choose_record() const noexcept {
+  for (Owner owner = 1; owner < heap::owner_count; ++owner) {
+    if (standing(owner).phase == Phase::vacant) return owner;
+  }
   std::optional<Owner> forfeit;
   std::optional<Owner> oldest;
   for (Owner owner = 1; owner < heap::owner_count; ++owner) {
     const Standing each = standing(owner);
     if (each.phase == Phase::vacant) return owner;
     if (each.phase == Phase::inheriting && can_be_inherited(each)) forfeit = owner;
-    if (each.is_swept() && can_be_inherited(each) &&
-        (!oldest || table_.records[owner].departure < table_.records[*oldest].departure)) {
+    if (each.is_swept() &&
+        (!oldest || table_.records[owner].departure < table_.records[*oldest].departure) &&
+        can_be_inherited(each)) {
       oldest = owner;
     }
   }
@@ -169,7 +193,7 @@ Result<Standing> Membership::claim() {
   }
   return core::fail(Status::limit_reached,
                     "the pool has {} live members, which is the limit; dead ones count while their "
-                    "devices may write",
+                    "devices may write, or a peer or a child of fork can reach their blocks",
                     heap::owner_count - 1);
 }
 

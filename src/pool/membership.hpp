@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "heap/surroundings.hpp"
+#include "heap/sweep.hpp"
 #include "pool/layout.hpp"
 #include "pool/member_log.hpp"
+#include "pool/reach.hpp"
 #include "pool/source.hpp"
 #include "process/fork.hpp"
 
@@ -32,15 +34,17 @@ struct Standing {
 /// keep that lock, so the kernel drops it at the member's death and not at a closefrom.
 class Membership final : public heap::Members {
  public:
-  Membership(MemberTable& table, const PoolFiles& files, std::uint64_t salt, Timeout stall_timeout)
+  Membership(const Source& source, Timeout stall_timeout)
       : Members(stall_timeout),
-        table_(table),
-        log_(table, files.doorbell),
-        files_(files),
-        salt_(salt) {}
+        table_(source.shared().members),
+        write_cells_(source.shared().write_cells),
+        log_(table_, source.files().doorbell),
+        files_(source.files()),
+        salt_(source.settings().salt),
+        reach_(files_, source.settings()) {}
 
   /// Takes a vacant record. If there is none, takes that of the member that went longest ago, in
-  /// the phase `inheriting`; but never one whose device may still write.
+  /// the phase `inheriting`; but never one with hazards.
   Result<Standing> claim();
   /// Maps the description that has the lock. A process that is restored from a dump needs it again.
   Result<> anchor_life();
@@ -75,9 +79,19 @@ class Membership final : public heap::Members {
   [[nodiscard]] MemberRecord& record(MemberId member) const noexcept {
     return table_.records[heap::owner_of(member)];
   }
-  [[nodiscard]] bool device_writes(MemberId member) const noexcept {
-    return record(member).device_writer.load() == member;
+  [[nodiscard]] WriteCells& write_cells(MemberId member) const noexcept {
+    return write_cells_[heap::owner_of(member)];
   }
+  [[nodiscard]] Reach& reach() noexcept { return reach_; }
+
+  // These three are final only once the member has gone.
+  [[nodiscard]] bool device_writes(MemberId member) const noexcept;
+  [[nodiscard]] core::RangeList writable_offsets(MemberId member) const;
+  [[nodiscard]] heap::Hazards hazards(MemberId member) const {
+    return {.reachable = reach_.offsets_of(member), .writable = writable_offsets(member)};
+  }
+  /// For a member that has gone, and whose devices are known to be quiet.
+  void clear_device_writes(MemberId gone) noexcept;
 
  private:
   [[nodiscard]] std::optional<heap::Owner> choose_record() const noexcept;
@@ -86,9 +100,11 @@ class Membership final : public heap::Members {
   bool change(heap::Owner owner, Standing from, Standing to) noexcept;
 
   MemberTable& table_;
+  std::span<WriteCells> write_cells_;
   MemberLog log_;
   const PoolFiles& files_;
   std::uint64_t salt_;
+  Reach reach_;
   process::UninheritedDescriptor life_;  // A dumper saves only the locks of descriptors.
   os::Mapping life_mapping_;             // Guarded by the StateLock.
   process::ForkHook forget_self_{[this] {

@@ -45,6 +45,9 @@ Name::~Name() {
   joiners_.stop();
   retry_.stop();
   rest_.stop();
+  succession_.end();
+  // A fork between here and the members' destructors must not start it again.
+  succession_.disable();
 }
 
 Result<> Name::try_to_claim() {
@@ -150,6 +153,9 @@ void Name::follow(const Settings& settings) {
 }
 
 Result<> Name::serve(const PoolFiles& files) {
+  const process::StateLock lock;
+  files_ = &files;
+  succession_.enable();
   // Joiners see the credentials of whoever listened last, so the other members must not.
   if (is_claimant_) {
     if (const auto listening = os::start_listening(listener_.get()); !listening) {
@@ -209,10 +215,30 @@ bool Name::may_take_part(const PoolFiles& files) const {
   return verdict == Verdict::admitted || verdict == Verdict::undecided;
 }
 
+void Name::succeed(os::Descriptor listener) {
+  if (!may_take_part(*files_)) return;
+  listener_.reset(std::move(listener));
+  is_claimant_ = false;
+  keep_alive(*files_);
+}
+
 void Name::take_part(const PoolFiles& files) {
+  {
+    const process::StateLock lock;
+    // A child of fork may have taken over already, or be trying to.
+    if (listener_) return;
+    retry_.stop();
+    files_ = &files;
+    succession_.enable();
+    if (os::Descriptor listener = succession_.end()) return succeed(std::move(listener));
+  }
   if (!may_take_part(files)) return;
   const auto offered = ask(nullptr, longest_patience);
   if (!offered || !are_same_pool(*offered, files)) listener_.reset();
+  keep_alive(files);
+}
+
+void Name::keep_alive(const PoolFiles& files) {
   const auto settle = [this, &files] {
     const Result<> held = listener_ ? Result<>() : try_to_claim();
     if (held && serve(files)) return true;

@@ -6,14 +6,16 @@
 #include <string>
 #include <string_view>
 
+#include "pool/name_succession.hpp"
 #include "pool/source.hpp"
 #include "process/service.hpp"
 
 namespace pinpool::pool {
 
 /// A pool's name: a listening socket. Every member holds the same one and admits joiners through
-/// it, so the name lasts exactly as long as any member does. The socket is a file if the name is a
-/// path, and otherwise abstract, at an address of the user's own.
+/// it, so the name lasts as long as any member does, or a child that outlives one; see
+/// NameSuccession. The socket is a file if the name is a path, and otherwise abstract, at an
+/// address of the user's own.
 class Name {
  public:
   /// One who only looks is not sent the listener, so that it cannot keep the name alive.
@@ -52,6 +54,11 @@ class Name {
   Result<PoolFiles> ask(const Allowed* trusted, Timeout patience);
   [[nodiscard]] bool may_take_part(const PoolFiles& files) const;
 
+  /// Serves through the listener, or if there is none, claims the name as soon as it is free.
+  void keep_alive(const PoolFiles& files);
+  /// Under the StateLock, in a child of fork.
+  void succeed(os::Descriptor listener);
+
   Result<> watch_for_joiners(const PoolFiles& files);
   void admit_joiners(const PoolFiles& files);
   /// False if this member had to leave the joiner to others.
@@ -67,6 +74,9 @@ class Name {
   process::Watch joiners_;
   process::Ticker retry_;
   process::Ticker rest_;
+  const PoolFiles* files_ = nullptr;  // Set once it takes part.
+  NameSuccession succession_{listener_,
+                             [this](os::Descriptor listener) { succeed(std::move(listener)); }};
 };
 
 }  // namespace pinpool::pool

@@ -51,22 +51,13 @@ void count_holds(const ShareLines& lines, const heap::Tables& tables, UseByOwner
   const auto count = [&](ShareId block, Holder holder) {
     MemberUse& use = uses[holder.index()];
     if (holder.kind() == HolderKind::ticket) ++use.tickets;
-    if (holder.kind() != HolderKind::member || holder.is_empty()) return;
+    if (holder.kind() != HolderKind::member) return;
     use.holds += holder.count();
     if (std::exchange(last_held[holder.index()], block) == block) return;
     use.held.add(heap::locate(tables, lines.at(block).subject).size);
   };
-  const std::size_t end = std::min<std::size_t>(lines.count(), lines.limit() + 1);
-  for (std::uint32_t index = 0; index < end; ++index) {
-    const ShareId block = make_share_id(lines.at(index).stamp.load().serial(), index);
-    if (!lines.is_live(block)) continue;
-    ShareId line = block;
-    for (unsigned length = 0;
-         line != ShareId::none && line_of(line) < end && length < max_lines_per_block; ++length) {
-      for (const HolderSlot& slot : lines.at(line).slots) count(block, slot.load());
-      line = lines.after(line);
-    }
-  }
+  lines.for_each_block(
+      [&](ShareId block) { lines.for_each_holder(block, std::bind_front(count, block)); });
 }
 
 std::vector<ChannelUse> list_channels(const Channels& channels) {
@@ -108,6 +99,7 @@ Survey Observer::survey() const {
   }
   survey.channels = list_channels(pool_->channels());
   survey.roots = pool_->roots().table().count;
+  survey.room = survey_room(*pool_);
   return survey;
 }
 

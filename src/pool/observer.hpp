@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pool/pool_state.hpp"
+#include "pool/room.hpp"
 
 namespace pinpool::pool {
 
@@ -45,6 +46,7 @@ struct Survey {
   Amount shared;
   Amount queued;  ///< plain blocks in channels
   Amount quarantined;
+  Room room;
   std::size_t roots = 0;
   std::size_t free_bytes = 0;  ///< in runs of whole pages
   std::size_t free_runs = 0;

@@ -94,7 +94,7 @@ OptionParser parser_for_host_pool(PoolOptions& options) {
       .add("mlock", options.mlock, core::parse_switch, "off", if_host)
       .add("piece_size", options.piece_size, core::parse_size, "1GiB")
       .add("stall_timeout", options.stall_timeout, core::parse_duration, "5s")
-      .add("auto_reclaim", options.auto_reclaim, core::parse_switch, "off")
+      .add("auto_reclaim", options.auto_reclaim, core::parse_switch, "(handles only)")
       .add("quarantine", options.quarantine, core::parse_duration, "forever")
       .add("allow_users", options.allow_users, parse_users, "(none)", if_shared)
       .add("allow_groups", options.allow_groups, parse_groups, "(none)", if_shared)

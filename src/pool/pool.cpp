@@ -12,6 +12,7 @@ namespace pinpool {
 
 using detail::Handles;
 using detail::PoolState;
+using heap::Lifetime;
 
 class detail::AnchorState {
  public:
@@ -19,10 +20,10 @@ class detail::AnchorState {
       : pool_(std::move(pool)), range_(range) {}
   AnchorState(const AnchorState&) = delete;
   AnchorState& operator=(const AnchorState&) = delete;
-  ~AnchorState() { PoolState::unpin(token_, range_, false); }
+  ~AnchorState() { PoolState::unpin(token_, range_); }
 
   Result<> take() {
-    PINPOOL_TRY(pool_->pin(range_, false));
+    PINPOOL_TRY(pool_->pins().add(range_));
     token_ = pool_->token();
     return {};
   }
@@ -53,7 +54,7 @@ Result<End> open_end(const std::shared_ptr<PoolState>& state, std::string_view n
 
 [[gnu::noinline]] Result<Block> allocate_slowly(PoolState& state, std::size_t size,
                                                 std::size_t alignment) noexcept {
-  auto block = state.allocate_block(size, alignment);
+  auto block = state.allocate_block(size, alignment, Lifetime::scoped);
   PINPOOL_TRY(block);
   return Handles::make_block(*block, size, state.token());
 }
@@ -99,14 +100,15 @@ Result<int> Pool::export_descriptor() noexcept {
 }
 
 Result<Block> Pool::allocate(std::size_t size, std::size_t alignment) noexcept {
-  if (void* block = heap::allocate_cached(state_->slot(), size, alignment)) [[likely]] {
+  if (void* block = heap::allocate_cached(state_->slot(), size, alignment, Lifetime::scoped))
+      [[likely]] {
     return Handles::make_block(block, size, state_->token());
   }
   return allocate_slowly(*state_, size, alignment);
 }
 
 Result<Block> Pool::allocate(std::size_t size, TimeLimit timeout, std::size_t alignment) {
-  auto block = state_->allocate_block(size, alignment, timeout);
+  auto block = state_->allocate_block(size, alignment, Lifetime::scoped, timeout);
   PINPOOL_TRY(block);
   return Handles::make_block(*block, size, state_->token());
 }
@@ -130,13 +132,17 @@ std::pmr::memory_resource* Pool::memory_resource() noexcept {
   return state_->resource_for_containers();
 }
 
-std::byte* Pool::base() const noexcept { return state_->heap().base() + state_->heap().lead(); }
+std::byte* Pool::base() const noexcept {
+  state_->tell_offsets();
+  return state_->heap().base() + state_->heap().lead();
+}
 
 std::size_t Pool::size() const noexcept { return state_->heap().usable().size(); }
 
 std::optional<Offset> Pool::offset(const void* address) const noexcept {
   const std::uint64_t offset = state_->heap().offset_of(address) - state_->heap().lead();
   if (offset >= size()) return std::nullopt;
+  state_->tell_offsets();
   return Offset{offset};
 }
 
@@ -147,7 +153,7 @@ void* Pool::address(Offset offset) const noexcept {
   if (heap.shadow().is_on()) [[unlikely]] {
     heap.shadow().show_arrived(heap.tables(), bytes, state_->membership().own_record());
   }
-  return base() + bytes;
+  return heap.base() + heap.lead() + bytes;
 }
 
 Result<Sender> Pool::sender(std::string_view channel, const ChannelOptions& options) noexcept {
@@ -178,7 +184,8 @@ Result<MemberWatch> Pool::watch_members() noexcept {
 
 Result<> Pool::set_device_writes(bool may_write) noexcept {
   return state_->as_member([&]() -> Result<> {
-    state_->set_device_writes(may_write);
+    const MemberId self = state_->membership().self();
+    state_->membership().record(self).device_writer = may_write ? self : heap::no_member;
     return {};
   });
 }
@@ -206,11 +213,7 @@ Result<Anchor> Pool::anchor(std::span<const std::byte> range) noexcept {
 }
 
 Result<std::size_t> Pool::trim() noexcept {
-  return state_->as_member([&]() -> Result<std::size_t> {
-    PINPOOL_TRY(state_->heap().gather());
-    if (state_->is_window()) return 0;
-    return state_->heap().residency().trim();
-  });
+  return state_->as_member([&] { return state_->caretaker().trim(); });
 }
 
 Result<PoolStats> Pool::stats() noexcept {

@@ -7,8 +7,7 @@
 namespace pinpool::detail {
 namespace {
 
-using heap::PageIndex;
-using heap::region_pages;
+using heap::Lifetime;
 
 std::atomic<std::uint64_t> last_token_serial = 0;
 
@@ -41,19 +40,19 @@ constinit NoHostMemory no_host_memory;
 
 PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout)
     : source_(std::move(source)),
-      membership_(source_->shared().members, source_->files(), source_->settings().salt,
-                  stall_timeout),
+      membership_(*source_, stall_timeout),
       heap_(source_->heap_tables(), source_->base(), source_->payload().traits().window.range,
             source_->payload().traits().memory == Memory::host, membership_, *source_,
-            [this] {
-              const os::NoCancel no_cancel;
-              return recovery_.sweep_departed(membership_.stall_timeout());
-            }),
+            {.release_departed = [this] { return caretaker_.release_departed(); },
+             .make_room = [this] { return caretaker_.make_room(); },
+             .explain_use = [this] { return caretaker_.explain_use(); },
+             .announce_absent = [this] { return caretaker_.announce_absent(); }}),
       shares_(source_->shared().shares, source_->share_zones(), heap_, source_->settings().salt),
       roots_(source_->shared().roots, shares_, heap_.central()),
       channels_(source_->shared().channels, heap_, shares_, membership_, source_->files().doorbell),
       recovery_(source_->settings(), membership_, heap_, shares_, roots_, channels_),
-      patrol_(source_->shared().members.patrols, recovery_),
+      pins_(*source_, membership_, heap_),
+      caretaker_(*this, membership_),
       doorbell_(source_->files().doorbell) {}
 
 Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source> source,
@@ -70,20 +69,30 @@ PoolState::~PoolState() {
   seat_.leave();
   mapping_.close();
   name_.reset();
-  patrol_.stop();
+  caretaker_.stop();
+  pins_.detach_write_reports();
   if (token() != no_token) {
     set_token(no_token);
-    // Nobody else could drop them. But a device that still writes needs them.
-    if (!membership_.device_writes(membership_.self())) {
-      pool::drop_own_holds(shares_, membership_.own_record());
-    }
+    drop_own_holds();
     process::log(LogLevel::info, "left {} as member {}", recovery_.pool_text(),
                  static_cast<std::uint64_t>(membership_.self()));
   }
   heap_.slot().close();
+  membership_.reach().end();
   membership_.leave();
   // The sanitizer's marks would outlast the mapping.
   heap_.shadow().show(0, heap_.size());
+}
+
+void PoolState::drop_own_holds() noexcept {
+  // If this fails, they are released later, as a dead member's are.
+  (void)core::guarded([this]() -> Result<> {
+    // A device that still writes needs its holds.
+    const heap::Hazards hazards{.reachable = {},
+                                .writable = membership_.writable_offsets(membership_.self())};
+    pool::drop_own_holds(shares_, membership_.own_record(), hazards);
+    return {};
+  });
 }
 
 Result<> PoolState::open_slots() {
@@ -110,20 +119,31 @@ Result<> PoolState::become_member() {
       PINPOOL_TRY(heap_.residency().for_each_present(
           std::bind_front(&pool::Payload::touch, &source_->payload())));
     }
-    return patrol_.start();
+    PINPOOL_TRY(membership_.reach().begin(membership_.self()));
+    return caretaker_.start();
   });
   if (!joined) membership_.leave();
   PINPOOL_TRY(joined);
   membership_.log().append(membership_.self(), MemberState::alive);
   process::log(LogLevel::info, "joined {} as member {}", recovery_.pool_text(),
                static_cast<std::uint64_t>(membership_.self()));
+  const process::StateLock lock;
+  if (has_told_offsets()) publish_told_offsets();
   set_token(++last_token_serial * process::max_thread_slots + slot());
   return {};
+}
+
+void PoolState::publish_told_offsets() noexcept {
+  const process::StateLock lock;
+  const MemberId self = membership_.self();
+  if (self != heap::no_member) membership_.record(self).told_offsets = self;
+  has_told_offsets_.store(true, std::memory_order_release);
 }
 
 Result<> PoolState::settle_again() {
   if (token() == no_token) return {};
   PINPOOL_TRY(membership_.anchor_life());
+  PINPOOL_TRY(membership_.reach().renew());
   pool::Payload& payload = source_->payload();
   if (const auto applied = payload.apply_numa_policy(); !applied) {
     process::log(LogLevel::warning, "{} has lost its NUMA policy: {}", recovery_.pool_text(),
@@ -139,9 +159,6 @@ void PoolState::forget_parent() noexcept {
   if (token() != no_token) set_token(no_token);
   inherited_ = true;
   shares_.close_fast_paths();
-  pinned_.clear();
-  writing_pins_ = 0;
-  device_writes_ = false;
   source_->payload().forget_locks();
   // The parent goes on allocating, and the child may be told of its blocks by address.
   heap_.shadow().show(0, heap_.size());
@@ -188,19 +205,21 @@ inline void PoolState::follow_growth() {
   if (source_->settings().mlock != 0) (void)source_->payload().lock_up_to(heap_.size());
 }
 
-Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment) noexcept {
+Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment,
+                                        Lifetime lifetime) noexcept {
   return as_member_catching([&] {
     follow_growth();
-    return heap_.allocate(size, alignment);
+    return heap_.allocate(size, alignment, lifetime);
   });
 }
 
-Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment, Timeout timeout) {
-  if (void* block = heap::allocate_cached(slot(), size, alignment)) return block;
+Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment, Lifetime lifetime,
+                                        Timeout timeout) {
+  if (void* block = heap::allocate_cached(slot(), size, alignment, lifetime)) return block;
   const core::CallLimit limit(timeout);
   return as_member_catching([&] {
     follow_growth();
-    return heap_.allocate(size, alignment, timeout);
+    return heap_.allocate(size, alignment, lifetime, timeout);
   });
 }
 
@@ -233,8 +252,8 @@ std::pmr::memory_resource* PoolState::resource_for_containers() noexcept {
 }
 
 void* PoolState::do_allocate(std::size_t size, std::size_t alignment) {
-  if (void* block = heap::allocate_cached(slot(), size, alignment)) return block;
-  auto block = allocate_block(size, alignment);
+  if (void* block = heap::allocate_cached(slot(), size, alignment, Lifetime::raw)) return block;
+  auto block = allocate_block(size, alignment, Lifetime::raw);
   if (!block) throw PoolExhausted(block.error());
   return *block;
 }
@@ -256,64 +275,10 @@ core::Range PoolState::reserved_range() const noexcept {
   return core::Range::of({heap_.base() + heap_.lead(), heap_.max_size()});
 }
 
-std::pair<PageIndex, PageIndex> PoolState::pages_under(core::Range range) const noexcept {
-  const std::uint64_t start = heap_.offset_of(range.bytes().data());
-  const PageIndex first = heap::page_at(start);
-  return {first, heap::pages_for(start + range.size()) - first};
-}
-
-void PoolState::publish_device_writes() noexcept {
-  const MemberId self = membership_.self();
-  membership_.record(self).device_writer =
-      device_writes_ || writing_pins_ != 0 ? self : heap::no_member;
-}
-
-void PoolState::set_device_writes(bool may_write) noexcept {
-  const process::StateLock lock;
-  device_writes_ = may_write;
-  publish_device_writes();
-}
-
-Result<> PoolState::pin(core::Range range, bool device_writes) {
-  PageIndex first = 0;
-  PageIndex pages = 0;
-  std::tie(first, pages) = pages_under(range);
-  {
-    const process::StateLock lock;
-    for (PageIndex region = first / region_pages; region * region_pages < first + pages; ++region) {
-      pinned_.try_emplace(region, 0);
-    }
-    // Nothing can fail from here on, so the counts stay true.
-    for (PageIndex region = first / region_pages; region * region_pages < first + pages; ++region) {
-      ++pinned_[region];
-    }
-    if (device_writes && writing_pins_++ == 0) publish_device_writes();
-  }
-  auto pinned = core::guarded([&] { return heap_.residency().pin(first, pages); });
-  if (!pinned) unpin(token(), range, device_writes);
-  return pinned;
-}
-
-void PoolState::unpin(std::uint64_t token, core::Range range, bool device_writes) noexcept {
+void PoolState::unpin(std::uint64_t token, core::Range range) noexcept {
   // The lock also keeps the membership from ending.
   const process::StateLock lock;
-  PoolState* pool = token != no_token ? find(token) : nullptr;
-  if (pool == nullptr) return;
-  if (device_writes && --pool->writing_pins_ == 0) pool->publish_device_writes();
-  pool->unpin_regions(range);
-}
-
-void PoolState::unpin_regions(core::Range range) noexcept {
-  const auto [first, pages] = pages_under(range);
-  auto entry = pinned_.lower_bound(first / region_pages);
-  while (entry != pinned_.end() && entry->first * region_pages < first + pages) {
-    if (--entry->second != 0) {
-      ++entry;
-      continue;
-    }
-    heap_.residency().unpin_region(entry->first * region_pages);
-    entry = pinned_.erase(entry);
-  }
+  if (PoolState* pool = token != no_token ? find(token) : nullptr) pool->pins_.remove(range);
 }
 
 Result<PoolStats> PoolState::stats() {

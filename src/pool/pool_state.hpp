@@ -2,7 +2,6 @@
 
 #include <pinpool/pool.hpp>
 
-#include <map>
 #include <memory>
 #include <memory_resource>
 #include <mutex>
@@ -10,11 +9,12 @@
 #include "core/error.hpp"
 #include "core/range.hpp"
 #include "heap/heap.hpp"
+#include "pool/caretaker.hpp"
 #include "pool/channels.hpp"
 #include "pool/doorbell.hpp"
 #include "pool/membership.hpp"
 #include "pool/name.hpp"
-#include "pool/patrol.hpp"
+#include "pool/pins.hpp"
 #include "pool/recovery.hpp"
 #include "pool/roots.hpp"
 #include "pool/shares.hpp"
@@ -91,8 +91,10 @@ class PoolState final : public std::pmr::memory_resource,
   [[nodiscard]] std::size_t slot() const noexcept { return fast_slot_; }
 
   // The slow paths.
-  Result<void*> allocate_block(std::size_t size, std::size_t alignment) noexcept;
-  Result<void*> allocate_block(std::size_t size, std::size_t alignment, Timeout timeout);
+  Result<void*> allocate_block(std::size_t size, std::size_t alignment,
+                               heap::Lifetime lifetime) noexcept;
+  Result<void*> allocate_block(std::size_t size, std::size_t alignment, heap::Lifetime lifetime,
+                               Timeout timeout);
   Result<void*> reallocate_block(void* block, std::size_t size) noexcept;
   Result<> free_block(void* block) noexcept;
   /// False means: call free_block(), which joins or words the error.
@@ -106,11 +108,18 @@ class PoolState final : public std::pmr::memory_resource,
   [[nodiscard]] bool is_window() const noexcept { return heap_.exact_blocks() != nullptr; }
   /// All the addresses that the pool may grow into.
   [[nodiscard]] core::Range reserved_range() const noexcept;
-  /// Commits what the pool has of a range, and counts this member's pins of each region.
-  Result<> pin(core::Range range, bool device_writes);
-  /// Does nothing if that membership has ended, or was the parent's.
-  static void unpin(std::uint64_t token, core::Range range, bool device_writes) noexcept;
-  void set_device_writes(bool may_write) noexcept;
+  /// Undoes Pins::add(). Does nothing if that membership has ended, or was the parent's.
+  static void unpin(std::uint64_t token, core::Range range) noexcept;
+
+  /// Call before the program learns an offset, or the base from which it can work them out.
+  void tell_offsets() noexcept {
+    if (!has_told_offsets()) [[unlikely]] {
+      publish_told_offsets();
+    }
+  }
+  [[nodiscard]] bool has_told_offsets() const noexcept {
+    return has_told_offsets_.load(std::memory_order_acquire);
+  }
 
   /// Writes nothing, so `in_use` may still count what was freed while the lock was taken.
   [[nodiscard]] PoolStats peek_stats();
@@ -124,6 +133,8 @@ class PoolState final : public std::pmr::memory_resource,
   [[nodiscard]] pool::Roots& roots() noexcept { return roots_; }
   [[nodiscard]] pool::Channels& channels() noexcept { return channels_; }
   [[nodiscard]] pool::Recovery& recovery() noexcept { return recovery_; }
+  [[nodiscard]] pool::Pins& pins() noexcept { return pins_; }
+  [[nodiscard]] pool::Caretaker& caretaker() noexcept { return caretaker_; }
   [[nodiscard]] pool::Doorbell& doorbell() noexcept { return doorbell_; }
 
  private:
@@ -141,11 +152,8 @@ class PoolState final : public std::pmr::memory_resource,
   void follow_growth();
   void set_token(std::uint64_t token) noexcept;
   void forget_parent() noexcept;
-  /// The first, and how many.
-  [[nodiscard]] std::pair<heap::PageIndex, heap::PageIndex> pages_under(
-      core::Range range) const noexcept;
-  void unpin_regions(core::Range range) noexcept;
-  void publish_device_writes() noexcept;
+  void publish_told_offsets() noexcept;
+  void drop_own_holds() noexcept;
 
   void* do_allocate(std::size_t size, std::size_t alignment) override;
   void do_deallocate(void* block, std::size_t size, std::size_t alignment) override;
@@ -161,7 +169,8 @@ class PoolState final : public std::pmr::memory_resource,
   pool::Roots roots_;
   pool::Channels channels_;
   pool::Recovery recovery_;
-  pool::Patrol patrol_;
+  pool::Pins pins_;
+  pool::Caretaker caretaker_;
   pool::Doorbell doorbell_;
   std::unique_ptr<pool::Name> name_;
   /// Under AddressSanitizer, a slot that stays empty sends every call to the slow paths.
@@ -169,11 +178,8 @@ class PoolState final : public std::pmr::memory_resource,
   std::size_t fast_slot_ = 0;
   std::atomic<std::uint64_t> token_ = no_token;
   bool inherited_ = false;
-  std::mutex rejoining_;  // Lets one thread of a child join for all.
-  // These three are guarded by the StateLock.
-  std::map<heap::PageIndex, unsigned> pinned_;  // By region.
-  std::size_t writing_pins_ = 0;
-  bool device_writes_ = false;  // As the program has said.
+  std::mutex rejoining_;                        // Lets one thread of a child join for all.
+  std::atomic<bool> has_told_offsets_ = false;  // A child of fork knows what its parent knew.
   process::Roster<PoolState>::Seat seat_{*this};
   process::ForkHook fork_hook_{[this] { forget_parent(); }};
 };

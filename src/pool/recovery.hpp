@@ -19,15 +19,24 @@ class Recovery {
   Recovery(const Settings& settings, Membership& membership, heap::Heap& heap, Shares& shares,
            Roots& roots, Channels& channels);
 
+  /// Whether the caller is short of room, and so has holds and scoped blocks released.
+  enum class Need : bool { none, room };
+
   /// Takes a record, passing its last member's blocks to the pool if need be.
   Result<> join();
   /// Gives back the slabs of all who have gone, and the records of those that have nothing. Also
-  /// reclaims, and ends quarantines, as the pool's options ask.
-  Result<> sweep_departed(Timeout patience, Timeout time_slice = forever);
+  /// does what the pool's options ask, and what hazards have delayed.
+  Result<> sweep_departed(Need need, Timeout patience, Timeout time_slice = forever);
   /// Whether those options leave work that no call asks for.
   [[nodiscard]] bool needs_patrol() const noexcept {
-    return settings_.auto_reclaim != 0 || settings_.quarantine != forever;
+    return settings_.auto_reclaim == AutoReclaim::on || settings_.quarantine != forever;
   }
+  /// Whether a sweep of this member's has quarantined something since the last call.
+  bool take_news_of_quarantine() noexcept { return has_quarantined_.exchange(false); }
+  [[nodiscard]] std::vector<Standing> quarantined_members() const;
+  /// Ends quarantines as far as their pages can be replaced. It goes on only if `may_replace`
+  /// succeeds, which it calls when there is something to replace.
+  Result<> replace_quarantined(Timeout patience, const std::function<Result<>()>& may_replace);
   Result<Reclaimed> reclaim(MemberId member, ReclaimOptions options);
   Result<Reclaimed> reclaim_dead(ReclaimOptions options);
   Result<std::vector<Member>> members();
@@ -41,13 +50,23 @@ class Recovery {
     core::Deadline time_slice{forever};
   };
 
-  Result<> sweep_departed_among(std::span<const Standing> members, const Effort& effort);
-  Result<> sweep(Standing gone, heap::Disposal disposal, TicketDisposal tickets,
-                 const Effort& effort, Reclaimed& tally);
+  /// What one sweep is to do.
+  struct Task {
+    heap::Disposal disposal = heap::Disposal::keep;
+    ShareDisposal shares;
+    heap::Hazards hazards;
+    std::uint64_t checksum = 0;  ///< see MemberRecord::last_sweep
+  };
+
+  Result<> sweep_departed_among(std::span<const Standing> members, Need need, const Effort& effort);
+  [[nodiscard]] heap::Disposal owed_to(Standing gone, Need need) const noexcept;
+  [[nodiscard]] Task plan(MemberId gone, heap::Disposal disposal) const;
+  Result<> sweep(Standing gone, const Task& task, const Effort& effort, Reclaimed& total);
   Result<> tidy(Standing gone, const Effort& effort);
-  Result<> reclaim(Standing gone, ReclaimOptions options, const Effort& effort, Reclaimed& tally);
+  Result<> reclaim(Standing gone, ReclaimOptions options, Reclaimed& total);
   /// Under the heap's lock.
-  void finish(Standing gone, heap::Disposal disposal, bool has_something) noexcept;
+  void finish(Standing gone, const Task& task, const heap::SweepTally& tally,
+              bool has_something) noexcept;
   [[nodiscard]] bool has_served_quarantine(MemberId gone) const noexcept;
 
   const Settings& settings_;
@@ -57,6 +76,7 @@ class Recovery {
   Roots& roots_;
   Channels& channels_;
   std::string pool_text_;
+  std::atomic<bool> has_quarantined_ = false;
 };
 
 }  // namespace pinpool::pool

@@ -36,10 +36,11 @@ inline bool Ring::enqueue_block(const Outgoing& message) const noexcept {
   auto& moving = side(Role::sender).moving;
   // Read under the lock: if a repair finds the block queued here, it was by this very send.
   auto [place, state] = heap::observe(heap_->tables(), message.block - 1);
-  if (state != message.state || message.block_size > place.size) return false;
+  if (heap::as_raw(state) != heap::as_raw(message.state) || message.block_size > place.size)
+    return false;
   moving.store(message.block, release);
   crash_point(CrashPoint::send_logged);
-  if (place.state->compare_exchange_strong(state, queued_state())) return true;
+  if (heap::change_state(*place.state, state, queued_state())) return true;
   moving.store(0, release);
   return false;
 }
@@ -111,10 +112,11 @@ inline bool Ring::take(Incoming& message, std::uint64_t head) const noexcept {
 
   heap::Place place = heap::locate(heap_->tables(), block - 1);
   if (!place || place.state->load() != queued_state()) return false;
-  const heap::Owner self = heap_->central().members().own_record();
+  const heap::BlockState mine =
+      heap::owned_by(heap_->central().members().own_record(), message.lifetime);
   heap_->central().visit(place.head);
   receivers.moving_position.store(head, release);
-  receivers.moving_to.store(self, release);
+  receivers.moving_to.store(mine, release);
   receivers.moving.store(block, release);
   crash_point(CrashPoint::receive_logged);
   // Only this lock's holder uses this state. Without it, a repair could not tell the block from the
@@ -123,7 +125,7 @@ inline bool Ring::take(Incoming& message, std::uint64_t head) const noexcept {
   crash_point(CrashPoint::receive_marked);
   receivers.position.store(head + 1, release);
   crash_point(CrashPoint::receive_advanced);
-  place.state->store(heap::owned_by(self), release);
+  place.state->store(mine, release);
   crash_point(CrashPoint::receive_owned);
   receivers.moving.store(0, release);
   heap_->shadow().show(place.offset, place.size);
@@ -145,7 +147,7 @@ Ring::Outcome Ring::pop(Incoming& message, Timeout patience, unsigned looks) con
   return Outcome::done;
 }
 
-// The sender receives the message, so if it dies here, its reclaim frees the block.
+// The sender receives the message, so if it dies here, the block goes with it.
 Ring::Outcome Ring::drop_oldest(Timeout patience) const noexcept {
   std::array<std::byte, max_inline_bytes> bytes{};
   Incoming message{.bytes = bytes.data()};
@@ -202,7 +204,7 @@ void Ring::repair_receive() const noexcept {
   if (auto* state = moving_state(Role::receiver);
       state != nullptr && state->load() == receiving_state()) {
     const bool was_taken = position != receivers.moving_position.load();
-    state->store(was_taken ? heap::owned_by(receivers.moving_to.load()) : queued_state());
+    state->store(was_taken ? receivers.moving_to.load() : queued_state());
   }
   receivers.moving.store(0);
   // A message whose hold the dead member had taken has been received.

@@ -34,6 +34,7 @@ struct Incoming {
   ShareId hold = ShareId::none;  ///< if that is how the block came
   std::size_t size = 0;
   std::byte* bytes = nullptr;  ///< set by the caller: room for max_inline_bytes
+  heap::Lifetime lifetime = heap::Lifetime::scoped;  ///< set by the caller: what a block is to have
 };
 
 /// One channel's queue. Each side has a lock of its own, which stays in its own cache, so only the
@@ -111,7 +112,7 @@ class Ring {
   void repair_if_abandoned() const noexcept;
   [[nodiscard]] bool may_be_receiving(heap::Owner owner) const noexcept {
     const ChannelSide& receivers = side(Role::receiver);
-    return receivers.moving.load() != 0 && receivers.moving_to.load() == owner;
+    return receivers.moving.load() != 0 && heap::index_of(receivers.moving_to.load()) == owner;
   }
   /// Waits until no block can still become `gone`'s through a receive that it began.
   [[nodiscard]] Result<> settle_receive_by(heap::Owner gone, Timeout patience) const;

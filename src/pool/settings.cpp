@@ -142,7 +142,8 @@ Result<Plan> Plan::from(PoolOptions options) {
   settings.geometry.use_slabs = options.allocator == Allocator::pages ? 0 : 1;
   settings.numa = options.numa.value_or(Numa{});
   settings.mlock = options.mlock.value_or(false) ? 1 : 0;
-  settings.auto_reclaim = options.auto_reclaim.value_or(false) ? 1 : 0;
+  if (options.auto_reclaim)
+    settings.auto_reclaim = *options.auto_reclaim ? AutoReclaim::on : AutoReclaim::off;
   settings.quarantine = options.quarantine.value_or(forever);
   std::random_device random;
   settings.salt = std::uniform_int_distribution<std::uint64_t>()(random);

@@ -31,14 +31,21 @@ struct FixedText {
   std::array<char, N> bytes;
 };
 
+/// What the survivors do about a member that has gone, without being asked.
+enum class AutoReclaim : std::uint32_t {
+  handles,  ///< they release its holds and scoped blocks when room is needed
+  off,
+  on,  ///< the same, and they reclaim every member that dies
+};
+
 /// What the creator decided. It is written once, and each joiner checks and uses its own copy.
 struct Settings {
   PoolKind kind;
   heap::Geometry geometry;
   std::uint64_t first_size;  ///< with which it was made
   Numa numa;
-  std::uint32_t mlock;         ///< 0 or 1
-  std::uint32_t auto_reclaim;  ///< 0 or 1
+  std::uint32_t mlock;  ///< 0 or 1
+  AutoReclaim auto_reclaim;
   Timeout quarantine;
   std::uint64_t salt;  ///< random, so that another pool's references mean nothing here
   Allowed allowed;

@@ -40,8 +40,28 @@ class ShareLines {
     return next;
   }
 
-  void visit(std::uint32_t index) const noexcept {
-    visits(members_.own_record(), index).set(chunk_in_zone(index));
+  // These two take no lock, and are safe on any contents, for those who only look.
+  template <class Visit>
+  void for_each_block(const Visit& visit) const {
+    for (std::uint32_t index = 0; index < readable_count(); ++index) {
+      const ShareId block = make_share_id(at(index).stamp.load().serial(), index);
+      if (is_live(block)) visit(block);
+    }
+  }
+  template <class Visit>
+  void for_each_holder(ShareId block, const Visit& visit) const {
+    for (unsigned length = 0; block != ShareId::none && line_of(block) < readable_count() &&
+                              length < max_lines_per_block;
+         block = after(block), ++length) {
+      for (const HolderSlot& slot : at(block).slots) {
+        if (const Holder holder = slot.load(); !holder.is_empty()) visit(holder);
+      }
+    }
+  }
+
+  void visit(std::uint32_t index) const noexcept { visit_as(members_.own_record(), index); }
+  void visit_as(heap::Owner owner, std::uint32_t index) const noexcept {
+    visits(owner, index).set(chunk_in_zone(index));
   }
   [[nodiscard]] bool has_visited(heap::Owner owner, std::uint32_t index) const noexcept {
     return visits(owner, index).test(chunk_in_zone(index));
@@ -63,6 +83,9 @@ class ShareLines {
  private:
   [[nodiscard]] std::uint32_t chunks() const noexcept {
     return table_.chunks.load(std::memory_order_acquire);
+  }
+  [[nodiscard]] std::size_t readable_count() const noexcept {
+    return std::min<std::size_t>(count(), limit() + 1);
   }
   static std::uint32_t chunk_in_zone(std::uint32_t index) noexcept {
     return index / lines_per_chunk % chunks_per_zone;

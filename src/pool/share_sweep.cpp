@@ -7,13 +7,14 @@ namespace {
 
 class ShareSweeper {
  public:
-  ShareSweeper(const Shares& shares, heap::Owner gone, bool drops_holds, TicketDisposal tickets,
-               Reclaimed& tally) noexcept
+  ShareSweeper(const Shares& shares, heap::Owner gone, bool drops_holds, ShareDisposal disposal,
+               const heap::Hazards& hazards, heap::SweepTally& tally) noexcept
       : shares_(shares),
         lines_(shares.lines()),
         gone_(gone),
         drops_holds_(drops_holds),
-        tickets_(tickets),
+        disposal_(disposal),
+        hazards_(hazards),
         tally_(tally) {}
 
   /// Tells whether the record still has a hold or a ticket in the chunk.
@@ -66,7 +67,7 @@ class ShareSweeper {
   }
 
   void sweep_holders(ShareId line, ShareId block) noexcept {
-    for (HolderSlot& slot : lines_.at(line).slots) sweep_slot(slot, serial_of(line));
+    for (HolderSlot& slot : lines_.at(line).slots) sweep_slot(slot, serial_of(line), block);
     if (Shares::is_occupied(lines_.at(line))) return;
     // Also if it has no hold here: it may have died between its last drop and this.
     if (const std::size_t freed = shares_.close_if_unheld(block); freed != 0) {
@@ -75,16 +76,27 @@ class ShareSweeper {
     }
   }
 
-  void sweep_slot(HolderSlot& slot, std::uint64_t serial) noexcept {
+  /// Whether a hold or a ticket must stay, since its block could otherwise be handed out again.
+  bool must_spare(ShareId block) noexcept {
+    if (hazards_.reachable.empty() && hazards_.writable.empty()) return false;
+    const core::Range room = shares_.room_of(block);
+    if (hazards_.reachable.overlaps(room)) return tally_.has_spared_reachable = true;
+    if (!hazards_.writable.overlaps(room)) return false;
+    if (disposal_.unshares_quarantined) (void)shares_.unshare_if_held_only_by(block, gone_);
+    return tally_.has_spared_writable = true;
+  }
+
+  void sweep_slot(HolderSlot& slot, std::uint64_t serial, ShareId block) noexcept {
     Holder seen = slot.load();
     const bool is_hold = seen.is_member(serial, gone_) && seen.count() != 0;
     const bool is_ticket = seen.kind() == HolderKind::ticket && seen.index() == gone_;
     if (!is_hold && !is_ticket) return;
-    if (is_hold ? !drops_holds_ : tickets_ == TicketDisposal::keep) {
+    if ((is_hold ? !drops_holds_ : disposal_.tickets == TicketDisposal::keep) ||
+        must_spare(block)) {
       has_holds_ = true;
       return;
     }
-    const bool stays = is_ticket && tickets_ == TicketDisposal::give_to_pool;
+    const bool stays = is_ticket && disposal_.tickets == TicketDisposal::give_to_pool;
     const Holder wanted =
         stays ? Holder::ticket(heap::pool_owner, seen.number()) : Holder::nobody(serial);
     // If this fails, a survivor has just redeemed the ticket.
@@ -98,20 +110,20 @@ class ShareSweeper {
   const ShareLines& lines_;
   heap::Owner gone_;
   bool drops_holds_;
-  TicketDisposal tickets_;
-  Reclaimed& tally_;
+  ShareDisposal disposal_;
+  const heap::Hazards& hazards_;
+  heap::SweepTally& tally_;
   bool has_holds_ = false;
 };
 
 }  // namespace
 
 Result<bool> sweep_shares(const Shares& shares, heap::CentralHeap& central,
-                          const heap::SweepRequest& request, TicketDisposal tickets,
-                          Reclaimed& tally) {
+                          const heap::SweepRequest& request, ShareDisposal disposal,
+                          heap::SweepTally& tally) {
   const ShareLines& lines = shares.lines();
-  const bool drops_holds =
-      request.disposal == heap::Disposal::free || request.disposal == heap::Disposal::give_to_pool;
-  ShareSweeper sweeper(shares, request.gone, drops_holds, tickets, tally);
+  const bool drops_holds = request.disposal != heap::Disposal::keep;
+  ShareSweeper sweeper(shares, request.gone, drops_holds, disposal, request.hazards, tally);
   bool has_holds = false;
   for (auto first = lines.next_visited(request.gone, 0); first;
        first = lines.next_visited(request.gone, *first + lines_per_chunk)) {
@@ -129,10 +141,10 @@ Result<bool> sweep_shares(const Shares& shares, heap::CentralHeap& central,
   return has_holds;
 }
 
-void drop_own_holds(const Shares& shares, heap::Owner self) noexcept {
+void drop_own_holds(const Shares& shares, heap::Owner self, const heap::Hazards& hazards) noexcept {
   const ShareLines& lines = shares.lines();
-  Reclaimed tally;
-  ShareSweeper sweeper(shares, self, true, TicketDisposal::keep, tally);
+  heap::SweepTally tally;
+  ShareSweeper sweeper(shares, self, true, {}, hazards, tally);
   for (auto first = lines.next_visited(self, 0); first;
        first = lines.next_visited(self, *first + lines_per_chunk)) {
     sweeper.sweep_chunk(*first);

@@ -30,13 +30,15 @@ Result<ShareId> Shares::share(const void* block, std::size_t size) {
                       size, place.size);
   }
   auto id = lines_.take();
+  // Dead members' holds may have used up the lines.
+  if (id.status() == Status::limit_reached && heap_.gather()) id = lines_.take();
   PINPOOL_TRY(id);
   Line& line = lines_.at(*id);
   line.subject.store(place.offset, std::memory_order_release);
   line.size.store(size, std::memory_order_release);
   line.slots[0].store(Holder::member(serial_of(*id), self, 1), std::memory_order_release);
   heap_.central().visit(place.head);
-  if (!place.state->compare_exchange_strong(seen->state, make_state(StateKind::transit, self))) {
+  if (!heap::change_state(*place.state, seen->state, make_state(StateKind::transit, self))) {
     lines_.vacate(*id);
     return core::fail_literal(Status::invalid_argument,
                               "cannot share a block that was freed, sent or adopted meanwhile");
@@ -257,6 +259,41 @@ std::size_t Shares::close_if_unheld(ShareId id) const noexcept {
   heap_.shadow().hide(place.offset, place.size);
   heap_.central().free(place, make_state(StateKind::transit, self));
   return place.size;
+}
+
+bool Shares::is_held_only_by(ShareId id, heap::Owner owner) const noexcept {
+  bool is_holder = false;
+  for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
+    for (const HolderSlot& slot : lines_.at(each).slots) {
+      const Holder holder = slot.load();
+      if (holder.is_empty()) continue;
+      if (!holder.is_member(serial_of(each), owner)) return false;
+      is_holder = true;
+    }
+  }
+  return is_holder;
+}
+
+// As close_if_unheld(), but in the dead member's name, whose sweep finishes it if this one dies.
+bool Shares::unshare_if_held_only_by(ShareId id, heap::Owner gone) const noexcept {
+  Line& line = lines_.at(id);
+  LineStamp seen = line.stamp.load();
+  if (!seen.is_live(id) || !is_held_only_by(id, gone)) return false;
+  LineStamp closing{seen.serial(), LinePhase::closing, members_.own_record(), seen.attempt() + 1};
+  if (!line.stamp.compare_exchange_strong(seen, closing) || !is_held_only_by(id, gone))
+    return false;
+  lines_.visit_as(gone, line_of(id));
+  heap_.tables().mark_visit(gone, heap::locate(heap_.tables(), line.subject.load()).head);
+  if (!line.stamp.compare_exchange_strong(closing, {seen.serial(), LinePhase::bound, gone}))
+    return false;
+  crash_point(CrashPoint::share_closed);
+  unbind(id, gone).state->store(make_state(StateKind::quarantined, gone));
+  return true;
+}
+
+core::Range Shares::room_of(ShareId id) const noexcept {
+  const heap::Place place = heap::locate(heap_.tables(), lines_.at(id).subject.load());
+  return {place.offset, place.offset + place.size};
 }
 
 heap::Place Shares::unbind(ShareId id, heap::Owner owner) const noexcept {

@@ -112,6 +112,11 @@ class Shares {
 
   /// Frees the block if it is live and nobody holds it. Gives the bytes freed, or 0.
   [[nodiscard]] std::size_t close_if_unheld(ShareId id) const noexcept;
+  /// Under the heap's lock: if the only holds on a block are those of a member that has gone, ends
+  /// the sharing as their drop would, but puts the block into that member's quarantine.
+  [[nodiscard]] bool unshare_if_held_only_by(ShareId id, heap::Owner gone) const noexcept;
+  /// The offsets of a block that is held, with all its room.
+  [[nodiscard]] core::Range room_of(ShareId id) const noexcept;
   /// Takes a `bound` line away from its block, which is left in transit with `owner`.
   [[nodiscard]] heap::Place unbind(ShareId id, heap::Owner owner) const noexcept;
 
@@ -173,6 +178,7 @@ class Shares {
   template <class Fill>
   Result<> add_holder(ShareId id, const Fill& fill);
   [[nodiscard]] bool is_held(ShareId id) const noexcept;
+  [[nodiscard]] bool is_held_only_by(ShareId id, heap::Owner owner) const noexcept;
   /// Gives a parked hold's slot to this member, with that count.
   [[nodiscard]] bool take_over(ShareId id, Holder parked, std::uint64_t count) const noexcept;
 

@@ -62,6 +62,9 @@ class Source final : public heap::Backing {
   Result<> decommit(std::uint64_t offset, std::size_t length) override {
     return core::guarded([&] { return payload_->decommit(offset, length); });
   }
+  bool is_decommitted(std::uint64_t offset, std::size_t length) noexcept override {
+    return os::is_absent({base() + offset, length});
+  }
   Result<> commit_bookkeeping(std::span<std::byte> range) override;
   Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) noexcept override {
     return core::guarded([&] { return payload_->copy(to, from, length); });

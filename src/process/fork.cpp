@@ -29,15 +29,26 @@ void unlock_state() noexcept {
 }
 
 // Never destroyed, since threads may use pools while the program exits. Guarded by the StateLock.
-std::list<std::function<void()>>* hooks = nullptr;
+std::list<ForkHook::Entry>* hooks = nullptr;
 
 unsigned forks = 0;  // Changes only while its process has one thread.
 
-void run_hooks_in_child() noexcept {
-  ++forks;
-  if (hooks != nullptr) {
-    for (const auto& hook : *hooks) hook();
+void run_hooks(ForkStage stage) noexcept {
+  if (hooks == nullptr) return;
+  for (const ForkHook::Entry& hook : *hooks) {
+    if (hook.stage == stage) hook.action();
   }
+}
+
+void before_fork() noexcept {
+  lock_state();
+  run_hooks(ForkStage::before);
+}
+
+void in_child_of_fork() noexcept {
+  ++forks;
+  run_hooks(ForkStage::in_child);
+  run_hooks(ForkStage::child_ready);
   unlock_state();
 }
 
@@ -54,7 +65,7 @@ void stay_loaded() noexcept {
 // Before the program's own constructors, which may already create pools and fork.
 [[gnu::constructor(102)]] void install_fork_handlers() {
   stay_loaded();
-  ::pthread_atfork(lock_state, unlock_state, run_hooks_in_child);
+  ::pthread_atfork(before_fork, unlock_state, in_child_of_fork);
 }
 
 }  // namespace
@@ -64,10 +75,10 @@ unsigned fork_depth() noexcept { return forks; }
 StateLock::StateLock() noexcept { lock_state(); }
 StateLock::~StateLock() { unlock_state(); }
 
-ForkHook::ForkHook(std::function<void()> in_child) {
+ForkHook::ForkHook(std::function<void()> action, ForkStage stage) {
   const StateLock lock;
-  if (hooks == nullptr) hooks = new std::list<std::function<void()>>;
-  entry_ = hooks->insert(hooks->end(), std::move(in_child));
+  if (hooks == nullptr) hooks = new std::list<ForkHook::Entry>;
+  entry_ = hooks->insert(hooks->end(), {std::move(action), stage});
 }
 
 ForkHook::~ForkHook() {

@@ -23,18 +23,29 @@ class StateLock {
 /// How many forks lie between the process that loaded the library and this one.
 unsigned fork_depth() noexcept;
 
-/// Runs a function in every child of fork, under the StateLock, for as long as it lives. Declare
+enum class ForkStage {
+  before,       ///< in the parent
+  in_child,     ///< to forget what was the parent's
+  child_ready,  ///< after all of those, so that it may use the library
+};
+
+/// Runs a function at every fork, under the StateLock, for as long as it lives. Declare
 /// it after the fields that the function touches, and never on a stack: a child reuses the stacks
 /// of the threads that it lacks, and their hooks would still run in its own children.
 class ForkHook {
  public:
-  explicit ForkHook(std::function<void()> in_child);
+  struct Entry {
+    std::function<void()> action;
+    ForkStage stage;
+  };
+
+  explicit ForkHook(std::function<void()> action, ForkStage stage = ForkStage::in_child);
   ~ForkHook();
   ForkHook(const ForkHook&) = delete;
   ForkHook& operator=(const ForkHook&) = delete;
 
  private:
-  std::list<std::function<void()>>::iterator entry_;
+  std::list<Entry>::iterator entry_;
 };
 
 /// For a ForkHook: makes an object anew without looking at it, since a thread that the child does

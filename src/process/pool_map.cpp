@@ -47,6 +47,11 @@ void announce_unmapping(core::Range range) noexcept {
   for (MemoryListener* listener : all_listeners()) listener->on_pool_closed(range);
 }
 
+void ask_to_unpin(core::Range range) noexcept {
+  const StateLock lock;
+  for (MemoryListener* listener : all_listeners()) listener->on_pins_unwanted(range);
+}
+
 void for_each_pool(const std::function<void(detail::PoolState&)>& visit) {
   Roster<PoolMapping>::for_each([&](const PoolMapping& mapping) { visit(mapping.pool()); });
 }

@@ -57,6 +57,8 @@ PoolUse find_pool(core::Range range) noexcept;
 bool is_in_closing_pool(core::Range range) noexcept;
 /// Tells the listeners that a mapping of the library's is about to be unmapped.
 void announce_unmapping(core::Range range) noexcept;
+/// Tells the listeners that pins of a pool's addresses are in the way.
+void ask_to_unpin(core::Range range) noexcept;
 /// Visits the open pools under the StateLock.
 void for_each_pool(const std::function<void(detail::PoolState&)>& visit);
 
@@ -68,6 +70,8 @@ class MemoryListener {
 
   virtual void on_pool_opened(detail::PoolState& pool) noexcept = 0;
   virtual void on_pool_closed(core::Range range) noexcept = 0;
+  /// Idle pins there keep a quarantine from ending.
+  virtual void on_pins_unwanted(core::Range /*range*/) noexcept {}
   /// The monitor has logged new events.
   virtual void on_events() noexcept = 0;
   /// The monitor is about to stop watching everything.

@@ -13,6 +13,9 @@
 #include "os/thread.hpp"
 #include "process/exit_watch.hpp"
 
+// NOLINTNEXTLINE(*-reserved-identifier,cert-dcl*,readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_init();
+
 namespace pinpool::process {
 namespace {
 
@@ -101,7 +104,13 @@ os::SysResult<> start_service() {
 
 }  // namespace
 
+bool can_start_threads() noexcept { return __tsan_init == nullptr || fork_depth() == 0; }
+
 os::SysResult<> start_detached(const std::function<void()>& body) noexcept {
+  return start_thread(body).map([](std::thread thread) { thread.detach(); });
+}
+
+os::SysResult<std::thread> start_thread(const std::function<void()>& body) noexcept {
   std::atomic<bool> running = false;
   try {
     auto thread = os::start_thread([body, &running] {
@@ -113,8 +122,7 @@ os::SysResult<> start_detached(const std::function<void()>& body) noexcept {
     // fork would leave locked in the child. Waiting under the StateLock keeps forks out of that
     // time.
     while (!running) std::this_thread::yield();
-    thread->detach();
-    return {};
+    return thread;
   } catch (const std::exception&) {
     return tl::unexpected<int>(ENOMEM);
   }

@@ -5,13 +5,17 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <thread>
 
 #include "process/fork.hpp"
 
 namespace pinpool::process {
 
 /// Under the StateLock: starts a thread of the library's, and returns once it runs.
+os::SysResult<std::thread> start_thread(const std::function<void()>& body) noexcept;
 os::SysResult<> start_detached(const std::function<void()>& body) noexcept;
+/// False in a child of fork under ThreadSanitizer, which ends such a process for starting a thread.
+bool can_start_threads() noexcept;
 
 /// Has the service thread call a function each time that a descriptor becomes readable anew. The
 /// function runs under the StateLock, so it must be brief; it may stop its own watch.

@@ -12,8 +12,8 @@ using detail::Handles;
 namespace {
 
 Result<PinnedBlock> allocate_pinned(AttachmentState& state, std::size_t size, std::size_t alignment,
-                                    Flags flags, std::optional<Timeout> timeout) noexcept {
-  auto keyed = state.allocate(size, alignment, flags, timeout);
+                                    Flags flags, std::optional<Timeout> timeout) {
+  auto keyed = state.allocate(size, alignment, flags, heap::Lifetime::scoped, timeout);
   PINPOOL_TRY(keyed);
   return PinnedBlock(Handles::make_block(keyed->block, size, state.pool().token()), keyed->piece,
                      std::move(keyed->own));
@@ -40,8 +40,8 @@ Result<PinnedBlock> Attachment::allocate(std::size_t size, std::size_t alignment
   return allocate_pinned(*state_, size, alignment, flags, {});
 }
 
-Result<PinnedBlock> Attachment::allocate(std::size_t size, Timeout timeout, std::size_t alignment,
-                                         Flags flags) noexcept {
+Result<PinnedBlock> Attachment::allocate(std::size_t size, TimeLimit timeout, std::size_t alignment,
+                                         Flags flags) {
   return allocate_pinned(*state_, size, alignment, flags, timeout);
 }
 
@@ -51,9 +51,10 @@ Result<> Attachment::reallocate(PinnedBlock& pinned, std::size_t size, Flags fla
                               "cannot reallocate a Block that is of another pool or membership, or "
                               "that was inherited through fork");
   }
-  auto keyed = state_->resize(pinned.block.data(), static_cast<bool>(pinned.own), size, flags);
+  auto keyed = state_->resize(pinned.block.data(), static_cast<bool>(pinned.own), size, flags,
+                              heap::Lifetime::scoped);
   PINPOOL_TRY(keyed);
-  if (keyed->block == pinned.block.data()) (void)pinned.block.release();
+  if (keyed->block == pinned.block.data()) Handles::forget(pinned.block);
   pinned = PinnedBlock(Handles::make_block(keyed->block, size, state_->pool().token()),
                        keyed->piece, std::move(keyed->own));
   return {};

@@ -188,8 +188,8 @@ Result<AttachmentState::Keyed> AttachmentState::find_keys(void* block, std::size
 }
 
 Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::size_t alignment,
-                                                         Flags flags,
-                                                         std::optional<Timeout> timeout) noexcept {
+                                                         Flags flags, heap::Lifetime lifetime,
+                                                         std::optional<Timeout> timeout) {
   std::size_t room = size;
   if (has(flags, Flags::bypass) && size < heap::max_heap_size) {
     room = core::round_up(std::max<std::size_t>(size, 1), os::page_size());
@@ -197,12 +197,12 @@ Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::
     if (alignment == 0 || std::has_single_bit(alignment))
       alignment = std::max(alignment, os::page_size());
   }
-  void* block = heap::allocate_cached(pool_->slot(), room, alignment);
+  void* block = heap::allocate_cached(pool_->slot(), room, alignment, lifetime);
   if (block == nullptr) {
     // Flags that will be refused are not worth a wait or a growth.
     PINPOOL_TRY(core::guarded([&] { return is_relaxed(flags); }));
-    auto allocated = timeout ? pool_->allocate_block(room, alignment, *timeout)
-                             : pool_->allocate_block(room, alignment);
+    auto allocated = timeout ? pool_->allocate_block(room, alignment, lifetime, *timeout)
+                             : pool_->allocate_block(room, alignment, lifetime);
     PINPOOL_TRY(allocated);
     block = *allocated;
   }
@@ -213,12 +213,13 @@ Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::
 
 // Not the pool's realloc, which could not be undone if the new place cannot be pinned.
 Result<AttachmentState::Keyed> AttachmentState::resize(void* block, bool has_own, std::size_t size,
-                                                       Flags flags) noexcept {
-  if (block == nullptr) return allocate(size, 0, flags);
+                                                       Flags flags,
+                                                       heap::Lifetime lifetime) noexcept {
+  if (block == nullptr) return allocate(size, 0, flags, lifetime);
   return pool_->as_member([&]() -> Result<Keyed> {
     heap::Heap& heap = pool_->heap();
-    auto place = heap.transfer(block, pool_->membership().own_record(), "reallocate");
-    PINPOOL_TRY(place);
+    auto taken = heap.transfer(block, pool_->membership().own_record(), "reallocate");
+    PINPOOL_TRY(taken);
     auto room = heap.block_size(block);
     PINPOOL_TRY(room);
     // A block that was larger than a piece may lie across two.
@@ -228,10 +229,10 @@ Result<AttachmentState::Keyed> AttachmentState::resize(void* block, bool has_own
     if (fits && !has_own && !has(flags, Flags::bypass) && !heap.shadow().is_on()) {
       return find_keys(block, size, flags);
     }
-    auto moved = allocate(size, 0, flags);
+    auto moved = allocate(size, 0, flags, heap::lifetime_of(taken->state));
     PINPOOL_TRY(moved);
-    auto copied =
-        pool_->source().copy(heap.offset_of(moved->block), place->offset, std::min(size, *room));
+    auto copied = pool_->source().copy(heap.offset_of(moved->block), taken->place.offset,
+                                       std::min(size, *room));
     if (copied) return moved;
     moved->own.release();
     (void)pool_->free_block(moved->block);

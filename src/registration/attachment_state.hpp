@@ -34,10 +34,11 @@ class AttachmentState {
 
   /// With a timeout it waits for room.
   Result<Keyed> allocate(std::size_t size, std::size_t alignment, Flags flags,
-                         std::optional<Timeout> timeout = {}) noexcept;
+                         heap::Lifetime lifetime, std::optional<Timeout> timeout = {});
   /// `has_own` if the block has a registration of its own. The block stays, and the caller frees it
-  /// if the result is another.
-  Result<Keyed> resize(void* block, bool has_own, std::size_t size, Flags flags) noexcept;
+  /// if the result is another. `lifetime` is for a null block; any other keeps its own.
+  Result<Keyed> resize(void* block, bool has_own, std::size_t size, Flags flags,
+                       heap::Lifetime lifetime) noexcept;
   Result<Piece> piece(const void* address, Flags flags) noexcept;
   Result<std::vector<Piece>> pieces() noexcept;
 

@@ -64,6 +64,7 @@ void CacheState::forget_parent() noexcept {
   entries_.forget_parent();
   pinner_.forget_parent();
   ledger_.forget_parent();
+  writes_.forget_parent();
   process::abandon(miss_ended_);
   process::abandon(saved_);
   misses_ = nullptr;

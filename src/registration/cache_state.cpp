@@ -166,12 +166,13 @@ cache::Hold CacheState::look_up(cache::Lane& lane, const Wish& wish, Events& eve
   for (std::uint64_t kinds = entries_.index().kinds_serving(wish.bits); kinds != 0;
        kinds &= kinds - 1) {
     Entry* entry = entries_.index().find(core::lowest_bit(kinds), wish.pages.begin);
-    if (entry == nullptr || !entry->range().contains(wish.pages)) continue;
+    if (entry == nullptr || !entry->range().contains(wish.pages) || entry->is(state::reports_holds))
+      continue;
     const Hold hold = cache::RangeCache::hold(lane, *entry);
     if (!hold) continue;
     Wish safe = wish;
     if (!hold.is_counted()) safe.bits |= state::kept;
-    if (fits(*entry, safe)) {
+    if (fits(*entry, safe) && !entry->is(state::reports_holds)) {
       if ((!entry->is(state::watched) || is_untouched(*entry)) &&
           (!entry->is(state::by_buffer_id) || are_buffers_unchanged(*entry))) {
         entries_.touch(*entry);
@@ -194,6 +195,7 @@ cache::Hold CacheState::look_up_exactly(const Wish& wish, Events events) {
     if ((promotes && entry->range() != wish.pages) || !entry->try_reference()) continue;
     if (promotes) cache::RangeCache::make_persistent(*entry);
     entries_.touch(*entry);
+    writes_.on_hit(*entry);
     return Hold::counted(*entry);
   }
   return {};
@@ -242,6 +244,7 @@ Result<cache::Hold> CacheState::acquire(const Request& request, Events& events,
         PINPOOL_TRY(activity);
         if (find_run) wish->run = find_run(wish->pages);
         auto hold = registration::Miss(*this, *wish, events, saw_stale).serve(**own_lane);
+        writes_.heat_if_due();
         if (!registration::Miss::is_for_lack_of_events(hold.status(), events)) return hold;
       }
       PINPOOL_TRY(insist_on_events(events));
@@ -312,6 +315,8 @@ Result<cache::Hold> CacheState::find(const Request& request) noexcept {
       Lock lock(entries_.mutex());
       apply_events();
       hold = look_up_fresh(lock, *wish, events, saw_stale);
+      lock.unlock();
+      writes_.heat_if_due();
     }
     (*own_lane)->count(hold ? Tally::found : Tally::notfound);
     if (hold) return hold;
@@ -339,6 +344,7 @@ Result<std::vector<cache::Hold>> CacheState::find_overlapping(
     for (Entry* entry : found) {
       if (!entry->try_reference()) continue;
       entries_.touch(*entry);
+      writes_.on_hit(*entry);
       holds.push_back(Hold::counted(*entry));
     }
     std::erase_if(holds, [&](Hold hold) { return drop_if_freed(lock, hold); });
@@ -356,8 +362,11 @@ void CacheState::retract(Hold hold) noexcept {
 }
 
 void CacheState::release_slowly(Hold hold) noexcept {
-  if (hold && !cache::RangeCache::release(hold)) return;
+  const bool is_reported = hold.is_counted() && hold.entry().is(state::reports_holds) &&
+                           !cache::RangeCache::is_inherited(hold.entry());
+  if (hold && !is_reported && !cache::RangeCache::release(hold)) return;
   Lock lock(entries_.mutex());
+  if (is_reported && !cache::RangeCache::release(hold)) return writes_.on_release(hold.entry());
   entries_.finish_release(hold);
   if (ledger_.unpin_unused(lock) == 0 || !is_closed_ || !ledger_.is_empty()) return;
   lock.unlock();
@@ -401,7 +410,22 @@ void CacheState::on_events() noexcept {
   apply_events();
 }
 
-void CacheState::on_pool_closed(Range range) noexcept { give_up(range, 0); }
+void CacheState::on_pool_closed(Range range) noexcept {
+  // The unpinning may come after the member has left, when it can withdraw nothing.
+  if (const Lock lock(entries_.mutex()); true) writes_.cool(range);
+  give_up(range, 0);
+}
+
+void CacheState::on_pins_unwanted(Range range) noexcept {
+  (void)core::guarded([&]() -> Result<> {
+    const Lock lock(entries_.mutex());
+    std::vector<Entry*> unwanted = entries_.overlapping(range);
+    std::erase_if(unwanted, [](const Entry* entry) { return entry->is(state::persistent); });
+    entries_.end_idle(unwanted);
+    ledger_.unpin_later();
+    return {};
+  });
+}
 
 void CacheState::on_watching_ended() noexcept {
   if (settings_.monitor == Monitor::automatic) give_up(core::all_addresses, state::watched);

@@ -14,6 +14,7 @@
 #include "process/roster.hpp"
 #include "registration/ledger.hpp"
 #include "registration/pin.hpp"
+#include "registration/write_tracker.hpp"
 
 /// What the release that is inline in the C header knows of a cache.
 struct pinpool_cache {  // NOLINT(readability-identifier-naming): the C interface names it.
@@ -210,8 +211,8 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
                                                   std::size_t length, std::uint32_t bits) noexcept {
     namespace state = cache::state;
     constexpr std::uint32_t wanted = state::rights | state::listed | state::kept;
-    constexpr std::uint32_t always =
-        state::listed | state::kept | state::relaxed | state::split | state::by_buffer_id;
+    constexpr std::uint32_t always = state::listed | state::kept | state::relaxed | state::split |
+                                     state::by_buffer_id | state::reports_holds;
     if (((entry.state.load(std::memory_order_acquire) ^ wanted) & (bits | always)) != 0)
         [[unlikely]]
       return false;
@@ -247,6 +248,7 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
 
   void on_pool_opened(PoolState& /*pool*/) noexcept override {}
   void on_pool_closed(core::Range range) noexcept override;
+  void on_pins_unwanted(core::Range range) noexcept override;
   void on_events() noexcept override;
   void on_watching_ended() noexcept override;
   void give_up(core::Range range, std::uint32_t only_with) noexcept;
@@ -269,6 +271,8 @@ class CacheState final : public pinpool_cache, private process::MemoryListener {
   std::list<registration::SavedEntry> saved_;
   std::uint64_t reported_unpins_ = 0;  // As the ledger counts.
   bool has_pins_from_before_ = false;  // The device has refused to unpin for a checkpoint.
+
+  registration::WriteTracker writes_{entries_};
 
   // An open cache of an attachment has none, as the attachment answers for it.
   process::Roster<CacheState>::Seat seat_{*this};

@@ -399,7 +399,8 @@ Hold Miss::publish(const Plan& plan) {
     if (parts.size() > 1 && cache_.pinner_.traits().overlap) bits |= state::split;
   }
   const Range range = pin_of(parts.front()).range().hull(pin_of(parts.back()).range());
-  const Hold hold = cache_.entries_.add(range, bits, parts);
+  const Hold hold = cache_.entries_.add(range, bits | WriteTracker::bits_for(bits, parts), parts);
+  cache_.writes_.on_added(hold.entry());
 
   for (Pin* pin : new_pins_) {
     pin->is_shareable = is_fresh;

@@ -63,8 +63,12 @@ Result<> Pinner::record(std::span<Pin* const> pins, core::Range range, std::uint
                                EFAULT));
   }
   for (Pin* pin : pins) {
-    PINPOOL_TRY(pool->pin(pin->range(), writes(pin->piece.access)));
+    PINPOOL_TRY(pool->pins().add(pin->range()));
     pin->pool_token = pool_token;
+    if (!writes(pin->piece.access)) continue;
+    auto reports = pool->pins().write_reports();
+    PINPOOL_TRY(reports);
+    pin->write_reports = std::move(*reports);
   }
   return {};
 }
@@ -139,9 +143,8 @@ int Pinner::unpin(Pin& pin) noexcept {
   }
   if (const int error = pin.stage == Pin::Stage::pinned ? device_->unpin(pin.piece) : 0)
     return error;
-  if (pin.pool_token != 0) {
-    detail::PoolState::unpin(pin.pool_token, pin.range(), writes(pin.piece.access));
-  }
+  if (std::exchange(pin.reporters, 0) != 0) pin.write_reports->remove(pin.report);
+  if (pin.pool_token != 0) detail::PoolState::unpin(pin.pool_token, pin.range());
   return 0;
 }
 

@@ -7,6 +7,7 @@
 
 #include "cache/entry.hpp"
 #include "cache/monitor.hpp"
+#include "pool/write_reports.hpp"
 #include "registration/device.hpp"
 #include "registration/gpu_buffers.hpp"
 
@@ -28,10 +29,14 @@ struct Pin : cache::Part {
   std::shared_ptr<const GpuBuffers> buffers;  ///< outside a pool: those that it was made for
   std::uint64_t pool_token = 0;               ///< of the membership that has recorded it, or 0
   cache::Claim claim;
+  std::shared_ptr<pool::WriteReports>
+      write_reports;  ///< if it lets a device write to a shared pool
 
   // Guarded by the cache's lock, or by being its only user.
-  Pin* next = nullptr;      ///< among those that nobody uses
-  std::uint32_t users = 1;  ///< more than one only where the device cannot pin a page twice
+  Pin* next = nullptr;          ///< among those that nobody uses
+  std::uint32_t users = 1;      ///< more than one only where the device cannot pin a page twice
+  std::uint32_t reporters = 0;  ///< its entries that are state::reported, or ended so
+  pool::WriteReports::Cell report = 0;  ///< while there are any
   std::int16_t unpin_errno = 0;
   bool is_shareable = false;  ///< it is known to pin the pages that are mapped there now
   enum class Stage : std::uint8_t { planned, pinned, announced } stage = Stage::planned;

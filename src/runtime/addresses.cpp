@@ -80,6 +80,7 @@ Result<BlockInfo> look_up(const void* address) noexcept {
     }
     // The caller is told that it may use all its room.
     heap.shadow().show(start, place.size);
+    pool.tell_offsets();
     const pool::Settings& settings = pool.source().settings();
     BlockInfo info{.bytes = {heap.base() + start, place.size},
                    .offset = Offset{start - heap.lead()},

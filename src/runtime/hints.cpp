@@ -95,8 +95,9 @@ Result<> pin_everywhere(PoolState& pool, const Block& block) {
 }
 
 Result<void*> take_from(PoolState& pool, std::size_t size, std::size_t alignment) noexcept {
-  if (void* block = heap::allocate_cached(pool.slot(), size, alignment)) return block;
-  return pool.allocate_block(size, alignment);
+  if (void* block = heap::allocate_cached(pool.slot(), size, alignment, heap::Lifetime::scoped))
+    return block;
+  return pool.allocate_block(size, alignment, heap::Lifetime::scoped);
 }
 
 Result<Block> allocate_strictly(std::size_t size, const Hints& hints, std::size_t alignment) {

@@ -1,6 +1,6 @@
 # In a folder of its own, which only these tests put on the loader's path.
 file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.cpp)
-add_library(cuda_stand_in SHARED ${stand_in_sources})
+add_library(cuda_stand_in SHARED ${stand_in_sources} ${PROJECT_SOURCE_DIR}/src/os/descriptor.cpp)
 target_link_libraries(cuda_stand_in PRIVATE pinpool_internals Threads::Threads)
 set(stand_in_folder ${CMAKE_CURRENT_BINARY_DIR}/stand_in)
 set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "footprint.hpp"
+#include "payload.hpp"
 #include "tally.hpp"
 
 namespace soak {
@@ -41,6 +42,22 @@ struct Seat {
   Footprint last;
 };
 
+/// The marks of exposed blocks that their owners have not begun to revoke. One that has lost its
+/// place to another counts as revoked.
+class StandingOffers {
+ public:
+  void add(Mark mark) { place_of(mark) = mark; }
+  void remove(Mark mark) { place_of(mark).compare_exchange_strong(mark, Mark{}); }
+  [[nodiscard]] bool has(Mark mark) { return place_of(mark) == mark; }
+
+ private:
+  std::atomic<Mark>& place_of(Mark mark) {
+    return marks_.at(static_cast<std::uint64_t>(mark) % marks_.size());
+  }
+
+  std::array<std::atomic<Mark>, 8191> marks_{};
+};
+
 /// What the processes of one soak share, outside any pool.
 struct Board {
   explicit Board(bool is_limited) : tally(is_limited) {}
@@ -48,6 +65,8 @@ struct Board {
   Tally tally;
   std::atomic<bool> has_failed;
   std::atomic<Cue> cue;
+  std::atomic<unsigned> daemons_at_work;
+  StandingOffers offers;
   /// Exported by the conductor, for the victims that it starts in this round.
   int lasting_descriptor = -1;
   int young_descriptor = -1;

@@ -19,7 +19,9 @@ constexpr unsigned spare_rounds = 30;
 
 volatile std::sig_atomic_t is_interrupted = 0;
 
-pinpool::Pool create_pool(const std::string& name, bool auto_reclaim) {
+constexpr std::array<std::optional<bool>, 3> auto_reclaim_by_round{std::nullopt, false, true};
+
+pinpool::Pool create_pool(const std::string& name, std::optional<bool> auto_reclaim) {
   return pinpool::Pool::create({.name = name,
                                 .size = 256_KiB,
                                 .max_size = 16_MiB,
@@ -35,13 +37,15 @@ std::size_t count_alive(pinpool::Pool& pool) {
 }
 
 /// For a pool that all others have gone from.
-void get_everything_back(pinpool::Pool& pool, Tally& tally) {
+void get_everything_back(pinpool::Pool& pool, Crew& crew, Tally& tally) {
   constexpr pinpool::ReclaimOptions everything{.cancel_tickets = true, .end_quarantine = true};
-  pool.reclaim(everything).value();
-  for (const pinpool::Member& member : pool.members().value()) {
-    if (member.state == pinpool::MemberState::left) pool.reclaim(member.id, everything).value();
-  }
-  if (pool.members().value().size() != 1) fail("a member's record has outlasted its reclaim");
+  // Children that never joined may take a moment to end, and keep their parents' blocks until then.
+  crew.await("every record to be reclaimed", [&] {
+    for (const pinpool::Member& member : pool.members().value()) {
+      if (member.state != pinpool::MemberState::alive) pool.reclaim(member.id, everything).value();
+    }
+    return pool.members().value().size() == 1;
+  });
 
   auto receiver = pool.receiver(goods_channel, {.capacity = channel_capacity}).value();
   while (auto message = receiver.receive(0s)) {
@@ -60,13 +64,15 @@ void get_everything_back(pinpool::Pool& pool, Tally& tally) {
 }
 
 void run_round(const Setting& setting, Crew& crew, pinpool::Pool& lasting, unsigned round) {
-  pinpool::Pool young = create_pool(setting.pool_of(round), round % 3 == 2);
+  pinpool::Pool young = create_pool(setting.pool_of(round),
+                                    auto_reclaim_by_round.at(round % auto_reclaim_by_round.size()));
   setting.board.young_descriptor = young.export_descriptor().value();
   // The first rounds are short, so that a short soak has several.
   crew.harass(round, std::min(round + 1, 6U) * 500ms);
   // The victims must pause too, or a kill would hide that one hangs.
   crew.give({round, Phase::pause});
   crew.kill_victims();
+  crew.await("the daemons to end", [&] { return setting.board.daemons_at_work == 0; });
   ::close(setting.board.young_descriptor);
   for (pinpool::Pool* pool : {&lasting, &young}) {
     crew.await("the dead to count as dead",
@@ -76,7 +82,7 @@ void run_round(const Setting& setting, Crew& crew, pinpool::Pool& lasting, unsig
   snapshot_at_rest(setting, round % 2 == 0 ? young : lasting);
   crew.give({round, Phase::rest});
   crew.await("the round's pool to be deserted", [&] { return count_alive(young) == 1; });
-  get_everything_back(young, setting.board.tally);
+  get_everything_back(young, crew, setting.board.tally);
   // Those who were killed in a snapshot have left their files.
   for (const auto& file : std::filesystem::directory_iterator(setting.folder)) {
     std::filesystem::remove(file);
@@ -96,7 +102,7 @@ void conduct(const Setting& setting, const Plan& plan) {
   Tally& tally = setting.board.tally;
   const auto start = std::chrono::steady_clock::now();
   const auto seconds = [&] { return (std::chrono::steady_clock::now() - start) / 1s; };
-  pinpool::Pool lasting = create_pool(setting.lasting_pool(), false);
+  pinpool::Pool lasting = create_pool(setting.lasting_pool(), std::nullopt);
   setting.board.lasting_descriptor = lasting.export_descriptor().value();
   Crew crew(setting, plan.seed);
   unsigned round = 0;
@@ -111,7 +117,7 @@ void conduct(const Setting& setting, const Plan& plan) {
   }
   crew.give({round, Phase::end});
   crew.await("the lasting pool to be deserted", [&] { return count_alive(lasting) == 1; });
-  get_everything_back(lasting, tally);
+  get_everything_back(lasting, crew, tally);
   if (is_interrupted != 0) fail("interrupted, with nothing wrong so far");
   if (!tally.missing().empty()) fail("these have never succeeded:{}", tally.missing());
 }

@@ -2,11 +2,13 @@
 
 #include <sys/wait.h>
 
+#include <unistd.h>
 #include <thread>
 
 #include "device.hpp"
 #include "failure.hpp"
 #include "neighbours.hpp"
+#include "own_files.hpp"
 #include "process.hpp"
 #include "snapshots.hpp"
 
@@ -86,6 +88,8 @@ class Member {
            if (self.has_device()) self.device_->attach(stay);
          }},
         {4, [](Member& self, Stay&) { self.fork(); }},
+        {2, [](Member& self, Stay&) { self.daemonize(); }},
+        {2, [](Member& self, Stay& stay) { self.close_descriptors(stay); }},
         {1, [](Member& self, Stay& stay) { snapshot_at_work(self.setting_, stay); }},
     });
     static constexpr std::size_t total = [] {
@@ -121,20 +125,71 @@ class Member {
     return device_ != nullptr;
   }
 
-  /// The child works on through the inherited pools, channels and import cache.
-  void fork() {
+  /// For a child of fork, which works on through the inherited pools, channels and import cache.
+  void work_as_child() {
+    is_child_ = true;
+    child_ = 0;
+    random_ = Random(random_.next() + static_cast<std::uint64_t>(::getpid()));
+    device_.reset();
+    neighbours_.begin_anew();
+    if ((lasting_ && !lasting_->begin_anew()) || (young_ && !young_->begin_anew())) return;
+    for (std::size_t steps = random_.below(400); steps != 0; --steps) step();
+    tally_.count(Work::fork);
+    if (random_.one_in(2)) leave();
+  }
+
+  bool may_start_child() {
     reap_child(WNOHANG);
-    if (child_ != 0 || is_child_) return;
-    const std::uint64_t seed = random_.next();
-    child_ = start_process(setting_, "a member's child", [&] {
-      is_child_ = true;
-      random_ = Random(seed);
-      device_.reset();
-      neighbours_.let_go();
-      if ((lasting_ && !lasting_->begin_anew()) || (young_ && !young_->begin_anew())) return;
-      for (std::size_t steps = random_.below(400); steps != 0; --steps) step();
-      tally_.count(Work::fork);
-      if (random_.one_in(2)) leave();
+    return child_ == 0 && !is_child_;
+  }
+
+  void fork() {
+    if (may_start_child())
+      child_ = start_process(setting_, "a member's child", [&] { work_as_child(); });
+  }
+
+  void verify_all(std::string_view what) const {
+    for (const Stay* each : {lasting_.get(), young_.get()}) {
+      if (each != nullptr) each->verify_all(what);
+    }
+  }
+
+  /// The member ends, and its child finds all its blocks intact after the others have reclaimed it.
+  void daemonize() {
+    if (is_veteran_ || is_child_) return;
+    Board& board = setting_.board;
+    const Cue cue = board.cue;
+    start_daemon(setting_, [&] {
+      ++board.daemons_at_work;
+      // Otherwise the conductor may not have seen that count.
+      if (cue.phase == Phase::work && board.cue.load() == cue) {
+        std::this_thread::sleep_for(random_.below(60) * 1ms);
+        verify_all("a block that a daemon has inherited");
+        tally_.count(Work::daemonize);
+        work_as_child();
+      }
+      --board.daemons_at_work;
+    });
+  }
+
+  /// A child closes all descriptors, before or after it has joined, and uses the pool. Any call may
+  /// fail, but none may touch its files, and its blocks stay its own.
+  void close_descriptors(Stay& stay) {
+    if (!may_start_child()) return;
+    child_ = start_process(setting_, "a member without descriptors", [&] {
+      const bool has_joined = random_.one_in(2) && stay.begin_anew();
+      for (int count = 0; has_joined && count < 4; ++count) stay.allocate();
+      const OwnFiles files(Mark{random_.next()});
+      (void)stay.pool().allocate(random_.size(largest_payload));
+      (void)stay.pool().reclaim();
+      (void)stay.pool().trim();
+      (void)stay.tokens().receiver.receive(1ms);
+      if (has_joined) stay.verify_all("a block of a member without descriptors");
+      neighbours_.begin_anew();
+      lasting_.reset();
+      young_.reset();
+      files.verify_untouched();
+      tally_.count(Work::close_descriptors);
     });
   }
 
@@ -179,7 +234,7 @@ class Member {
   std::unique_ptr<Stay> lasting_;
   std::unique_ptr<Stay> young_;
   std::unique_ptr<Device> device_;
-  Neighbours neighbours_{tally_, random_};
+  Neighbours neighbours_{setting_.board, random_};
   pid_t child_ = 0;
   bool is_child_ = false;
 };

@@ -8,6 +8,7 @@ namespace soak {
 namespace {
 
 constexpr std::size_t most_offers = 16;
+constexpr std::size_t most_mappings = 6;
 constexpr std::size_t largest_offer = 64_KiB;
 
 /// The lowest bit of an offer's mark tells whether it can be mapped.
@@ -15,8 +16,9 @@ bool is_in_pool(Mark mark) { return static_cast<std::uint64_t>(mark) % 2 == 0; }
 
 }  // namespace
 
-Neighbours::Neighbours(Tally& tally, Random& random)
-    : tally_(tally),
+Neighbours::Neighbours(Board& board, Random& random)
+    : tally_(board.tally),
+      standing_(board.offers),
       random_(random),
       peers_(pinpool::Peers::create(
                  {.max_entries = 16, .stall_timeout = std::chrono::milliseconds(50)})
@@ -38,9 +40,16 @@ void Neighbours::expose(Stay& stay) {
   if (!tally_.completes(Work::expose, exposure)) return;
   const Invitation invitation{exposure->token(), mark};
   offer.exposure = std::move(*exposure);
+  offer.mark = mark;
+  standing_.add(mark);
   offers_.push_back(std::move(offer));
-  if (offers_.size() > most_offers) offers_.pop_front();
+  if (offers_.size() > most_offers) revoke_oldest();
   tally_.passes(Work::send, stay.tokens().sender.send(bytes_of(invitation), {}));
+}
+
+void Neighbours::revoke_oldest() {
+  standing_.remove(offers_.front().mark);
+  offers_.pop_front();
 }
 
 void Neighbours::visit(Stay& stay) {
@@ -70,17 +79,35 @@ void Neighbours::follow(const Invitation& invitation) {
 }
 
 void Neighbours::map(const Invitation& invitation, pinpool::RemoteRange range) {
-  const auto mapping = peers_.map(invitation.token, range);
+  auto mapping = peers_.map(invitation.token, range);
   if (!tally_.passes(Work::map, mapping)) return;
-  const std::vector seen(mapping->bytes().begin(), mapping->bytes().end());
-  // Once the token is revoked or its owner dead, the block may rightly have other bytes.
+  mappings_.push_back({invitation, std::move(*mapping)});
+  if (mappings_.size() > most_mappings) release_oldest();
+}
+
+void Neighbours::release_oldest() {
+  const auto& [invitation, mapping] = mappings_.front();
+  const bool has_owner_gone =
+      peers_.describe(invitation.token).status() == pinpool::Status::peer_gone;
+  const std::vector seen(mapping.bytes().begin(), mapping.bytes().end());
+  // Once its owner has revoked the token, the block may rightly have other bytes.
   std::atomic_thread_fence(std::memory_order_acquire);
-  if (tally_.completes(Work::map, peers_.describe(invitation.token))) {
-    verify(seen, invitation.mark, "a mapping of a peer's block");
+  if (standing_.has(invitation.mark)) {
+    verify(seen, invitation.mark,
+           has_owner_gone ? "a mapping of a dead peer's block" : "a mapping of a peer's block");
+    tally_.count(has_owner_gone ? Work::keep_mapping_of_dead : Work::map);
   }
+  mappings_.pop_front();
 }
 
 void Neighbours::let_go() {
+  while (!mappings_.empty()) release_oldest();
+  while (!offers_.empty()) revoke_oldest();
+  peers_.flush().value();
+}
+
+void Neighbours::begin_anew() {
+  mappings_.clear();
   offers_.clear();
   peers_.flush().value();
 }

@@ -10,13 +10,10 @@
 
 namespace soak {
 
-pid_t start_process(const Setting& setting, const std::string& role,
-                    const std::function<void()>& body) {
-  const pid_t parent = ::getpid();
-  const pid_t child = ::fork();
-  require(child >= 0, "fork");
-  if (child != 0) return child;
-  die_with(parent);
+namespace {
+
+[[noreturn]] void run_and_exit(const Setting& setting, const std::string& role,
+                               const std::function<void()>& body) {
   try {
     body();
   } catch (const std::exception& failure) {
@@ -26,6 +23,25 @@ pid_t start_process(const Setting& setting, const std::string& role,
     ::_exit(1);
   }
   ::_exit(0);
+}
+
+}  // namespace
+
+pid_t start_process(const Setting& setting, const std::string& role,
+                    const std::function<void()>& body) {
+  const pid_t parent = ::getpid();
+  const pid_t child = ::fork();
+  require(child >= 0, "fork");
+  if (child != 0) return child;
+  die_with(parent);
+  run_and_exit(setting, role, body);
+}
+
+void start_daemon(const Setting& setting, const std::function<void()>& body) {
+  require(::daemon(1, 1) == 0, "daemon");
+  // Nothing else would end one that hangs.
+  ::alarm(static_cast<unsigned>(patience.count()));
+  run_and_exit(setting, "a daemon", body);
 }
 
 void die_with(pid_t parent) {

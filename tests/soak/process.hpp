@@ -16,5 +16,7 @@ pid_t start_process(const Setting& setting, const std::string& role,
 void die_with(pid_t parent);
 /// Fails unless a status from waitpid is a success or a SIGKILL.
 void verify_end(pid_t process, int status);
+/// Ends this process as daemon() does, and runs `body` in its child.
+[[noreturn]] void start_daemon(const Setting& setting, const std::function<void()>& body);
 
 }  // namespace soak

@@ -51,6 +51,8 @@ void snapshot_at_rest(const Setting& setting, pinpool::Pool& pool) {
   auto restored = save_and_restore(setting, pool, {.timeout = patience, .sync = false});
   if (!restored) fail("a pool at rest could not be saved and restored");
   for (const pinpool::Member& member : pool.members().value()) {
+    // The pages of a quarantine may be replaced at any time.
+    if (member.state != pinpool::MemberState::alive && member.device_writes) continue;
     // With auto_reclaim, a dead member may go at any time.
     const auto blocks = pool.blocks(member.id);
     if (blocks.status() == pinpool::Status::not_found) continue;

@@ -47,6 +47,11 @@ bool Stay::begin_anew() {
   return tally_.completes(Work::join, pool_.member_id());
 }
 
+void Stay::verify_all(std::string_view what) const {
+  for (const auto& [block, mark] : blocks_) verify(block.bytes(), mark, what);
+  for (const auto& [hold, mark] : holds_) verify(hold.bytes(), mark, what);
+}
+
 void Stay::let_go() {
   for (const MarkedTicket& ticket : std::exchange(issued_, {})) redeem(ticket);
   while (!blocks_.empty()) free_oldest();

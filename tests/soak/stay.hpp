@@ -38,6 +38,8 @@ class Stay {
   /// For a child of fork. Destroys the inherited handles, which must free nothing, and tells
   /// whether the child could join.
   bool begin_anew();
+  /// Its blocks and holds, which may be inherited.
+  void verify_all(std::string_view what) const;
   /// Verifies what it has, and gives it up.
   void let_go();
 

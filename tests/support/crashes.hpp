@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "support/pools.hpp"
 
 namespace test {
@@ -14,6 +16,16 @@ bool is_sealed(const void* block);
 std::size_t lines_in_use(Pool& pool);
 /// Runs `body` as a new member that is then killed.
 MemberId dead_member(Pool& pool, const std::function<void()>& body);
+
+/// Makes the pool short of room, and leaves nothing allocated.
+inline void need_room(Pool& pool) { (void)pool.allocate(pool.size()); }
+
+/// Never destroyed, so that it is there at the death.
+template <class Handle>
+Handle& until_death(Handle handle) {
+  static auto& all = *new std::deque<Handle>;
+  return all.emplace_back(std::move(handle));
+}
 
 /// A member with blocks of its own in slabs that others will use, which must see them through.
 class Survivor {

@@ -79,6 +79,12 @@ PINPOOL_API void* pinpool_alloc(pinpool_pool* pool, size_t size, size_t alignmen
 /* Waits for others to make room, and then fails with PINPOOL_TIMED_OUT. */
 PINPOOL_API void* pinpool_alloc_wait(pinpool_pool* pool, size_t size, size_t alignment,
                                      int64_t timeout_ns);
+/* The blocks of those two are raw: they outlast this member, until a reclaim. This one's is scoped:
+ * once the member has died or left, it is freed when room is needed. But all of a member's blocks
+ * count as raw once it has called pinpool_offset or pinpool_pool_base. With a timeout of 0 it fails
+ * as pinpool_alloc does, and otherwise as pinpool_alloc_wait. */
+PINPOOL_API void* pinpool_alloc_scoped(pinpool_pool* pool, size_t size, size_t alignment,
+                                       int64_t timeout_ns);
 /* Keeps malloc's alignment only. On failure returns NULL and leaves the block as it was. */
 PINPOOL_API void* pinpool_realloc(pinpool_pool* pool, void* block, size_t size);
 /* Any member may free any block. NULL is accepted. What is not a live block is refused, though a
@@ -277,6 +283,9 @@ PINPOOL_API pinpool_status pinpool_receiver_open(pinpool_pool* pool, const char*
 PINPOOL_API void pinpool_receiver_close(pinpool_receiver* receiver);
 PINPOOL_API pinpool_status pinpool_receive(pinpool_receiver* receiver, pinpool_message* message,
                                            int64_t timeout_ns);
+/* The same, but a block that comes is scoped, as one of pinpool_alloc_scoped is. */
+PINPOOL_API pinpool_status pinpool_receive_scoped(pinpool_receiver* receiver,
+                                                  pinpool_message* message, int64_t timeout_ns);
 
 /* Polls as readable when a call would not have to wait. Do not read or close it. */
 PINPOOL_API pinpool_status pinpool_sender_descriptor(pinpool_sender* sender, int* descriptor);

@@ -1,0 +1,92 @@
+#include "heap/quarantine.hpp"
+
+#include "heap/live_blocks.hpp"
+
+namespace pinpool::heap {
+namespace {
+
+BlockState quarantined_state(Owner gone) noexcept {
+  return make_state(StateKind::quarantined, gone);
+}
+
+bool has_only_quarantined(const Slab& slab, Owner gone) noexcept {
+  bool has_any = false;
+  for (const StateWord& word : slab.words) {
+    const BlockState state = word.load();
+    if (state != BlockState::free && state != quarantined_state(gone)) return false;
+    has_any = has_any || state != BlockState::free;
+  }
+  return has_any;
+}
+
+/// The large blocks and the slabs. `suits` has the last word on a slab that nobody keeps.
+std::vector<core::Range> find_replaceable(Heap& heap, Owner gone,
+                                          const std::function<bool(const Slab&)>& suits) {
+  const Tables& tables = heap.tables();
+  std::vector<core::Range> found;
+  const auto on_block = [&](std::uint64_t offset, std::size_t size, BlockState state) {
+    const core::Range range{offset, offset + size};
+    if (state == quarantined_state(gone) && heap.residency().can_replace(range))
+      found.push_back(range);
+  };
+  const auto on_slab = [&](const Slab& slab) {
+    const core::Range range{bytes_of(slab.head), bytes_of(slab.head) + slab.bytes};
+    if (slab.run->keeper.load() == slab.nobody() && has_only_quarantined(slab, gone) &&
+        heap.residency().can_replace(range) && suits(slab)) {
+      found.push_back(range);
+    }
+  };
+  for (PageIndex first = tables.next_visited(gone, 0); first != no_page;
+       first = tables.next_visited(gone, first + region_pages)) {
+    for_each_used_run(tables, first, std::min(first + region_pages, tables.size_pages()), on_block,
+                      on_slab);
+  }
+  return found;
+}
+
+/// Under the lock. A thread that adopts a slab looks for absent pages before it allocates, so once
+/// the slab has been marked while this member kept it, no new block can be there.
+bool mark_slab_if_only_quarantined(Heap& heap, const Slab& slab, Owner gone) noexcept {
+  CentralHeap& central = heap.central();
+  central.visit(slab.head);
+  const Keeper self = make_keeper(central.members().own_record(), 0);
+  if (!CentralHeap::adopt(*slab.run, slab.nobody(), self)) return false;
+  const bool suits = has_only_quarantined(slab, gone);
+  if (suits) heap.residency().mark_absent(slab.head, page_at(slab.bytes));
+  central.disown(*slab.run);
+  return suits;
+}
+
+}  // namespace
+
+bool can_replace_quarantined(Heap& heap, Owner gone) {
+  return !find_replaceable(heap, gone, [](const Slab&) { return true; }).empty();
+}
+
+Result<> replace_quarantined(Heap& heap, Owner gone, Timeout patience,
+                             const std::function<bool()>& still_gone) {
+  const Tables& tables = heap.tables();
+  const auto choose = [&] {
+    if (!still_gone()) return std::vector<core::Range>();
+    return find_replaceable(heap, gone, [&](const Slab& slab) {
+      return mark_slab_if_only_quarantined(heap, slab, gone);
+    });
+  };
+  const auto free = [&](std::uint64_t offset, std::size_t /*size*/, BlockState state) {
+    // Otherwise somebody has ended the quarantine by a call meanwhile.
+    if (state == quarantined_state(gone)) heap.central().free(locate(tables, offset), state);
+  };
+  const auto free_in_slab = [&](const Slab& slab) {
+    for (unsigned block = 0; block < slab.capacity(); ++block) {
+      free(slab.offset_of(block), slab.block_size, slab.state_of(block).load());
+    }
+  };
+  return heap.residency().replace(patience, choose, [&](std::span<const core::Range> replaced) {
+    if (!still_gone()) return;
+    for (const core::Range range : replaced) {
+      for_each_used_run(tables, page_at(range.begin), page_at(range.begin) + 1, free, free_in_slab);
+    }
+  });
+}
+
+}  // namespace pinpool::heap
