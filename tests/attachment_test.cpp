@@ -240,7 +240,8 @@ TEST_F(PinnedPool, ACachesEntryKeepsTrimAwayAndEndsWithThePool) {
   const std::span range(pool.base() + 3_MiB, page);
   use(cache, range);
   EXPECT_FALSE(device_writes(pool));
-  const Piece piece = use(cache, range, writing);
+  Registration held = cache.acquire(range, writing).value();
+  const Piece piece = first_piece(held);
   EXPECT_TRUE(device_writes(pool));
   EXPECT_LE(other.trim().value(), 2_MiB);
   EXPECT_EQ(resident_pages(pool.base() + 1_MiB, 3_MiB), 2_MiB / page);
@@ -250,8 +251,8 @@ TEST_F(PinnedPool, ACachesEntryKeepsTrimAwayAndEndsWithThePool) {
   EXPECT_FAILS(cache.find(range), not_found, "");
   // The key still works.
   EXPECT_TRUE(std::ranges::any_of(other.members().value(), &Member::device_writes));
-  EXPECT_TRUE(is_readable(cache.descriptor().value()));
-  EXPECT_EQ(cache.progress().value(), 1U);
+  EXPECT_TRUE(device.is_live(piece));
+  held.release();
   EXPECT_FALSE(device.is_live(piece));
 }
 

@@ -111,6 +111,9 @@ TEST_F(CInterface, HoldsTravelAndAreDropped) {
 }
 
 TEST_F(CInterface, ADeadWriterIsWatchedQuarantinedAndWaitedFor) {
+  // So that the quarantine cannot end by itself.
+  pinpool_anchor* anchor = nullptr;
+  EXPECT_C_OK(pinpool_pool_anchor(pool, pinpool_pool_base(pool), 4_MiB, &anchor));
   pinpool_watch* watch = nullptr;
   EXPECT_C_OK(pinpool_watch_open(pool, &watch));
   Child writer([&] {
@@ -144,6 +147,7 @@ TEST_F(CInterface, ADeadWriterIsWatchedQuarantinedAndWaitedFor) {
   EXPECT_C_OK(pinpool_pool_reclaim(pool, member.id, PINPOOL_RECLAIM_END_QUARANTINE, &reclaimed));
   EXPECT_EQ(reclaimed.holds, 1U);
   EXPECT_NE(pinpool_alloc_wait(pool, 3_MiB, 0, PINPOOL_FOREVER), nullptr);
+  pinpool_anchor_close(anchor);
 }
 
 }  // namespace

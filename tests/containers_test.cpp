@@ -150,9 +150,11 @@ TEST(Namespaces, AMemberElsewhereLeavesWhatIsAtTheStoredPathAlone) {
   const Volume volume;
   const std::string path = volume.socket();
   as_ordinary_user([&] {
+    // First, since a process with threads cannot enter a user namespace.
+    enter_namespaces(CLONE_NEWNS);
     Pool inherited = Pool::create({.name = path, .size = 1_MiB}).value();
     Child child([&] {
-      enter_namespaces(CLONE_NEWNS);
+      require(::unshare(CLONE_NEWNS), "unshare");
       cover(volume.path());
       const CapturedLog log;
       EXPECT_OK(inherited.allocate(1));
@@ -191,16 +193,19 @@ TEST(Namespaces, AnUnmappedUserProvesNothing) {
                  "cannot be told from the member's user namespace");
 
     const std::string path = volume.path() / "outside";
-    Pool pool = Pool::create({.name = path, .size = 1_MiB}).value();
-    const os::Descriptor descriptor(pool.export_descriptor().value());
+    const os::Descriptor descriptor(make_pool(1_MiB).export_descriptor().value());
+    const Flag is_named;
     Child joiner([&] {
       require(::unshare(CLONE_NEWUSER), "unshare");
+      is_named.await();
       const OpenOptions trusting{.allow_users = std::vector{::geteuid()},
                                  .allow_groups = std::vector{::getegid()}};
       EXPECT_FAILS(Pool::open(path, trusting), permission_denied, "does not map");
       EXPECT_FAILS(Pool::open_descriptor(descriptor.get(), trusting), permission_denied,
                    "does not map");
     });
+    const Pool pool = Pool::create({.name = path, .size = 1_MiB}).value();
+    is_named.raise();
     EXPECT_TRUE(joiner.succeeds());
   });
 }

@@ -68,7 +68,7 @@ TEST(Fork, APrivatePoolRefusesInTheChild) {
   EXPECT_OK(pool.free(block));
 }
 
-TEST(Fork, AnIdleChildKeepsNeitherItsParentNorTheNameAlive) {
+TEST(Fork, AnIdleChildDoesNotMakeItsParentSeemAlive) {
   const std::string name = unique_name();
   const Flag forked;
   const Flag finished;
@@ -85,10 +85,11 @@ TEST(Fork, AnIdleChildKeepsNeitherItsParentNorTheNameAlive) {
     Pool pool = Pool::create({.name = name, .size = 1_MiB}).value();
     forked.await();
     parent.kill();
-    EXPECT_EQ(pool.reclaim()->blocks, 1U);
+    EXPECT_EQ(pool.members()->back().state, MemberState::died);
+    EXPECT_EQ(pool.reclaim()->reachable_blocks, 1U);
   }
-  EXPECT_FAILS(Pool::open(name), not_found, name);
   finished.raise();
+  EXPECT_TRUE(eventually([&] { return Pool::open(name).status() == Status::not_found; }));
 }
 
 TEST(Fork, AChildThatJoinsKeepsTheName) {

@@ -44,7 +44,7 @@ TEST_F(FullPool, NamesAChannelAndWhetherItHasAReceiver) {
   sender.send(share_sealed(pool, 2_MiB)).value();
   {
     const Receiver receiver = pool.receiver("frames").value();
-    expect_error("in queued messages", "'frames' has 3 MiB in 2 queued messages: receive them");
+    expect_error("in queued messages", R"("frames" has 3 MiB in 2 queued messages: receive them)");
   }
   expect_error("in queued messages", "no receiver: start one, or discard the stranded");
   pool.discard_stranded_messages().value();

@@ -41,7 +41,7 @@ class IdleThreads {
   std::list<std::jthread> threads_;
 };
 
-TEST(Threads, ThatSleepStrandNothing) {
+TEST(Revocation, LeavesNothingWithSleepingThreads) {
   for (const PoolKind kind : {PoolKind::shared, PoolKind::process_private}) {
     Pool pool = Pool::create({.kind = kind}).value();
     const IdleThreads idle(pool, 256);
@@ -94,7 +94,7 @@ TEST(IdleMembers, ThatAreStoppedAreNamedAndMakeTrimFail) {
   EXPECT_OK(pool.allocate(pool.size(), 60s));
 }
 
-TEST(Threads, KeepTheirBlocksWhileTheirCachesAreRevoked) {
+TEST(Revocation, TakesNothingFromAThreadAtWork) {
   Pool pool = make_pool(8_MiB);
   {
     const auto work = [&](const std::stop_token& stop, unsigned seed) {

@@ -196,7 +196,7 @@ TEST(Quarantine, ReplacesNoPageThatALiveMemberUses) {
 
 TEST(Quarantine, IdleEntriesOfTheLivingMakeWayForItsEnd) {
   Pool pool = make_pool(2_MiB);
-  const RecordingDevice device;
+  const RecordingDevice device({.threads = pinpool::Threads::any});
   Cache cache = device.cache();
   use(cache, pool.allocate(pool.size()).value().bytes());
   dead_member(pool, [&] {

@@ -134,21 +134,25 @@ TEST(Quarantine, DirectReadsThatOutliveTheirProcessLandInNobodysBlock) {
 
   Pool pool = make_pool(2 * read_size * read_count);
   unsigned rounds_with_late_writes = 0;
-  for (int round = 0; round < 20 && rounds_with_late_writes < 3; ++round) {
+  for (int round = 0; round < 40 && rounds_with_late_writes < 3; ++round) {
+    // With the anchor the pages stay in quarantine. Without, they are replaced and handed out.
+    std::optional<Anchor> anchor;
+    if (round % 2 == 0) anchor = pool.anchor({pool.base(), pool.size()}).value();
     const Shared<Targets> targets;
     const MemberId dead = dead_member(pool, [&] { start_reads(pool, file.get(), *targets); });
     ASSERT_EQ(pool.reclaim(dead)->quarantined_blocks, read_count);
     const std::size_t landed = count_landed(*targets);
     const auto mine = fill_with(pool, read_size);
+    ASSERT_EQ(mine.size() > read_count, !anchor);
     for (void* block : mine) stamp({static_cast<std::byte*>(block), read_size}, 5);
     // Reads that had not started are cancelled, so not all need land.
     for (int nap = 0; nap < 100 && count_landed(*targets) != read_count; ++nap) {
       std::this_thread::sleep_for(5ms);
     }
-    if (count_landed(*targets) > landed) ++rounds_with_late_writes;
+    if (anchor && count_landed(*targets) > landed) ++rounds_with_late_writes;
     for (void* block : mine) ASSERT_TRUE(has_stamp({static_cast<std::byte*>(block), read_size}, 5));
     free_all(pool, mine);
-    ASSERT_EQ(pool.reclaim(dead, {.end_quarantine = true})->blocks, read_count);
+    ASSERT_EQ(pool.reclaim(dead, {.end_quarantine = true})->blocks, anchor ? read_count : 0);
     ASSERT_TRUE(is_all_free(pool));
     // A new pool, in case a read is later still.
     pool = make_pool(pool.size());

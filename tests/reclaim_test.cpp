@@ -114,7 +114,7 @@ TEST(Reclaim, WhenRecordsRunOutTicketsStayAndAWritersRecordIsSpared) {
 }
 
 TEST(Reclaim, AJoinerDoesNothingUnderARecordsNameWhileASweeperStillWorksOnIt) {
-  Pool pool = make_pool(1_MiB);
+  Pool pool = Pool::create({.size = 1_MiB, .auto_reclaim = false}).value();
   const Hold hold = share_sealed(pool, 100);
   pool.publish_root("root", share_sealed(pool, 100)).value();
   const MemberId oldest = dead_member(pool, [&] { (void)pool.hold(hold.reference())->release(); });
@@ -175,7 +175,7 @@ TEST(Reclaim, JoinsThatFailWhenRecordsRunOutCostOneMemberItsBlocksBetweenThem) {
 }
 
 TEST(Reclaim, AJoinerKilledWhileDroppingAnInheritedHoldLeaksNothing) {
-  Pool pool = make_pool(8_MiB);
+  Pool pool = Pool::create({.size = 8_MiB, .auto_reclaim = false}).value();
   dead_member(pool, [&] { (void)share_sealed(pool, 1_MiB).release(); });
   use_up_records(pool);
   Child joiner([&] {

@@ -19,8 +19,8 @@ struct Member {
   MemberId id{};
   MemberState state = MemberState::alive;
   int pid = 0;                 ///< as the member saw it; for people, since PIDs are reused
-  bool device_writes = false;  ///< see Pool::set_device_writes()
-  bool quarantined = false;    ///< it has been reclaimed, and what it had awaits the end of that
+  bool device_writes = false;  ///< by Pool::set_device_writes(), a cache or an attachment
+  bool quarantined = false;    ///< some of what it had is in quarantine
 };
 
 /// Stands for the pool itself where an owner is asked for.

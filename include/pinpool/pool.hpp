@@ -124,6 +124,7 @@ class PINPOOL_API Pool {
   /// No reclaim frees what the pool owns. Takes the block only if it succeeds.
   Result<Offset> give_to_pool(Block&& block) noexcept;
   /// What a member, or `the_pool`, owns, by offset. Blocks that change meanwhile may be left out.
+  /// Those that it lists stay after their owner's death, until a reclaim.
   Result<std::vector<BlockExtent>> blocks(MemberId owner) noexcept;
 
   // Shared blocks
@@ -154,7 +155,8 @@ class PINPOOL_API Pool {
   /// In the order of their names.
   Result<std::vector<Root>> roots() noexcept;
 
-  // Addresses
+  // Addresses. Once a member has asked for the base or an offset, survivors may know any of its
+  // blocks, so none of them is freed after its death without a reclaim.
 
   /// Never moves, also when the pool grows.
   [[nodiscard]] std::byte* base() const noexcept;
@@ -181,24 +183,26 @@ class PINPOOL_API Pool {
   /// Reclaims every member that died. What those that left own stays.
   Result<Reclaimed> reclaim(ReclaimOptions options = {}) noexcept;
   /// Frees the blocks and drops the holds of one member that died or left; `busy` if it is alive.
+  /// What a peer maps or a child of fork has inherited is freed only once that has ended.
   Result<Reclaimed> reclaim(MemberId member, ReclaimOptions options = {}) noexcept;
   /// Says whether a device may write to the pool for this member, and so may go on after its
-  /// death. If so, a reclaim quarantines what it owned and held. Turn it off before leaving: one
-  /// that leaves with it on keeps its holds until it is reclaimed by its id.
+  /// death. If so, all that it owned and held goes into quarantine instead of being freed. Caches
+  /// and attachments need no such call. Turn it off before leaving.
   Result<> set_device_writes(bool may_write) noexcept;
 
   // Memory
 
   /// Has a device pin the pool, piece by piece, as far as it grows. With a registrar that has
   /// overlap=no, or a piece_size of up to 64 MiB, the pool first grows to its last piece's end. On
-  /// failure it is as it was. Write access implies set_device_writes(true) while it lasts.
+  /// failure it is as it was. With write access, a death quarantines the blocks under its pieces.
   Result<Attachment> attach(const Registrar& registrar, Access access,
                             const AttachOptions& options = {}, PieceNotice notice = {}) noexcept;
   /// Commits the range and keeps its pages in place. Caches and attachments do this themselves;
   /// take one before a device pins pool memory in another way.
   Result<Anchor> anchor(std::span<const std::byte> range) noexcept;
   /// Returns free pages that are neither pinned nor anchored to the system, and tells how many
-  /// bytes.
+  /// bytes. Every member first tells the libraries in its process, so a stopped one gives
+  /// `timed_out`.
   Result<std::size_t> trim() noexcept;
   Result<PoolStats> stats() noexcept;
   /// Asks the kernel about every page, so it takes time in proportion to the pool.

@@ -91,11 +91,12 @@ Result<> FilePayload::touch(std::uint64_t offset, std::size_t length) {
 }
 
 Result<> FilePayload::commit(std::uint64_t offset, std::size_t length) {
-  if (const auto extended = os::extend_memory_file(file_.get(), offset + length); !extended) {
-    return fail_system(extended.error(), "cannot extend the pool to " + size_text(offset + length));
-  }
+  const auto extended = os::extend_memory_file(file_.get(), offset + length);
+  // Within the file's length this needs no descriptor, so it also works after a closefrom.
   auto touched = touch(offset, length);
   if (touched) return lock_up_to(offset + length);
+  if (!extended)
+    return fail_system(extended.error(), "cannot extend the pool to " + size_text(offset + length));
   if (!has_huge_pages()) return touched;
   // Gives back what it got, so that the count below is the one that it started with.
   (void)decommit(offset, length);

@@ -122,7 +122,10 @@ Result<> PoolState::become_member() {
     PINPOOL_TRY(membership_.reach().begin(membership_.self()));
     return caretaker_.start();
   });
-  if (!joined) membership_.leave();
+  if (!joined) {
+    membership_.reach().undo_begin(membership_.self());
+    membership_.leave();
+  }
   PINPOOL_TRY(joined);
   membership_.log().append(membership_.self(), MemberState::alive);
   process::log(LogLevel::info, "joined {} as member {}", recovery_.pool_text(),

@@ -49,6 +49,11 @@ Result<> Reach::begin(MemberId self) {
   return {};
 }
 
+void Reach::undo_begin(MemberId self) noexcept {
+  const process::StateLock lock;
+  if (!lineages_.empty() && lineages_.back().member == self) lineages_.pop_back();
+}
+
 void Reach::end() noexcept {
   const process::StateLock lock;
   lineages_.clear();

@@ -24,6 +24,8 @@ class Reach {
 
   /// Locks all of a new member's stretch, through a mapping that its children of fork inherit.
   Result<> begin(MemberId self);
+  /// After a join that has failed.
+  void undo_begin(MemberId self) noexcept;
   /// Lets go of this process's mappings, the inherited ones too.
   void end() noexcept;
   /// A process that is restored from a dump has the mappings without their locks.

@@ -77,11 +77,12 @@ class ShareSweeper {
   }
 
   /// Whether a hold or a ticket must stay, since its block could otherwise be handed out again.
-  bool must_spare(ShareId block) noexcept {
+  bool must_spare(ShareId block, bool is_hold) noexcept {
     if (hazards_.reachable.empty() && hazards_.writable.empty()) return false;
     const core::Range room = shares_.room_of(block);
     if (hazards_.reachable.overlaps(room)) return tally_.has_spared_reachable = true;
-    if (!hazards_.writable.overlaps(room)) return false;
+    // A ticket gives its issuer no right to write.
+    if (!is_hold || !hazards_.writable.overlaps(room)) return false;
     if (disposal_.unshares_quarantined) (void)shares_.unshare_if_held_only_by(block, gone_);
     return tally_.has_spared_writable = true;
   }
@@ -92,7 +93,7 @@ class ShareSweeper {
     const bool is_ticket = seen.kind() == HolderKind::ticket && seen.index() == gone_;
     if (!is_hold && !is_ticket) return;
     if ((is_hold ? !drops_holds_ : disposal_.tickets == TicketDisposal::keep) ||
-        must_spare(block)) {
+        must_spare(block, is_hold)) {
       has_holds_ = true;
       return;
     }

@@ -115,6 +115,7 @@ Result<std::unique_ptr<Source>> Source::attach(PoolFiles files, os::Rights right
   if (!is_plausible(settings)) return not_a_pool(mismatch);
   std::unique_ptr<Source> source(new Source(std::move(files), settings));
   if (bookkeeping->size < source->layout_.length_for_heap(0)) return not_a_pool(mismatch);
+  source->known_length_ = bookkeeping->size;
   PINPOOL_TRY(source->map_bookkeeping(rights));
   const std::size_t size = heap::bytes_of(source->heap_tables().size_pages());
   if (size > settings.geometry.max_size) return not_a_pool("its size exceeds its max_size");
@@ -188,7 +189,9 @@ Result<> Source::extend_bookkeeping(std::size_t length) {
 Result<> Source::commit(std::uint64_t offset, std::size_t length) {
   return core::guarded([&]() -> Result<> {
     // Lock-free readers may look at state words of the new pages that no slab has committed.
-    PINPOOL_TRY(extend_bookkeeping(layout_.length_for_heap(offset + length)));
+    if (offset + length > heap::bytes_of(heap_tables().size_pages())) {
+      PINPOOL_TRY(extend_bookkeeping(layout_.length_for_heap(offset + length)));
+    }
     return payload_->commit(offset, length);
   });
 }

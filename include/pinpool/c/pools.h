@@ -48,7 +48,8 @@ PINPOOL_API pinpool_status pinpool_pool_counter(pinpool_pool* pool, const char* 
  * entries that there are, which may be more. locked_bytes may be NULL. */
 PINPOOL_API pinpool_status pinpool_pool_placement(pinpool_pool* pool, uint64_t* bytes_on_node,
                                                   size_t* nodes, uint64_t* locked_bytes);
-/* Returns free pages that are neither pinned nor anchored to the system. bytes may be NULL. */
+/* Returns free pages that are neither pinned nor anchored to the system, once every member has told
+ * the libraries in its process; PINPOOL_TIMED_OUT if one is stopped. bytes may be NULL. */
 PINPOOL_API pinpool_status pinpool_pool_trim(pinpool_pool* pool, uint64_t* bytes);
 
 typedef struct pinpool_snapshot_summary {
@@ -202,7 +203,7 @@ typedef struct pinpool_member {
   int32_t state;
   int32_t pid;           /* as the member saw it; for people, since PIDs are reused */
   int32_t device_writes; /* 0 or 1; see pinpool_pool_set_device_writes */
-  int32_t quarantined;   /* 1 if it has been reclaimed, and what it had awaits the end of that */
+  int32_t quarantined;   /* 1 if some of what it had is in quarantine */
 } pinpool_member;
 
 PINPOOL_API pinpool_status pinpool_pool_member_id(pinpool_pool* pool, uint64_t* id);
@@ -224,8 +225,8 @@ PINPOOL_API pinpool_status pinpool_watch_next(pinpool_watch* watch, pinpool_memb
                                               int64_t timeout_ns);
 
 /* Says whether a device may write to the pool for this member, and so may go on after its death.
- * If so, a reclaim quarantines what it owned and held. Turn it off before leaving: one that leaves
- * with it on keeps its holds until it is reclaimed by its id. */
+ * If so, all that it owned and held goes into quarantine instead of being freed. Caches and
+ * attachments need no such call. Turn it off before leaving. */
 PINPOOL_API pinpool_status pinpool_pool_set_device_writes(pinpool_pool* pool, int may_write);
 
 enum {
@@ -244,8 +245,9 @@ typedef struct pinpool_reclaimed {
 
 #define PINPOOL_ALL_DEAD UINT64_MAX
 /* Frees the blocks and drops the holds of one member that died or left (PINPOOL_BUSY if it is
- * alive), or with PINPOOL_ALL_DEAD of every member that died. Unknown flags are refused.
- * reclaimed may be NULL. */
+ * alive), or with PINPOOL_ALL_DEAD of every member that died. What a peer maps or a child of fork
+ * has inherited is freed only once that has ended. Unknown flags are refused. reclaimed may be
+ * NULL. */
 PINPOOL_API pinpool_status pinpool_pool_reclaim(pinpool_pool* pool, uint64_t member, unsigned flags,
                                                 pinpool_reclaimed* reclaimed);
 
