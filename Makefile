@@ -1,7 +1,7 @@
 # Each target installs the packages that it needs. CMake does the building; see README.md.
 
 .PHONY: demo package test test-all test-slow test-sanitizers test-fuzz test-python test-aarch64 \
-        soak bench bench-python lint format clean
+        soak bench bench-compare bench-python lint format clean
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -94,6 +94,16 @@ bench: $(if $(BENCH_OPTIONS),,bench-python)
 	$(call build,bench,-DCMAKE_INCLUDE_PATH=$(PEERS)/include -DCMAKE_LIBRARY_PATH=$(PEERS)/lib,pinpool_bench)
 	build/bench/bench/pinpool_bench build/library.json $(BENCH_OPTIONS)
 	$(report) build/library.json $(if $(BENCH_OPTIONS),,build/python.json)
+
+# BASE is a commit. Each side is built from its own benchmarks, with the system's peers.
+bench-compare:
+	@tools/install-packages build test bench
+	rm -rf build/base-source && mkdir -p build/base-source
+	git archive $(or $(BASE),$(error name a commit in BASE)) | tar --extract --touch -C build/base-source
+	cmake -S build/base-source -B build/base -G Ninja --log-level=WARNING
+	cmake --build build/base --parallel $(JOBS) --target pinpool_bench
+	$(call build,test,,pinpool_bench)
+	python3 -B bench/compare.py build/base/bench/pinpool_bench build/test/bench/pinpool_bench $(BENCH_OPTIONS)
 
 bench-python:
 	@tools/install-packages build python

@@ -145,7 +145,7 @@ TEST_F(CInterface, ADeadWriterIsWatchedQuarantinedAndWaitedFor) {
   EXPECT_EQ(pinpool_alloc_wait(pool, 3_MiB, 0, 1'000'000), nullptr);
   EXPECT_EQ(pinpool_last_status(), PINPOOL_TIMED_OUT);
   EXPECT_C_OK(pinpool_pool_reclaim(pool, member.id, PINPOOL_RECLAIM_END_QUARANTINE, &reclaimed));
-  EXPECT_EQ(reclaimed.holds, 1U);
+  EXPECT_EQ(reclaimed.blocks, 2U);
   EXPECT_NE(pinpool_alloc_wait(pool, 3_MiB, 0, PINPOOL_FOREVER), nullptr);
   pinpool_anchor_close(anchor);
 }

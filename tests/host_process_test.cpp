@@ -119,12 +119,15 @@ TEST(HostProcess, AnIdleChildDoesNotKeepTheNameOfAPoolThatItsParentHasClosed) {
   std::optional pool = Pool::create({.name = name, .size = 1_MiB}).value();
   const Flag runs;
   const Child idle([&] {
+    Child([] {}).wait();
     runs.raise();
     sleep_for_ever();
   });
   runs.await();
   pool.reset();
   EXPECT_OK(Pool::create({.name = name, .size = 1_MiB}));
+  std::this_thread::sleep_for(300ms);
+  EXPECT_FAILS(Pool::open(name), not_found, name);
 }
 
 TEST(HostProcess, AWaitingThreadCanBeCancelled) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "os/memory.hpp"
+#include "pool/handles.hpp"
 #include "support/pools.hpp"
 
 namespace test {
@@ -74,6 +75,22 @@ TEST(Memory, ALargePoolsPageMapLiesInHugePagesAndStaysSound) {
   *block = Block();
   free_all(other, fill_with(other, 256_MiB));
   EXPECT_OK(pool.check());
+}
+
+TEST(Memory, TheBookkeepingOfASmallPoolReachesToTheEndOfItsPiece) {
+  for (const std::size_t piece_size : {1_GiB, 8_GiB}) {
+    Pool pool = Pool::create({.size = 4_MiB, .max_size = 16_GiB, .piece_size = piece_size}).value();
+    // As an attachment does, before it grows the pool.
+    Child pinner([&] {
+      allocate(pool, 100);
+      EXPECT_OK(
+          detail::Handles::state(pool)->pins().add(core::Range::of({pool.base(), piece_size})));
+      die();
+    });
+    ASSERT_TRUE(pinner.was_killed());
+    EXPECT_EQ(pool.reclaim()->blocks, 1U);
+    EXPECT_EQ(pool.trim().value(), 4_MiB);
+  }
 }
 
 TEST(Memory, TrimReturnsFreePagesAndSparesLiveOnes) {

@@ -183,11 +183,16 @@ TEST(Quarantine, ReplacesNoPageThatALiveMemberUses) {
     until_death(pool.hold(held->reference()).value());
     *large = until_death(pool.allocate(1_MiB, 2_MiB).value()).data();
   });
+  pool.reclaim(dead).value();
+  pool.set_device_writes(true).value();
+  need_room(pool);
+  EXPECT_EQ(pool.blocks(dead)->size(), 2U);
   std::optional anchor = pool.anchor({*large, 1}).value();
+  pool.set_device_writes(false).value();
   need_room(pool);
   EXPECT_EQ(pool.blocks(dead)->size(), 2U);
   anchor.reset();
-  need_room(pool);
+  pool.trim().value();
   EXPECT_EQ(pool.blocks(dead)->size(), 1U);
   EXPECT_TRUE(is_sealed(neighbour.data()));
   EXPECT_TRUE(is_sealed(held->data()));

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <list>
+
 #include "support/crashes.hpp"
 #include "support/daemon.hpp"
 
@@ -62,6 +64,36 @@ TEST_P(Reachable, APeersMappingKeepsJustItsBlocksUntilItIsReleased) {
     EXPECT_TRUE(is_sealed(of_hold.data()));
   }
   EXPECT_TRUE(comes_back());
+}
+
+TEST_P(Reachable, AMappingKeepsTheBlocksOfOthersThanTheExposer) {
+  const Shared<std::array<std::byte*, 2>> blocks;
+  std::list<Child> owners;
+  for (std::byte*& block : *blocks) {
+    const Flag is_made;
+    owners.emplace_back([&] {
+      block = static_cast<std::byte*>(make_sealed(pool, reached_size).release());
+      is_made.raise();
+      sleep_for_ever();
+    });
+    is_made.await();
+  }
+  const auto [first, last] = std::ranges::minmax(*blocks);
+  const Shared<Token> token;
+  const Flag exposed;
+  const std::span both(first, last + reached_size);
+  Child exposer([&] {
+    *token = expose(both, Rights::read)->release();
+    exposed.raise();
+    sleep_for_ever();
+  });
+  exposed.await();
+  Peers peers = Peers::create().value();
+  const Mapping mapping = peers.map(*token).value();
+  owners.clear();
+  try_to_reclaim();
+  EXPECT_TRUE(is_sealed(mapping.data()));
+  EXPECT_TRUE(is_sealed(mapping.data() + both.size() - reached_size));
 }
 
 TEST_P(Reachable, AMappingThatIsMerelyCachedKeepsNothing) {

@@ -23,17 +23,23 @@ void for_each_used_run(const Tables& tables, PageIndex first, PageIndex end,
   }
 }
 
-/// Calls `action(offset, size, state)` for the live blocks of the runs that start in one region.
-/// It meets each block that stays live meanwhile once.
+/// Calls `action(offset, size, state)` for the live blocks of the runs that start in a range of
+/// pages. It meets each block that stays live meanwhile once.
 template <class Action>
-void for_each_live_block(const Tables& tables, PageIndex region, const Action& action) {
-  const PageIndex end = std::min(region + region_pages, tables.size_pages());
-  for_each_used_run(tables, region, end, action, [&](const Slab& slab) {
+void for_each_live_block(const Tables& tables, PageIndex first, PageIndex end,
+                         const Action& action) {
+  for_each_used_run(tables, first, end, action, [&](const Slab& slab) {
     for (unsigned block = 0; block < slab.capacity(); ++block) {
       const BlockState state = slab.state_of(block).load();
       if (is_live(state)) action(slab.offset_of(block), slab.block_size, state);
     }
   });
+}
+
+/// The same for one region.
+template <class Action>
+void for_each_live_block(const Tables& tables, PageIndex region, const Action& action) {
+  for_each_live_block(tables, region, std::min(region + region_pages, tables.size_pages()), action);
 }
 
 }  // namespace pinpool::heap

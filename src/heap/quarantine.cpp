@@ -19,21 +19,21 @@ bool has_only_quarantined(const Slab& slab, Owner gone) noexcept {
   return has_any;
 }
 
-/// The large blocks and the slabs. `suits` has the last word on a slab that nobody keeps.
-std::vector<core::Range> find_replaceable(Heap& heap, Owner gone,
-                                          const std::function<bool(const Slab&)>& suits) {
+/// `suits` has the last word on each. Its slab is null for a large block.
+std::vector<core::Range> find_pages(Heap& heap, Owner gone,
+                                    const std::function<bool(core::Range, const Slab*)>& suits) {
   const Tables& tables = heap.tables();
   std::vector<core::Range> found;
-  const auto on_block = [&](std::uint64_t offset, std::size_t size, BlockState state) {
-    const core::Range range{offset, offset + size};
-    if (state == quarantined_state(gone) && heap.residency().can_replace(range))
+  const auto consider = [&](core::Range range, const Slab* slab) {
+    if (range.rounded_out(tables.geometry.granule) == range && suits(range, slab))
       found.push_back(range);
   };
+  const auto on_block = [&](std::uint64_t offset, std::size_t size, BlockState state) {
+    if (state == quarantined_state(gone)) consider({offset, offset + size}, nullptr);
+  };
   const auto on_slab = [&](const Slab& slab) {
-    const core::Range range{bytes_of(slab.head), bytes_of(slab.head) + slab.bytes};
-    if (slab.run->keeper.load() == slab.nobody() && has_only_quarantined(slab, gone) &&
-        heap.residency().can_replace(range) && suits(slab)) {
-      found.push_back(range);
+    if (slab.run->keeper.load() == slab.nobody() && has_only_quarantined(slab, gone)) {
+      consider({bytes_of(slab.head), bytes_of(slab.head) + slab.bytes}, &slab);
     }
   };
   for (PageIndex first = tables.next_visited(gone, 0); first != no_page;
@@ -59,17 +59,18 @@ bool mark_slab_if_only_quarantined(Heap& heap, const Slab& slab, Owner gone) noe
 
 }  // namespace
 
-bool can_replace_quarantined(Heap& heap, Owner gone) {
-  return !find_replaceable(heap, gone, [](const Slab&) { return true; }).empty();
+std::vector<core::Range> quarantined_pages(Heap& heap, Owner gone) {
+  return find_pages(heap, gone, [](core::Range, const Slab*) { return true; });
 }
 
 Result<> replace_quarantined(Heap& heap, Owner gone, Timeout patience,
-                             const std::function<bool()>& still_gone) {
+                             const std::function<bool()>& may_go_on) {
   const Tables& tables = heap.tables();
   const auto choose = [&] {
-    if (!still_gone()) return std::vector<core::Range>();
-    return find_replaceable(heap, gone, [&](const Slab& slab) {
-      return mark_slab_if_only_quarantined(heap, slab, gone);
+    if (!may_go_on()) return std::vector<core::Range>();
+    return find_pages(heap, gone, [&](core::Range range, const Slab* slab) {
+      return !heap.residency().has_pins(range) &&
+             (slab == nullptr || mark_slab_if_only_quarantined(heap, *slab, gone));
     });
   };
   const auto free = [&](std::uint64_t offset, std::size_t /*size*/, BlockState state) {
@@ -82,7 +83,7 @@ Result<> replace_quarantined(Heap& heap, Owner gone, Timeout patience,
     }
   };
   return heap.residency().replace(patience, choose, [&](std::span<const core::Range> replaced) {
-    if (!still_gone()) return;
+    if (!may_go_on()) return;
     for (const core::Range range : replaced) {
       for_each_used_run(tables, page_at(range.begin), page_at(range.begin) + 1, free, free_in_slab);
     }

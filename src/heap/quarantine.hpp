@@ -3,6 +3,7 @@
 #include <pinpool/result.hpp>
 
 #include <functional>
+#include <vector>
 
 #include "heap/heap.hpp"
 
@@ -11,12 +12,13 @@
 
 namespace pinpool::heap {
 
-/// Whether replace_quarantined() would find something to do. Takes no lock.
-bool can_replace_quarantined(Heap& heap, Owner gone);
+/// The offsets of the record's quarantined blocks and slabs whose pages hold nothing else, pinned
+/// or not. Takes no lock.
+std::vector<core::Range> quarantined_pages(Heap& heap, Owner gone);
 
 /// Frees the record's quarantined blocks whose pages hold nothing else, and lie in regions that no
-/// member has pinned. `still_gone` is as in a SweepRequest.
+/// member has pinned. `may_go_on` is asked under the heap's lock before each step.
 Result<> replace_quarantined(Heap& heap, Owner gone, Timeout patience,
-                             const std::function<bool()>& still_gone);
+                             const std::function<bool()>& may_go_on);
 
 }  // namespace pinpool::heap

@@ -157,21 +157,13 @@ Result<> Residency::lock_and_recommit(PageIndex first, PageIndex pages) noexcept
   });
 }
 
-bool Residency::is_pinned(std::uint64_t granule) const noexcept {
-  const PageIndex end = page_at((granule + 1) * granule_);
-  for (PageIndex page = page_at(granule * granule_); page < end; page += region_pages) {
-    if (tables_.pinners(page).any(0, owner_count)) return true;
-  }
-  return false;
-}
-
 std::size_t Residency::mark_absent(PageIndex run, PageIndex pages) noexcept {
   const std::uint64_t per_region = divide_up(bytes_of(region_pages), granule_);
   const std::uint64_t end = bytes_of(run + pages) / granule_;
   std::size_t marked = 0;
   for (std::uint64_t granule = divide_up(bytes_of(run), granule_); granule < end;) {
     const std::uint64_t region_end = std::min(core::round_up(granule + 1, per_region), end);
-    if (is_pinned(granule)) granule = region_end;
+    if (has_pins({granule * granule_, (granule + 1) * granule_})) granule = region_end;
     for (; granule < region_end; ++granule) {
       if (!tables_.absent().test(granule)) marked += granule_;
       tables_.absent().set(granule);
@@ -215,13 +207,12 @@ Result<std::size_t> Residency::trim_within(std::span<const core::Range> ranges) 
   return marked;
 }
 
-bool Residency::can_replace(core::Range range) const noexcept {
-  if (range.rounded_out(granule_) != range) return false;
+bool Residency::has_pins(core::Range range) const noexcept {
   const core::Range regions = range.rounded_out(bytes_of(region_pages));
   for (PageIndex page = page_at(regions.begin); page < page_at(regions.end); page += region_pages) {
-    if (tables_.pinners(page).any(0, owner_count)) return false;
+    if (tables_.pinners(page).any(0, owner_count)) return true;
   }
-  return true;
+  return false;
 }
 
 Result<> Residency::replace(Timeout patience,

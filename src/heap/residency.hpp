@@ -48,12 +48,12 @@ class Residency {
   Result<std::size_t> trim() { return trim_within({&core::all_addresses, 1}); }
   /// Trims only within these ranges of offsets, which are sorted, disjoint and whole granules.
   Result<std::size_t> trim_within(std::span<const core::Range> ranges);
-  /// Whether the offsets are whole granules, in regions that no member has pinned.
-  [[nodiscard]] bool can_replace(core::Range range) const noexcept;
+  /// Whether some member has pinned a region under these offsets.
+  [[nodiscard]] bool has_pins(core::Range range) const noexcept;
   /// Takes away pages that are not free, so that whoever still has them pinned writes to nothing
-  /// that the pool will use again. `choose` runs under both locks, and gives offsets that pass
-  /// can_replace() and that no live member uses. `finish` runs under both too, with those whose
-  /// pages have really gone.
+  /// that the pool will use again. `choose` runs under both locks, and gives whole granules that no
+  /// live member uses or has pinned. `finish` runs under both too, with those whose pages have
+  /// really gone.
   Result<> replace(Timeout patience, const std::function<std::vector<core::Range>()>& choose,
                    const std::function<void(std::span<const core::Range>)>& finish);
   /// Under both locks. Marks the whole granules that nobody has pinned, and tells how many bytes.
@@ -79,7 +79,6 @@ class Residency {
   Result<> lock_and_recommit(PageIndex first, PageIndex pages) noexcept;
   Result<> recommit(PageIndex first, PageIndex pages);
   std::size_t mark_absent_within(const Run& run, std::span<const core::Range> ranges) noexcept;
-  [[nodiscard]] bool is_pinned(std::uint64_t granule) const noexcept;
   /// Over the stretches of the granules under the pages whose mark is `absent`.
   Result<> for_each_stretch(bool absent, PageIndex first, PageIndex pages,
                             const RangeAction& action) const;

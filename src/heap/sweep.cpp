@@ -62,8 +62,8 @@ class Sweeper {
     if (!is_gones(state)) return;
     if (kind_of(state) == StateKind::cached) return word.store(BlockState::free);
     if (kind_of(state) == StateKind::transit) {
-      // Its share table has been swept, so the block is a plain one again, which goes the way of
-      // the record's holds.
+      // Its share table has been swept, so the block is a plain one again. No reclaim would free it
+      // from the pool, so there it goes the way of the record's holds.
       if (request_.disposal == Disposal::give_to_pool) return word.store(BlockState::free);
       word.store(state = owned_by(request_.gone, Lifetime::scoped));
     }

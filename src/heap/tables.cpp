@@ -83,20 +83,26 @@ Tables::Tables(std::byte* memory, const Geometry& shape) noexcept
 
 std::size_t Tables::size_for(const Geometry& geometry) noexcept { return Layout(geometry).size; }
 
-std::vector<core::Range> Tables::growing_parts(const Geometry& geometry) {
+std::vector<Tables::GrowingPart> Tables::growing_parts(const Geometry& geometry) {
   const Layout layout(geometry);
-  std::vector<core::Range> parts;
-  for (const auto& table : {layout.page_map, layout.runs, layout.zone_visits, layout.region_pins,
-                            layout.absent_granules, layout.set_levels[0], layout.set_levels[1]}) {
-    parts.push_back({table.offset, table.offset + table.size_at(page_at(geometry.max_size))});
+  const auto offsets_of = [&](const auto& table) {
+    return core::Range{table.offset, table.offset + table.size_at(page_at(geometry.max_size))};
+  };
+  std::vector<GrowingPart> parts{
+      {.offsets = offsets_of(layout.page_map), .wants_huge_pages = true}};
+  for (const auto& table : {layout.runs, layout.set_levels[0], layout.set_levels[1]}) {
+    parts.push_back({.offsets = offsets_of(table)});
+  }
+  for (const auto& table : {layout.zone_visits, layout.region_pins, layout.absent_granules}) {
+    parts.push_back({.offsets = offsets_of(table), .runs_ahead = true});
   }
   for (unsigned shift = state_shift_for(min_alignment); shift <= max_state_shift; ++shift) {
     const std::size_t area = (geometry.max_size >> shift) * sizeof(StateWord);
-    parts.push_back({layout.states.offset + area, layout.states.offset + 2 * area});
+    parts.push_back({.offsets = {layout.states.offset + area, layout.states.offset + 2 * area}});
   }
   // No shift has the words before those areas.
   const std::size_t unused = (geometry.max_size >> max_state_shift) * sizeof(StateWord);
-  parts.push_back({layout.states.offset, layout.states.offset + unused});
+  parts.push_back({.offsets = {layout.states.offset, layout.states.offset + unused}});
   return parts;
 }
 

@@ -98,9 +98,13 @@ class Tables {
   Tables(std::byte* memory, const Geometry& shape) noexcept;
   static std::size_t size_for(const Geometry& geometry) noexcept;
 
-  /// The tables of which a heap needs only the share that its size has of max_size, as offsets. The
-  /// page map is first.
-  static std::vector<core::Range> growing_parts(const Geometry& geometry);
+  /// A table of which a heap needs only the share that its size has of max_size.
+  struct GrowingPart {
+    core::Range offsets;
+    bool runs_ahead = false;  ///< pins and sweeps use it up to the end of the heap's last piece
+    bool wants_huge_pages = false;
+  };
+  static std::vector<GrowingPart> growing_parts(const Geometry& geometry);
   /// What must be committed for the heap to grow from one size to another, apart from Runs and
   /// state words.
   [[nodiscard]] std::vector<std::span<std::byte>> growth(PageIndex from, PageIndex to) const;

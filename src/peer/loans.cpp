@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "heap/live_blocks.hpp"
 #include "os/byte_lock.hpp"
 #include "os/thread.hpp"
 #include "pool/pool_state.hpp"
@@ -12,16 +13,26 @@ namespace {
 
 using core::Range;
 
-/// None, unless a member owns a block there.
-MemberId owner_of_block_around(detail::PoolState& pool, std::uint64_t offset) noexcept {
-  const heap::Heap& heap = pool.heap();
-  const heap::BlockState state = heap::observe(heap.tables(), heap.start_of_block(offset)).state;
-  if (heap::kind_of(state) != heap::StateKind::owned) return heap::no_member;
-  return pool.membership().standing(heap::index_of(state)).id;
+/// The members that own blocks at some offsets, which need not be the one that has exposed them.
+std::vector<MemberId> owners_of_blocks(detail::PoolState& pool, Range offsets) {
+  const heap::Tables& tables = pool.heap().tables();
+  std::vector<MemberId> owners;
+  const auto note = [&](std::uint64_t offset, std::size_t size, heap::BlockState state) {
+    if (heap::kind_of(state) != heap::StateKind::owned ||
+        heap::index_of(state) == heap::pool_owner || !offsets.overlaps({offset, offset + size}))
+      return;
+    const MemberId owner = pool.membership().standing(heap::index_of(state)).id;
+    if (std::ranges::find(owners, owner) == owners.end()) owners.push_back(owner);
+  };
+  const heap::PageIndex first = heap::page_at(pool.heap().start_of_block(offsets.begin));
+  // A slab is found by its first page.
+  heap::for_each_live_block(tables, first - std::min(first, heap::max_slab_pages),
+                            std::min(heap::pages_for(offsets.end), tables.size_pages()), note);
+  return owners;
 }
 
-Result<> lend_pool(LoanTerms& loan, Loans::Parcel& parcel, detail::PoolState& pool, Range needed,
-                   Range wanted, bool is_writable) {
+Result<> lend_pool(LoanTerms& loan, Loans::Parcel& parcel, detail::PoolState& pool, Range wanted,
+                   bool is_writable) {
   const Range whole = pool.reserved_range();
   loan.way = Way::pool;
   loan.space = space::pool;
@@ -40,9 +51,9 @@ Result<> lend_pool(LoanTerms& loan, Loans::Parcel& parcel, detail::PoolState& po
       os::reopen(parcel.descriptor, is_writable ? os::Rights::read_write : os::Rights::read);
   if (!reopened)
     return core::fail_system(reopened.error(), "cannot open the pool for a peer through /proc");
-  const auto locked = pool.membership().reach().lock_for_peer(
-      reopened->get(), {loan.pool_offset, loan.pool_offset + loan.range.size()},
-      owner_of_block_around(pool, needed.begin - whole.begin));
+  const Range offsets{loan.pool_offset, loan.pool_offset + loan.range.size()};
+  const auto locked = pool.membership().reach().lock_for_peer(reopened->get(), offsets,
+                                                              owners_of_blocks(pool, offsets));
   if (!locked)
     return core::fail_system(locked.error(), "cannot take the lock that keeps a peer's blocks");
   parcel.reopened = std::move(*reopened);
@@ -100,8 +111,8 @@ Result<Loans::Parcel> Loans::lend(Borrower& borrower, const Exposed& exposed, Ra
     lend_allocations(loan, exposed, needed);
   } else if (const process::PoolUse pool = process::find_pool(needed);
              pool && pool->source().settings().kind == PoolKind::shared) {
-    PINPOOL_TRY(lend_pool(loan.terms, parcel, *pool, needed, wanted,
-                          Head::of(exposed.token).maps_writable != 0));
+    PINPOOL_TRY(
+        lend_pool(loan.terms, parcel, *pool, wanted, Head::of(exposed.token).maps_writable != 0));
   } else if (may_use_xpmem) {
     PINPOOL_TRY(lend_pages(loan, exposed, wanted.rounded_out(os::page_size())));
   } else {

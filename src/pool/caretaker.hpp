@@ -6,6 +6,7 @@
 
 #include "core/token_bucket.hpp"
 #include "pool/agent.hpp"
+#include "pool/recovery.hpp"
 
 namespace pinpool::detail {
 class PoolState;
@@ -36,13 +37,16 @@ class Caretaker {
   void unpin_near_quarantine();
   /// Reclaims the dead and ends quarantines, in pools whose options ask for it.
   void patrol();
-  void replace_quarantined(Timeout patience);
-  void revoke_thread_caches();
+  /// Ends quarantines by replacing pages, unless that has just been tried. After any failure they
+  /// merely go on.
+  void end_quarantines_if_due(Recovery::Need need);
+  Result<> end_quarantines(Recovery::Need need);
 
   detail::PoolState& pool_;
   Membership& membership_;
   std::uint64_t patrols_seen_ = 0;  // Only the agent's thread uses it.
   core::TokenBucket makings_of_room_;
+  core::TokenBucket replacements_;
   core::TokenBucket surveys_;
   std::string last_explanation_;  // Guarded by the StateLock.
   Agent agent_;

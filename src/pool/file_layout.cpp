@@ -22,7 +22,8 @@ struct GrowingTable {
   }
   [[nodiscard]] std::size_t boundary_for(std::size_t heap_size) const noexcept {
     __extension__ using Wide = unsigned __int128;
-    const auto needed = static_cast<std::size_t>(Wide{size} * heap_size / whole_at);
+    const auto needed =
+        static_cast<std::size_t>(Wide{size} * core::round_up(heap_size, heap_step) / whole_at);
     const std::size_t boundary = core::round_up(offset + needed, slice_step) + slice_step;
     const bool could_split_huge_page = wants_huge_pages && needed >= os::usual_huge_page_size / 8;
     return std::min(
@@ -32,17 +33,19 @@ struct GrowingTable {
 
   std::size_t offset;
   std::size_t size;
-  std::size_t whole_at;  ///< the heap's size at which it needs all
+  std::size_t whole_at;       ///< the heap's size at which it needs all
+  std::size_t heap_step = 1;  ///< it is needed up to a multiple of this
   bool wants_huge_pages = false;
 };
 
 /// By their offsets.
 std::vector<GrowingTable> growing_tables(const heap::Geometry& geometry) {
   std::vector<GrowingTable> tables;
-  for (const core::Range table : heap::Tables::growing_parts(geometry)) {
-    tables.push_back({sizeof(SharedPool) + table.begin, table.size(), geometry.max_size});
+  for (const auto& [offsets, runs_ahead, wants_huge_pages] :
+       heap::Tables::growing_parts(geometry)) {
+    tables.push_back({sizeof(SharedPool) + offsets.begin, offsets.size(), geometry.max_size,
+                      runs_ahead ? geometry.piece_size : 1, wants_huge_pages});
   }
-  tables.front().wants_huge_pages = true;  // The page map.
   const std::size_t zones = share_zones_for(geometry);
   const std::size_t offset = FileLayout::share_zones_offset(geometry);
   tables.push_back({offset, zones * sizeof(ShareZone), geometry.max_size});

@@ -77,9 +77,15 @@ Result<std::vector<BlockExtent>> Pool::blocks(MemberId owner) noexcept {
     }
     const heap::Tables& tables = state_->heap().tables();
     const heap::Owner record = heap::owner_of(owner);
+    // Before a reclaim, a list promises that its blocks stay, and those in quarantine do not.
+    const bool is_reclaimed = membership.record(owner).to_reclaim == owner ||
+                              state_->source().settings().auto_reclaim == pool::AutoReclaim::on;
     std::vector<BlockExtent> found;
     const auto note = [&](std::uint64_t offset, std::size_t size, heap::BlockState state) {
-      if (!heap::names_owner(state) || heap::index_of(state) != record) return;
+      const heap::StateKind kind = heap::kind_of(state);
+      if (heap::index_of(state) != record) return;
+      if (kind != heap::StateKind::owned && (kind != heap::StateKind::quarantined || !is_reclaimed))
+        return;
       // The caller is about to know it, so it must not go with its owner.
       if (heap::lifetime_of(state) == heap::Lifetime::scoped &&
           !state_->heap().make_raw(offset, record))

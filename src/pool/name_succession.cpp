@@ -12,7 +12,7 @@ namespace pinpool::pool {
 
 void NameSuccession::offer_listener() noexcept {
   if (!is_enabled_) return;
-  parent_ = ::getpid();
+  forker_ = ::getpid();
   if (parents_end_ || listener_.get() < 0) return;
   (void)core::guarded([this]() -> Result<> {
     auto ends = os::create_socket_pair();
@@ -27,6 +27,7 @@ void NameSuccession::offer_listener() noexcept {
 
 void NameSuccession::await_parent() noexcept {
   if (!is_enabled_ || !process::can_start_threads()) return;
+  parent_ = forker_;
   (void)core::guarded([this]() -> Result<> {
     if (queue_) return watch_.start(queue_, [this] { on_queue_event(); });
     await_exit_of_parent();

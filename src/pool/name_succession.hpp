@@ -43,6 +43,7 @@ class NameSuccession {
   const process::UninheritedDescriptor& listener_;
   std::function<void(os::Descriptor)> take_over_;
   bool is_enabled_ = false;
+  pid_t forker_ = 0;  // Noted before a fork, since the parent may have gone when the child runs.
   pid_t parent_ = 0;
   process::UninheritedDescriptor parents_end_;
   os::Descriptor queue_;  // The other end.

@@ -70,14 +70,15 @@ Result<> Reach::renew() {
 }
 
 os::SysResult<> Reach::lock_for_peer(int description, core::Range offsets,
-                                     MemberId owner) const noexcept {
+                                     std::vector<MemberId> owners) const {
   for (const Lineage& each : lineages_) {
-    if (auto locked = os::lock_bytes(description, positions_of(each.member, offsets)); !locked)
-      return locked;
-    if (each.member == owner) owner = heap::no_member;
+    if (std::ranges::find(owners, each.member) == owners.end()) owners.push_back(each.member);
   }
-  if (owner == heap::no_member) return {};
-  return os::lock_bytes(description, positions_of(owner, offsets));
+  for (const MemberId member : owners) {
+    if (auto locked = os::lock_bytes(description, positions_of(member, offsets)); !locked)
+      return locked;
+  }
+  return {};
 }
 
 bool Reach::has_any(MemberId gone) const noexcept {

@@ -31,9 +31,9 @@ class Reach {
   /// A process that is restored from a dump has the mappings without their locks.
   Result<> renew();
   /// Under the StateLock. Locks some offsets through the description by which a peer will map them:
-  /// for this member, for those whose blocks it has inherited, and for `owner` unless it is none.
+  /// for this member, for those whose blocks it has inherited, and for the `owners`.
   [[nodiscard]] os::SysResult<> lock_for_peer(int description, core::Range offsets,
-                                              MemberId owner) const noexcept;
+                                              std::vector<MemberId> owners) const;
 
   // If the kernel will not say, all counts as reachable.
   [[nodiscard]] bool has_any(MemberId gone) const noexcept;

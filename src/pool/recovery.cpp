@@ -78,10 +78,18 @@ void Recovery::finish(Standing gone, const Task& task, const heap::SweepTally& t
     if (!tally.has_spared_writable) record.quarantined = heap::no_member;
     if (!tally.has_spared_writable && !tally.has_spared_reachable) {
       record.released = gone.id;
-      if (task.disposal == Disposal::free) record.reclaimed = gone.id;
+      // Another member may have asked for the tickets since this sweep was planned.
+      const bool owes_tickets =
+          record.to_cancel_tickets == gone.id && task.shares.tickets != TicketDisposal::cancel;
+      if (task.disposal == Disposal::free && !owes_tickets) record.reclaimed = gone.id;
     }
   }
   membership_.mark_swept(gone.id, has_something);
+}
+
+bool Recovery::begin_step(MemberId gone) const noexcept {
+  shares_.repair_unsharing();
+  return membership_.has_record_of(gone);
 }
 
 Result<> Recovery::sweep(Standing gone, const Task& task, const Effort& effort, Reclaimed& total) {
@@ -103,7 +111,7 @@ Result<> Recovery::sweep(Standing gone, const Task& task, const Effort& effort, 
       .hazards = task.hazards,
       .patience = effort.patience,
       .time_slice = effort.time_slice,
-      .still_gone = [&] { return membership_.has_record_of(gone.id); },
+      .still_gone = [&] { return begin_step(gone.id); },
       .finish = std::ref(finish_sweep)};
   has_holds = sweep_shares(shares_, heap_.central(), request, task.shares, tally);
   PINPOOL_TRY(has_holds);
@@ -226,21 +234,29 @@ std::vector<Standing> Recovery::quarantined_members() const {
   return members;
 }
 
-Result<> Recovery::replace_quarantined(Timeout patience,
-                                       const std::function<Result<>()>& may_replace) {
-  bool has_asked = false;
-  for (const Standing& gone : quarantined_members()) {
-    Task task = plan(gone.id, owed_to(gone, Need::room));
-    task.shares.unshares_quarantined = true;
-    Reclaimed ignored;
-    PINPOOL_TRY(sweep(gone, task, {patience}, ignored));
-    if (!heap::can_replace_quarantined(heap_, gone.owner())) continue;
-    if (!std::exchange(has_asked, true)) PINPOOL_TRY(may_replace());
-    PINPOOL_TRY(heap::replace_quarantined(heap_, gone.owner(), patience,
-                                          [&] { return membership_.has_record_of(gone.id); }));
-    // Gives back the record, if that was all that it had.
-    PINPOOL_TRY(sweep(gone, task, {patience}, ignored));
+bool Recovery::has_unknown_devices() const noexcept {
+  for (heap::Owner owner = 1; owner <= membership_.last_used(); ++owner) {
+    const MemberId member = membership_.standing(owner).id;
+    if (membership_.record(member).device_writer == member && membership_.is_alive(member))
+      return true;
   }
+  return false;
+}
+
+Result<std::vector<core::Range>> Recovery::prepare_replacement(Standing gone, Timeout patience) {
+  Task task = plan(gone.id, owed_to(gone, Need::room));
+  task.shares.unshares_quarantined = true;
+  Reclaimed ignored;
+  PINPOOL_TRY(sweep(gone, task, {patience}, ignored));
+  return heap::quarantined_pages(heap_, gone.owner());
+}
+
+Result<> Recovery::replace_quarantined(Standing gone, Timeout patience) {
+  PINPOOL_TRY(heap::replace_quarantined(heap_, gone.owner(), patience, [&] {
+    return begin_step(gone.id) && !has_unknown_devices();
+  }));
+  // Gives back the record, if that was all that it had.
+  PINPOOL_TRY(prepare_replacement(gone, patience));
   return {};
 }
 

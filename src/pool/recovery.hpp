@@ -34,9 +34,13 @@ class Recovery {
   /// Whether a sweep of this member's has quarantined something since the last call.
   bool take_news_of_quarantine() noexcept { return has_quarantined_.exchange(false); }
   [[nodiscard]] std::vector<Standing> quarantined_members() const;
-  /// Ends quarantines as far as their pages can be replaced. It goes on only if `may_replace`
-  /// succeeds, which it calls when there is something to replace.
-  Result<> replace_quarantined(Timeout patience, const std::function<Result<>()>& may_replace);
+  /// Finds what of a member's quarantine could end by replacing its pages, were they not pinned.
+  Result<std::vector<core::Range>> prepare_replacement(Standing gone, Timeout patience);
+  /// Ends the quarantine of as much of that as is not pinned.
+  Result<> replace_quarantined(Standing gone, Timeout patience);
+  /// Whether a live member has said that it uses a device by itself. What that has pinned is
+  /// unknown.
+  [[nodiscard]] bool has_unknown_devices() const noexcept;
   Result<Reclaimed> reclaim(MemberId member, ReclaimOptions options);
   Result<Reclaimed> reclaim_dead(ReclaimOptions options);
   Result<std::vector<Member>> members();
@@ -62,6 +66,8 @@ class Recovery {
   [[nodiscard]] heap::Disposal owed_to(Standing gone, Need need) const noexcept;
   [[nodiscard]] Task plan(MemberId gone, heap::Disposal disposal) const;
   Result<> sweep(Standing gone, const Task& task, const Effort& effort, Reclaimed& total);
+  /// Under the heap's lock, before each step in the name of a member that has gone.
+  [[nodiscard]] bool begin_step(MemberId gone) const noexcept;
   Result<> tidy(Standing gone, const Effort& effort);
   Result<> reclaim(Standing gone, ReclaimOptions options, Reclaimed& total);
   /// Under the heap's lock.

@@ -210,6 +210,9 @@ constexpr std::size_t share_zones_for(const heap::Geometry& geometry) noexcept {
 struct ShareTable {
   alignas(core::cache_line) std::atomic<std::uint32_t> chunks;  ///< committed; only grows
   alignas(core::cache_line) std::atomic<std::uint64_t> last_ticket;
+  // Under the heap's lock: the block that Shares::unshare_if_held_only_by() is at, and for whom.
+  std::atomic<ShareId> unsharing;
+  std::atomic<heap::Owner> unsharing_for;
 };
 
 }  // namespace pinpool::pool

@@ -83,7 +83,7 @@ class ShareSweeper {
     if (hazards_.reachable.overlaps(room)) return tally_.has_spared_reachable = true;
     // A ticket gives its issuer no right to write.
     if (!is_hold || !hazards_.writable.overlaps(room)) return false;
-    if (disposal_.unshares_quarantined) (void)shares_.unshare_if_held_only_by(block, gone_);
+    if (disposal_.unshares_quarantined) shares_.unshare_if_held_only_by(block, gone_);
     return tally_.has_spared_writable = true;
   }
 

@@ -275,20 +275,32 @@ bool Shares::is_held_only_by(ShareId id, heap::Owner owner) const noexcept {
 }
 
 // As close_if_unheld(), but in the dead member's name, whose sweep finishes it if this one dies.
-bool Shares::unshare_if_held_only_by(ShareId id, heap::Owner gone) const noexcept {
+void Shares::unshare_if_held_only_by(ShareId id, heap::Owner gone) const noexcept {
   Line& line = lines_.at(id);
   LineStamp seen = line.stamp.load();
-  if (!seen.is_live(id) || !is_held_only_by(id, gone)) return false;
+  if (!seen.is_live(id) || !is_held_only_by(id, gone)) return;
   LineStamp closing{seen.serial(), LinePhase::closing, members_.own_record(), seen.attempt() + 1};
-  if (!line.stamp.compare_exchange_strong(seen, closing) || !is_held_only_by(id, gone))
-    return false;
+  if (!line.stamp.compare_exchange_strong(seen, closing) || !is_held_only_by(id, gone)) return;
   lines_.visit_as(gone, line_of(id));
   heap_.tables().mark_visit(gone, heap::locate(heap_.tables(), line.subject.load()).head);
-  if (!line.stamp.compare_exchange_strong(closing, {seen.serial(), LinePhase::bound, gone}))
-    return false;
-  crash_point(CrashPoint::share_closed);
-  unbind(id, gone).state->store(make_state(StateKind::quarantined, gone));
-  return true;
+  table_.unsharing_for = gone;
+  table_.unsharing = id;
+  if (line.stamp.compare_exchange_strong(closing, {seen.serial(), LinePhase::bound, gone})) {
+    crash_point(CrashPoint::share_closed);
+    unbind(id, gone).state->store(make_state(StateKind::quarantined, gone));
+  }
+  table_.unsharing = ShareId::none;
+}
+
+// A sweeper that has passed this line already would otherwise free the block under it.
+void Shares::repair_unsharing() const noexcept {
+  const ShareId id = table_.unsharing;
+  if (id == ShareId::none) return;
+  const heap::Owner gone = table_.unsharing_for;
+  lines_.visit(line_of(id));
+  if (lines_.at(id).stamp.load() == LineStamp(serial_of(id), LinePhase::bound, gone))
+    (void)unbind(id, gone);
+  table_.unsharing = ShareId::none;
 }
 
 core::Range Shares::room_of(ShareId id) const noexcept {

@@ -114,7 +114,9 @@ class Shares {
   [[nodiscard]] std::size_t close_if_unheld(ShareId id) const noexcept;
   /// Under the heap's lock: if the only holds on a block are those of a member that has gone, ends
   /// the sharing as their drop would, but puts the block into that member's quarantine.
-  [[nodiscard]] bool unshare_if_held_only_by(ShareId id, heap::Owner gone) const noexcept;
+  void unshare_if_held_only_by(ShareId id, heap::Owner gone) const noexcept;
+  /// Under the heap's lock: finishes that call for a member that died in it.
+  void repair_unsharing() const noexcept;
   /// The offsets of a block that is held, with all its room.
   [[nodiscard]] core::Range room_of(ShareId id) const noexcept;
   /// Takes a `bound` line away from its block, which is left in transit with `owner`.
