@@ -73,7 +73,7 @@ Hold RangeCache::add(core::Range range, std::uint32_t bits, std::span<Part* cons
   try {
     entry.parts.assign(parts);
     if ((bits & state::kept) != 0 && late_candidates_left_ != 0) {
-      candidates_.push_front({&entry, now});
+      candidates_->push_front({&entry, now});
       --late_candidates_left_;
     }
     if ((bits & state::listed) != 0) listed_.insert(entry);
@@ -192,11 +192,12 @@ std::size_t RangeCache::end_idle(std::span<Entry* const> entries) noexcept {
 }
 
 void RangeCache::list_candidates() {
-  candidates_.clear();
+  late_candidates_left_ = 0;
+  candidates_.emplace();
   for_each_idle([&](Entry& entry) {
-    if (may_be_evicted(entry)) candidates_.push_back({&entry, entry.used});
+    if (may_be_evicted(entry)) candidates_->push_back({&entry, entry.used});
   });
-  std::ranges::sort(candidates_, std::greater(), &Candidate::used);
+  std::ranges::sort(*candidates_, std::greater(), &Candidate::used);
   late_candidates_left_ = count_ / entries_per_late_candidate;
 }
 
@@ -206,21 +207,22 @@ std::vector<Entry*> RangeCache::choose_victims(Amount needed, bool settle_for_le
   std::vector<Entry*> victims;
   for (const bool is_fresh : {false, true}) {
     if (is_fresh) list_candidates();
+    if (!candidates_) continue;
     victims.clear();
     std::size_t bytes = 0;
-    std::size_t spare = candidates_.size() / entries_per_spare_victim;
+    std::size_t spare = candidates_->size() / entries_per_spare_victim;
     const auto has_enough = [&] {
       return bytes >= needed.bytes && victims.size() >= needed.entries;
     };
-    auto next = candidates_.rbegin();
-    for (; next != candidates_.rend(); ++next) {
+    auto next = candidates_->rbegin();
+    for (; next != candidates_->rend(); ++next) {
       if (!may_be_evicted(*next->entry) || (!is_fresh && next->entry->used != next->used)) continue;
       if (has_enough() && spare-- == 0) break;
       victims.push_back(next->entry);
       bytes += next->entry->range().size();
     }
     if (has_enough() || (is_fresh && settle_for_less)) {
-      candidates_.erase(next.base(), candidates_.end());
+      candidates_->erase(next.base(), candidates_->end());
       return victims;
     }
   }

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -206,7 +207,8 @@ class RangeCache {
   Entry* ended_ = nullptr;
   std::size_t count_ = 0;
   bool has_inherited_entries_ = false;
-  std::deque<Candidate> candidates_;  // Idle when they were listed; the oldest is last.
+  // Idle when they were listed; the oldest is last. Optional, since even an empty deque allocates.
+  std::optional<std::deque<Candidate>> candidates_;
   std::size_t late_candidates_left_ = 0;
 };
 

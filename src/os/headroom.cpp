@@ -1,7 +1,6 @@
 #include "os/headroom.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 #include <initializer_list>
 #include <string_view>
@@ -10,18 +9,18 @@
 namespace pinpool::os {
 namespace {
 
-namespace fs = std::filesystem;
+// Paths are strings here: libstdc++'s path::operator/ frees memory twice if an allocation fails.
 
 constexpr std::size_t kib = 1024;
 
-std::optional<std::size_t> read_number(const fs::path& file) {
+std::optional<std::size_t> read_number(const std::string& file) {
   std::size_t number = 0;
   if (std::ifstream(file) >> number) return number;
   return std::nullopt;
 }
 
 /// The sum of the numbers that follow `keys` in a file such as /proc/meminfo, if it can be read.
-std::optional<std::size_t> sum_fields(const fs::path& file,
+std::optional<std::size_t> sum_fields(const std::string& file,
                                       std::initializer_list<std::string_view> keys) {
   std::ifstream words(file);
   std::size_t sum = 0;
@@ -33,9 +32,9 @@ std::optional<std::size_t> sum_fields(const fs::path& file,
   return sum;
 }
 
-fs::path node_folder(int node) { return "/sys/devices/system/node/node" + std::to_string(node); }
+std::string node_folder(int node) { return "/sys/devices/system/node/node" + std::to_string(node); }
 
-void add_meminfo(std::vector<Headroom>& limits, const fs::path& file, std::string set_by,
+void add_meminfo(std::vector<Headroom>& limits, const std::string& file, std::string set_by,
                  std::initializer_list<std::string_view> available) {
   const std::size_t total = sum_fields(file, {"MemTotal:"}).value_or(0);
   const auto left = sum_fields(file, available);
@@ -58,19 +57,19 @@ constexpr CgroupFiles version_2{"/sys/fs/cgroup", "memory.max", "memory.current"
 constexpr std::size_t no_limit = std::size_t{1} << 62U;
 
 void add_cgroup_and_ancestors(std::vector<Headroom>& limits, const CgroupFiles& files,
-                              fs::path group) {
-  for (;; group = group.parent_path()) {
-    const fs::path folder = files.mount / group.relative_path();
-    const std::size_t limit = read_number(folder / files.limit).value_or(no_limit);
+                              std::string group) {
+  for (;; group.resize(std::max<std::size_t>(group.rfind('/'), 1))) {
+    const std::string folder = files.mount + group + '/';
+    const std::size_t limit = read_number(folder + files.limit).value_or(no_limit);
     if (limit < no_limit) {
-      const std::size_t usage = read_number(folder / files.usage).value_or(0);
+      const std::size_t usage = read_number(folder + files.usage).value_or(0);
       const std::size_t cache =
-          sum_fields(folder / "memory.stat", {files.active_cache, files.inactive_cache})
+          sum_fields(folder + "memory.stat", {files.active_cache, files.inactive_cache})
               .value_or(0);
       const std::size_t held = usage - std::min(usage, cache);
-      limits.push_back({limit - std::min(limit, held), limit, "cgroup " + group.string()});
+      limits.push_back({limit - std::min(limit, held), limit, "cgroup " + group});
     }
-    if (!group.has_relative_path()) return;
+    if (group.size() <= 1 || group.front() != '/') return;
   }
 }
 
@@ -92,7 +91,7 @@ std::optional<Headroom> memory_headroom(std::optional<int> node) {
   std::vector<Headroom> limits;
   add_meminfo(limits, "/proc/meminfo", "this host", {"MemAvailable:"});
   if (node) {
-    add_meminfo(limits, node_folder(*node) / "meminfo", "NUMA node " + std::to_string(*node),
+    add_meminfo(limits, node_folder(*node) + "/meminfo", "NUMA node " + std::to_string(*node),
                 {"MemFree:", "Active(file):", "Inactive(file):"});
   }
   add_cgroups(limits);
@@ -101,9 +100,9 @@ std::optional<Headroom> memory_headroom(std::optional<int> node) {
 }
 
 std::size_t free_huge_pages(std::size_t page_size, std::optional<int> node) {
-  const fs::path folder = node ? node_folder(*node) : "/sys/kernel/mm";
+  const std::string folder = node ? node_folder(*node) : "/sys/kernel/mm";
   const std::string size = "hugepages-" + std::to_string(page_size / kib) + "kB";
-  return read_number(folder / "hugepages" / size / "free_hugepages").value_or(0);
+  return read_number(folder + "/hugepages/" + size + "/free_hugepages").value_or(0);
 }
 
 }  // namespace pinpool::os

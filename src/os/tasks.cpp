@@ -26,7 +26,7 @@ std::optional<std::vector<Task>> list_threads() {
   for (const auto& task : std::filesystem::directory_iterator(folder)) {
     // The name is in parentheses, and may itself have any character.
     std::string line;
-    std::getline(std::ifstream(task.path() / "stat"), line, '\0');
+    std::getline(std::ifstream(task.path().string() + "/stat"), line, '\0');
     const std::size_t name_begin = line.find('(') + 1;
     const std::size_t name_end = line.rfind(')');
     if (name_end == std::string::npos) return std::nullopt;

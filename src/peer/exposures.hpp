@@ -16,7 +16,7 @@ struct Exposed {
 /// An owner's live tokens, which it keeps in step with its table. Guarded by the StateLock.
 class Exposures {
  public:
-  explicit Exposures(Table& table) noexcept : table_(table) {}
+  explicit Exposures(Table& table) : table_(table) {}
 
   /// Makes its token.
   Result<Token> add(Exposed exposed, Rights rights);

@@ -24,11 +24,11 @@ class Loans {
   struct Parcel {
     LoanTerms loan;
     const Export* exported = nullptr;  ///< until the StateLock is let go
-    os::Descriptor reopened;           ///< a pool's, instead
+    os::Descriptor reopened;           ///< a pool's or the table's, instead
     int descriptor = -1;
   };
 
-  explicit Loans(Table& table) noexcept : table_(table) {}
+  explicit Loans(Table& table) : table_(table) {}
 
   /// `needed` is within the token's range. As much of `wanted` is lent as may be.
   Result<Parcel> lend(Borrower& borrower, const Exposed& exposed, core::Range needed,

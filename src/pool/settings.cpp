@@ -74,16 +74,15 @@ Result<std::string> resolve_path(std::string_view name) {
                 core::quoted(name));
   }
   std::error_code error;
-  std::filesystem::path path;
+  std::string text;  // Not a path, whose operator/= frees memory twice if an allocation fails.
   // ".." stays, since what comes before it may be a symbolic link.
   for (const auto& part : std::filesystem::absolute(given, error)) {
-    if (part != ".") path /= part;
+    if (part != "." && part.has_filename()) text += '/' + part.native();
   }
   if (error) {
     return core::fail_system(error.value(),
                              "cannot find the working directory for " + core::quoted(name));
   }
-  const std::string& text = path.native();
   if (text.size() > max_pool_path) {
     return fail(Status::invalid_argument,
                 "a pool's path has at most {} bytes, and {} has {}; use a shorter one, such as "

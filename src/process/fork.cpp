@@ -28,27 +28,21 @@ void unlock_state() noexcept {
   state_mutex.unlock();
 }
 
-// Never destroyed, since threads may use pools while the program exits. Guarded by the StateLock.
-std::list<ForkHook::Entry>* hooks = nullptr;
+// Guarded by the StateLock.
+ForkHook* first_hook = nullptr;
+ForkHook* last_hook = nullptr;
 
 unsigned forks = 0;  // Changes only while its process has one thread.
 
-void run_hooks(ForkStage stage) noexcept {
-  if (hooks == nullptr) return;
-  for (const ForkHook::Entry& hook : *hooks) {
-    if (hook.stage == stage) hook.action();
-  }
-}
-
 void before_fork() noexcept {
   lock_state();
-  run_hooks(ForkStage::before);
+  ForkHook::run_all(ForkStage::before);
 }
 
 void in_child_of_fork() noexcept {
   ++forks;
-  run_hooks(ForkStage::in_child);
-  run_hooks(ForkStage::child_ready);
+  ForkHook::run_all(ForkStage::in_child);
+  ForkHook::run_all(ForkStage::child_ready);
   unlock_state();
 }
 
@@ -75,15 +69,23 @@ unsigned fork_depth() noexcept { return forks; }
 StateLock::StateLock() noexcept { lock_state(); }
 StateLock::~StateLock() { unlock_state(); }
 
-ForkHook::ForkHook(std::function<void()> action, ForkStage stage) {
+ForkHook::ForkHook(std::function<void()> action, ForkStage stage) noexcept
+    : action_(std::move(action)), stage_(stage) {
   const StateLock lock;
-  if (hooks == nullptr) hooks = new std::list<ForkHook::Entry>;
-  entry_ = hooks->insert(hooks->end(), {std::move(action), stage});
+  previous_ = std::exchange(last_hook, this);
+  (previous_ != nullptr ? previous_->next_ : first_hook) = this;
 }
 
 ForkHook::~ForkHook() {
   const StateLock lock;
-  hooks->erase(entry_);
+  (previous_ != nullptr ? previous_->next_ : first_hook) = next_;
+  (next_ != nullptr ? next_->previous_ : last_hook) = previous_;
+}
+
+void ForkHook::run_all(ForkStage stage) noexcept {
+  for (const ForkHook* hook = first_hook; hook != nullptr; hook = hook->next_) {
+    if (hook->stage_ == stage) hook->action_();
+  }
 }
 
 }  // namespace pinpool::process

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <list>
 #include <memory>
 
 #include "os/descriptor.hpp"
@@ -32,20 +31,24 @@ enum class ForkStage {
 /// Runs a function at every fork, under the StateLock, for as long as it lives. Declare
 /// it after the fields that the function touches, and never on a stack: a child reuses the stacks
 /// of the threads that it lacks, and their hooks would still run in its own children.
+///
+/// It allocates nothing if the function captures only a pointer, so a noexcept constructor may have
+/// one as a field.
 class ForkHook {
  public:
-  struct Entry {
-    std::function<void()> action;
-    ForkStage stage;
-  };
-
-  explicit ForkHook(std::function<void()> action, ForkStage stage = ForkStage::in_child);
+  explicit ForkHook(std::function<void()> action, ForkStage stage = ForkStage::in_child) noexcept;
   ~ForkHook();
   ForkHook(const ForkHook&) = delete;
   ForkHook& operator=(const ForkHook&) = delete;
 
+  /// For the handlers of fork: runs the hooks of a stage, the oldest first.
+  static void run_all(ForkStage stage) noexcept;
+
  private:
-  std::list<Entry>::iterator entry_;
+  std::function<void()> action_;
+  ForkStage stage_;
+  ForkHook* previous_ = nullptr;
+  ForkHook* next_ = nullptr;
 };
 
 /// For a ForkHook: makes an object anew without looking at it, since a thread that the child does
