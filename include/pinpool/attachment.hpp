@@ -74,7 +74,7 @@ class PINPOOL_API Attachment {
   Result<PinnedBlock> allocate(std::size_t size, std::size_t alignment = 0,
                                Flags flags = Flags::none) noexcept;
   /// The same, but waits up to `timeout` for others to make room, and then gives `timed_out`. The
-  /// timeout does not cut a pin short.
+  /// timeout does not cut a pin short. The wait is a cancellation point.
   Result<PinnedBlock> allocate(std::size_t size, TimeLimit timeout, std::size_t alignment = 0,
                                Flags flags = Flags::none);
   /// The block may move. On failure it and its keys are as they were.

@@ -1,7 +1,5 @@
 #include "cache/address_space.hpp"
 
-#include <atomic>
-
 #include "process/fork.hpp"
 
 namespace pinpool::cache {
@@ -10,25 +8,23 @@ namespace {
 using os::MappedArea;
 
 constexpr int no_queries = -1;
-constexpr int not_opened = -2;
 
 struct Maps {
   process::UninheritedDescriptor descriptor;
-  process::ForkHook reopen;
+  bool lacks_queries = false;
 };
 
-std::atomic<int> maps_number = not_opened;
 Maps* maps = nullptr;  // Never destroyed. Guarded by the StateLock.
 
 int maps_for_queries() {
-  if (const int number = maps_number.load(); number != not_opened) return number;
   const process::StateLock lock;
-  if (maps == nullptr) maps = new Maps{{}, process::ForkHook([] { maps_number = not_opened; })};
-  if (maps_number != not_opened) return maps_number;
+  if (maps == nullptr) maps = new Maps;
+  if (const int number = maps->descriptor.get(); number >= 0 || maps->lacks_queries) return number;
   auto opened = os::open_maps();
   if (!opened) return no_queries;
-  if (os::can_query_areas(opened->get())) maps->descriptor.reset(std::move(*opened));
-  return maps_number = maps->descriptor ? maps->descriptor.get() : no_queries;
+  maps->lacks_queries = !os::can_query_areas(opened->get());
+  if (!maps->lacks_queries) maps->descriptor.reset(std::move(*opened));
+  return maps->descriptor.get();
 }
 
 void note_first(std::uintptr_t& first, std::uintptr_t page) noexcept {
@@ -41,8 +37,9 @@ bool finds_areas_directly() { return maps_for_queries() != no_queries; }
 
 void close_maps() noexcept {
   const process::StateLock lock;
-  maps_number = not_opened;
-  if (maps != nullptr) maps->descriptor.reset();
+  if (maps == nullptr) return;
+  maps->descriptor.reset();
+  maps->lacks_queries = false;  // The process may be restored on another kernel.
 }
 
 Survey survey(core::Range pages) {

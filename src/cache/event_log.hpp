@@ -9,6 +9,20 @@
 
 namespace pinpool::cache {
 
+/// In the reader's own descriptor table.
+struct ReaderDescriptors {
+  int userfault;
+  int news;      ///< an eventfd, signalled after each batch
+  int sentinel;  ///< hangs up when the program closes the library's descriptors
+  int stop;      ///< a signalfd, readable when there is a new ReaderOrder
+};
+
+enum class ReaderOrder {
+  read,
+  stop,  ///< nothing is watched any more
+  invalidate_and_stop,
+};
+
 /// The latest changes to watched memory. The monitor's reader writes it and waits for nobody, and
 /// each consumer keeps its own place.
 class EventLog {
@@ -44,13 +58,19 @@ class EventLog {
   }
 
   /// The reader's work. It takes no lock and allocates nothing, since a thread that has any lock
-  /// may be waiting for it. Signals `news` after each batch. Gives true once `stop` is readable,
-  /// and false if the userfaultfd fails.
-  bool fill_from(int userfault, int news, int stop) noexcept;
+  /// may be waiting for it. `running` is the userfaultfd's number for as long as watches can be
+  /// trusted, and then -1. Returns when it is ordered to stop.
+  void fill_from(ReaderDescriptors own, const std::atomic<ReaderOrder>& order,
+                 std::atomic<int>& running) noexcept;
   void forget_reader() noexcept { sequence_ = end(); }
 
  private:
   static constexpr std::size_t batch = 32;
+  static constexpr std::size_t capacity = 4096;
+
+  /// Appends an event that covers all addresses, and sets `running` to -1 as one step with it.
+  void invalidate_all(std::atomic<int>& running) noexcept;
+  void read_batch(int userfault) noexcept;
 
   struct Record {
     std::atomic<std::uintptr_t> begin;
@@ -60,7 +80,7 @@ class EventLog {
 
   alignas(core::cache_line) std::atomic<std::uint64_t> sequence_ = 0;
   std::atomic<std::uint64_t> unmappings_ = 0;
-  alignas(core::cache_line) std::array<Record, 4096> records_{};
+  alignas(core::cache_line) std::array<Record, capacity> records_{};
 };
 
 extern constinit EventLog event_log [[gnu::visibility("hidden")]];

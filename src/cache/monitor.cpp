@@ -7,7 +7,7 @@
 #include "cache/event_log.hpp"
 #include "cache/range_set.hpp"
 #include "cache/reader.hpp"
-#include "core/deadline.hpp"
+#include "core/countdown.hpp"
 #include "core/error.hpp"
 #include "os/event.hpp"
 #include "os/thread.hpp"
@@ -42,6 +42,9 @@ constexpr Timeout census_pause = 1s;
 constexpr const char* refused =
     "userfaultfd is refused here, as by a container's seccomp profile; allow it, or use pool "
     "memory or monitor=manual";
+constexpr const char* not_isolated =
+    "close_range or signalfd is refused here, as by a seccomp profile; allow both, or use pool "
+    "memory or monitor=manual";
 constexpr const char* lacks_mode =
     "this kernel has no userfaultfd with write-protect mode; use pool memory or monitor=manual";
 constexpr const char* cannot_start =
@@ -57,14 +60,17 @@ const char* why_not_opened(int error) noexcept {
 
 class Watcher {
  public:
-  /// Under the StateLock. Gives null, or why not.
-  const char* start();
   tl::expected<Claim, const char*> watch(Range mappings);
   void unwatch_soon() noexcept { tidying_.request(unwatch_delay); }
   void tidy(std::size_t most_ranges);
   void stop();
+  /// Invalidates all that is watched, if the program has closed the userfaultfd.
+  void stop_if_lost() noexcept;
 
  private:
+  /// Starts the reader unless it runs, as after the program has closed its descriptors. Gives null,
+  /// or why not.
+  const char* start();
   /// Tells whether there is room for more holes.
   bool renew_allowances();
   bool may_watch_another();
@@ -95,7 +101,7 @@ class Watcher {
 };
 
 // Never destroyed: the reader outlasts main(). Set under the StateLock, before running_userfault.
-Watcher* watcher = nullptr;
+std::atomic<Watcher*> watcher = nullptr;
 
 void Watcher::forget_parent() noexcept {
   running_userfault = -1;
@@ -107,8 +113,10 @@ void Watcher::forget_parent() noexcept {
 }
 
 const char* Watcher::start() {
-  if (running_userfault >= 0) return nullptr;
+  if (running_userfault >= 0 && reader_.userfault() >= 0) return nullptr;
   if (lasting_refusal_ != nullptr) return lasting_refusal_;
+  const process::StateLock lock;
+  reader_.stop(ReaderOrder::invalidate_and_stop);
   auto userfault = os::open_userfault();
   if (!userfault) {
     const char* reason = why_not_opened(userfault.error());
@@ -131,7 +139,10 @@ const char* Watcher::start() {
       !news_watch_.start(*news_, on_news)) {
     return cannot_start;
   }
-  return reader_.start(std::move(*userfault), news_.get()) ? nullptr : cannot_start;
+  const auto started = reader_.start(std::move(*userfault), news_.get());
+  if (started) return nullptr;
+  if (started.error() == EPERM || started.error() == ENOSYS) return lasting_refusal_ = not_isolated;
+  return cannot_start;
 }
 
 void Watcher::stop() {
@@ -139,7 +150,13 @@ void Watcher::stop() {
   tidy(SIZE_MAX);
   const std::lock_guard lock(mutex_);
   const process::StateLock state_lock;
-  reader_.stop();
+  reader_.stop(ReaderOrder::stop);
+}
+
+void Watcher::stop_if_lost() noexcept {
+  const std::lock_guard lock(mutex_);
+  const process::StateLock state_lock;
+  if (reader_.userfault() < 0) reader_.stop(ReaderOrder::invalidate_and_stop);
 }
 
 bool Watcher::renew_allowances() {
@@ -174,6 +191,7 @@ void Watcher::limit_holes() {
 
 tl::expected<Claim, const char*> Watcher::watch(Range mappings) {
   const std::lock_guard lock(mutex_);
+  if (const char* reason = start()) return tl::unexpected<const char*>(reason);
   WatchedRange* known = by_address_.find_overlapping(
       mappings, [&](const WatchedRange& other) { return other.extent == mappings; });
   if (is_giving_up_ || ((known == nullptr || has_given_up_) && !may_watch_another())) {
@@ -235,7 +253,7 @@ void Watcher::unwatch(std::vector<Range> ranges) {
 template <class Condition>
 bool holds_within(Timeout patience, const Condition& holds) noexcept {
   constexpr Timeout eager = 50us;
-  for (const core::Deadline deadline(patience); !holds();) {
+  for (const core::Countdown deadline(patience); !holds();) {
     const Timeout left = deadline.remaining();
     if (left == Timeout::zero()) return false;
     if (patience - left < eager) {
@@ -256,36 +274,39 @@ Claim::Claim(const Claim& other) noexcept : watched_(other.watched_) {
 }
 
 Claim::~Claim() {
-  if (watched_ != nullptr && --watched_->claims == 0) watcher->unwatch_soon();
+  if (watched_ != nullptr && --watched_->claims == 0) watcher.load()->unwatch_soon();
 }
 
 tl::expected<Claim, const char*> watch(Range mappings) {
-  if (running_userfault < 0) {
+  if (watcher == nullptr) {
     const process::StateLock lock;
     if (watcher == nullptr) watcher = new Watcher;
-    if (const char* reason = watcher->start()) return tl::unexpected<const char*>(reason);
   }
-  return watcher->watch(mappings);
+  return watcher.load()->watch(mappings);
 }
 
 void unwatch_unclaimed() noexcept {
   if (running_userfault < 0) return;
   (void)core::guarded([]() -> Result<> {
-    watcher->tidy(SIZE_MAX);
+    watcher.load()->tidy(SIZE_MAX);
     return {};
   });
 }
 
 void stop_monitor() {
-  if (running_userfault >= 0) watcher->stop();
+  if (watcher != nullptr) watcher.load()->stop();
   close_maps();
 }
 
 bool await_events(bool strict, Timeout patience) noexcept {
   // The reader ends a batch as soon as it gets a processor.
   const Timeout patience_with_reader = std::max<Timeout>(patience, 20ms);
-  if (running_userfault < 0) return true;
-  const auto is_quiet = [] { return has_no_pending_event() || running_userfault < 0; };
+  const auto is_quiet = [] {
+    if (running_userfault < 0 || has_no_pending_event()) return true;
+    // Only a pending event gives EAGAIN. Any other answer is not the userfaultfd's.
+    if (errno != EAGAIN) watcher.load()->stop_if_lost();
+    return running_userfault < 0;
+  };
   if (strict && !is_quiet() && !holds_within(patience, is_quiet)) return false;
   const std::uint64_t seen = event_log.sequence();
   return seen % 2 == 0 ||

@@ -47,7 +47,7 @@ void unwatch_unclaimed() noexcept;
 /// way.
 void stop_monitor();
 
-/// The userfaultfd, or -1 unless its reader runs.
+/// The userfaultfd, or -1 unless its reader runs and the program has left its descriptors open.
 extern constinit std::atomic<int> running_userfault [[gnu::visibility("hidden")]];
 
 /// One system call. Call it only once something is watched.

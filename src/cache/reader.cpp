@@ -1,58 +1,97 @@
 #include "cache/reader.hpp"
 
-#include <pthread.h>
+#include <sys/signalfd.h>
 
-#include "cache/event_log.hpp"
+#include <algorithm>
+#include <array>
+#include <csignal>
+
 #include "cache/monitor.hpp"
-#include "os/event.hpp"
-#include "os/thread.hpp"
+#include "os/descriptor_table.hpp"
 #include "process/exit_watch.hpp"
 
 namespace pinpool::cache {
+namespace {
+
+/// Wakes the reader, which no descriptor can do once the program has closed them all. Linux does
+/// not use this signal. It goes to that one thread, which blocks it, so no handler runs.
+constexpr int stop_signal = SIGSTKFLT;
+
+/// Closing any descriptor of this device, in any of a process's tables, ends its XPMEM segments.
+constexpr const char* xpmem_device = "/dev/xpmem";
+
+int open_stop_signal() noexcept {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::sigaddset(&signals, stop_signal);
+  return ::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+}  // namespace
 
 void* Reader::run(void* self) {
   os::name_thread("monitor");
   Reader& reader = *static_cast<Reader*>(self);
-  for (;;) {
-    const int userfault = reader.userfault_.get();
-    const int news = reader.news_;
-    const int stop = reader.stop_.get();
-    running_userfault = userfault;
-    // It is broken if somebody has closed the descriptor.
-    const State state = event_log.fill_from(userfault, news, stop) ? asleep : broken;
-    reader.state_ = state;
-    while (reader.state_ == state)
-      (void)os::futex_wait(reader.state_, state, std::chrono::hours(1));
+  const bool must_last = reader.must_last_;
+  if (const auto isolated = os::isolate_descriptors(reader.kept_)) {
+    const ReaderDescriptors own = reader.descriptors_;
+    event_log.fill_from(own, reader.order_, running_userfault);
+    // Now, since the thread's exit may unmap watched memory, and would wait for a reader.
+    for (const int number : {own.userfault, own.news, own.sentinel, own.stop})
+      ::syscall(SYS_close, number);
+  } else {
+    reader.start_error_ = isolated.error();
   }
+  reader.is_reading_ = false;
+  if (!must_last) return nullptr;
+  for (;;) ::pause();
 }
 
-bool Reader::start(os::Descriptor userfault, int news) {
-  auto stop = os::create_event();
-  if (!stop) return false;
-  stop_.reset(std::move(*stop));
+os::SysResult<> Reader::start(os::Descriptor userfault, int news) {
+  auto xpmem = os::find_descriptors_of(xpmem_device);
+  if (!xpmem) return tl::unexpected<int>(xpmem.error());
+  const auto stop = os::Descriptor::from(open_stop_signal());
+  if (!stop) return tl::unexpected<int>(stop.error());
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return os::last_errno();
+  const os::Descriptor reading_end(ends[0]);
+  os::Descriptor writing_end(ends[1]);
+
+  descriptors_ = {userfault.get(), news, reading_end.get(), stop->get()};
+  must_last_ = !xpmem->empty();
+  kept_ = std::move(*xpmem);
+  kept_.insert(kept_.end(), {userfault.get(), news, reading_end.get(), stop->get()});
+  std::ranges::sort(kept_);
+  order_ = ReaderOrder::read;
+  start_error_ = 0;
+  is_reading_ = true;
+  const auto thread =
+      process::watch_for_exit().and_then([this] { return os::start_guarded_thread(run, this); });
+  if (!thread) return tl::unexpected<int>(thread.error());
+  thread_ = *thread;
   userfault_.reset(std::move(userfault));
-  news_ = news;
-  if (state_.exchange(reading) == asleep) {
-    os::futex_wake_all(state_);
-  } else if (!process::watch_for_exit() || !os::start_guarded_thread(run, this)) {
-    state_ = absent;
-    userfault_.reset();
-    return false;
-  }
+  sentinel_.reset(std::move(writing_end));
   // A starting thread may allocate and unmap, so nothing may be watched until it is past that.
-  while (running_userfault < 0) std::this_thread::yield();
-  return true;
+  while (running_userfault < 0 && is_reading_ && !sentinel_.is_lost()) std::this_thread::yield();
+  if (start_error_ == 0) return {};
+  end_thread();
+  return tl::unexpected<int>(start_error_);
 }
 
-// Whoever unmaps watched memory now waits for the close, so nothing before it allocates.
-void Reader::stop() noexcept {
-  if (state_ != reading) return;
-  os::signal_event(stop_.get());
-  while (state_ == reading) std::this_thread::yield();
-  if (state_ == broken) return;
-  running_userfault = -1;
+void Reader::stop(ReaderOrder order) noexcept {
+  if (thread_.area.empty()) return;
+  order_ = order;
+  ::pthread_kill(thread_.handle, stop_signal);
+  end_thread();
+}
+
+// Whoever unmaps watched memory waits for the userfaultfd to close, so nothing before it allocates.
+void Reader::end_thread() noexcept {
+  while (is_reading_) std::this_thread::yield();
   userfault_.reset();
-  stop_.reset();
+  sentinel_.reset();
+  if (!must_last_) thread_.join();
+  thread_ = {};
 }
 
 }  // namespace pinpool::cache

@@ -49,7 +49,13 @@ SysResult<std::thread> start_thread(const std::function<void()>& body) {
   }
 }
 
-SysResult<> start_guarded_thread(void* (*body)(void*), void* argument) noexcept {
+void GuardedThread::join() const noexcept {
+  const NoCancel no_cancel;
+  ::pthread_join(handle, nullptr);
+  ::munmap(area.data(), area.size());
+}
+
+SysResult<GuardedThread> start_guarded_thread(void* (*body)(void*), void* argument) noexcept {
   constexpr std::size_t guard = 64 << 10;  // A multiple of every page size.
   pthread_attr_t attributes;
   ::pthread_attr_init(&attributes);
@@ -58,12 +64,13 @@ SysResult<> start_guarded_thread(void* (*body)(void*), void* argument) noexcept 
   void* area = ::mmap(nullptr, size + 2 * guard, PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   int error = errno;
+  pthread_t thread{};
   if (area != MAP_FAILED) {
     void* stack = static_cast<std::byte*>(area) + guard;
     ::pthread_attr_setstack(&attributes, stack, size);
-    ::pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    // Under mlockall(MCL_FUTURE), making it accessible would commit all of it.
+    ::munlock(stack, size);
     const SignalsBlocked blocked;
-    pthread_t thread{};
     error = ::mprotect(stack, size, PROT_READ | PROT_WRITE) != 0
                 ? errno
                 : ::pthread_create(&thread, &attributes, body, argument);
@@ -71,7 +78,7 @@ SysResult<> start_guarded_thread(void* (*body)(void*), void* argument) noexcept 
   }
   ::pthread_attr_destroy(&attributes);
   if (error != 0) return tl::unexpected<int>(error);
-  return {};
+  return GuardedThread{thread, {static_cast<std::byte*>(area), size + 2 * guard}};
 }
 
 void name_thread(const char* role) noexcept {

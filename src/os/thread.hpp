@@ -1,9 +1,12 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string_view>
 #include <thread>
 
@@ -14,9 +17,17 @@ namespace pinpool::os {
 /// Starts a thread with every signal blocked, so that the program's handlers never run on it.
 SysResult<std::thread> start_thread(const std::function<void()>& body);
 
-/// The same for a thread that never ends, on a stack between two guard pages: no mapping of the
-/// program's can merge with that.
-SysResult<> start_guarded_thread(void* (*body)(void*), void* argument) noexcept;
+/// A thread whose stack lies between two guard pages, so that no mapping of the program's can merge
+/// with it. One that is never joined keeps its stack.
+struct GuardedThread {
+  /// Waits for the thread's end, and unmaps its stack.
+  void join() const noexcept;
+
+  pthread_t handle{};
+  std::span<std::byte> area;  ///< the stack and its guards
+};
+/// With every signal blocked, as start_thread() does.
+SysResult<GuardedThread> start_guarded_thread(void* (*body)(void*), void* argument) noexcept;
 
 /// Names the calling thread "pinpool-<role>", by which the library's threads are told from the
 /// program's. `role` has at most seven characters.

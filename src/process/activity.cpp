@@ -38,7 +38,7 @@ void set_stage(Stage stage) noexcept {
   os::futex_wake_all(current_stage);
 }
 
-bool await_activities(const core::Deadline& deadline) noexcept {
+bool await_activities(const core::Countdown& deadline) noexcept {
   for (; active_threads != 0; os::sleep_for(50us)) {
     if (deadline.passed()) return false;
   }

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/deadline.hpp"
+#include "core/countdown.hpp"
 
 // The gate between a checkpoint and the calls that pin, import or watch. No hit passes it.
 
@@ -24,7 +24,7 @@ Stage stage() noexcept;
 /// For the one thread that handles an event.
 void set_stage(Stage stage) noexcept;
 /// Once the process is not running. False if some are still under way at the deadline.
-bool await_activities(const core::Deadline& deadline) noexcept;
+bool await_activities(const core::Countdown& deadline) noexcept;
 
 /// Keeps a checkpoint from beginning. Begin one before taking any lock, and end it on the same
 /// thread. They nest.

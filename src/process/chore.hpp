@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <functional>
+#include <mutex>
 
 #include "process/service.hpp"
 
@@ -20,16 +21,22 @@ class Chore {
   /// Does nothing if it has been started in this process.
   Result<> start(std::function<void()> work);
   [[nodiscard]] bool is_started() const noexcept { return started_.load(); }
-  /// Takes no lock. Does nothing if it is not started, or if the work is due already.
+  /// Safe under any lock. Does nothing if it is not started, or if the work is due already. If the
+  /// program has closed the timer, the work starts without the delay, and makes a new one.
   void request(std::chrono::nanoseconds delay = std::chrono::nanoseconds(1)) noexcept;
   /// Waits for work that is running. Not for a holder of the StateLock, which the work may want.
   void stop() noexcept;
 
  private:
+  /// Under the StateLock.
+  Result<> make_timer();
   void on_due();
+  /// False if no thread can be started.
+  bool begin_round() noexcept;
   void run() noexcept;
 
   std::function<void()> work_;
+  std::mutex requesting_;  // Keeps requests apart from stop() and make_timer(). The last lock.
   UninheritedDescriptor timer_;
   Watch watch_;
   std::atomic<bool> started_ = false;
@@ -38,6 +45,7 @@ class Chore {
   ForkHook forget_{[this] {
     started_ = due_ = false;
     rounds_ = 0;
+    abandon(requesting_);
   }};
 };
 

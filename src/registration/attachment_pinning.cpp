@@ -42,6 +42,10 @@ Result<> AttachmentState::follow_growth() {
                    pinned.error().message());
     }
   }));
+  return start_growth_checks();
+}
+
+Result<> AttachmentState::start_growth_checks() {
   return growth_checks_.start(growth_check_period, [this] {
     const std::size_t size = pool_->heap().size();
     if (std::exchange(followed_, size) != size) following_.request();
@@ -105,7 +109,11 @@ Result<> AttachmentState::pin_pieces(std::size_t begin, std::size_t end, bool re
     return slot;
   };
   if (skip(table.slot_at(begin), true) == stop) return {};
+  const os::NoCancel no_cancel;
   PINPOOL_TRY(pool_->ensure_member());
+  // The program may have closed the timer.
+  if (const process::StateLock state_lock; following_.is_started() && !growth_checks_.is_started())
+    (void)start_growth_checks();
   const auto activity = process::Activity::begin("pin");
   PINPOOL_TRY(activity);
   const std::lock_guard lock(pinning_);

@@ -93,8 +93,9 @@ Result<std::unique_ptr<AttachmentState>> AttachmentState::open(
 }
 
 AttachmentState::~AttachmentState() {
+  const os::NoCancel no_cancel;
+  following_.stop();  // First, since its work may start the checks again.
   growth_checks_.stop();
-  following_.stop();
   const auto closing = process::Activity::begin_regardless();
   seat_.leave();
   unpin_all();
@@ -143,7 +144,7 @@ Result<Piece> AttachmentState::piece_slowly(const void* address, Flags flags) no
   if (const std::size_t size = pool_->heap().size(); flags == Flags::none && offset < size) {
     if (const Piece* found = table_for(is_relaxed_).find(offset, size, blocks_)) return *found;
   }
-  return core::guarded([&]() -> Result<Piece> {
+  return core::catching([&]() -> Result<Piece> {
     if (offset >= pool_->heap().size()) {
       return core::fail(Status::invalid_argument, "the address {} is not in the pool", address);
     }
@@ -200,13 +201,13 @@ Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::
   void* block = heap::allocate_cached(pool_->slot(), room, alignment, lifetime);
   if (block == nullptr) {
     // Flags that will be refused are not worth a wait or a growth.
-    PINPOOL_TRY(core::guarded([&] { return is_relaxed(flags); }));
+    PINPOOL_TRY(core::catching([&] { return is_relaxed(flags); }));
     auto allocated = timeout ? pool_->allocate_block(room, alignment, lifetime, *timeout)
                              : pool_->allocate_block(room, alignment, lifetime);
     PINPOOL_TRY(allocated);
     block = *allocated;
   }
-  auto keyed = core::guarded([&] { return find_keys(block, size, flags); });
+  auto keyed = core::catching([&] { return find_keys(block, size, flags); });
   if (!keyed) (void)pool_->free_block(block);
   return keyed;
 }

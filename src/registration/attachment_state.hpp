@@ -32,7 +32,7 @@ class AttachmentState {
   AttachmentState& operator=(const AttachmentState&) = delete;
   ~AttachmentState();
 
-  /// With a timeout it waits for room.
+  /// With a timeout it waits for room, and is a cancellation point meanwhile.
   Result<Keyed> allocate(std::size_t size, std::size_t alignment, Flags flags,
                          heap::Lifetime lifetime, std::optional<Timeout> timeout = {});
   /// `has_own` if the block has a registration of its own. The block stays, and the caller frees it
@@ -90,6 +90,7 @@ class AttachmentState {
   /// Pins from a slot's start to `end`. The pool grows to there only if that succeeds.
   Result<> pin_run(std::size_t begin, std::size_t end, bool relaxed);
   Result<> follow_growth();
+  Result<> start_growth_checks();
   void unpin_all() noexcept;
   void forget_parent() noexcept;
 

@@ -118,6 +118,7 @@ Result<> CacheState::check_none_refused() const {
 }
 
 void CacheState::close() noexcept {
+  const os::NoCancel no_cancel;
   process::remove_listener(*this);
   ledger_.stop_background();
   const auto closing = process::Activity::begin_regardless();

@@ -226,7 +226,7 @@ cache::Hold CacheState::look_up_fresh(Lock& lock, const Wish& wish, Events event
 
 Result<cache::Hold> CacheState::acquire(const Request& request, Events& events,
                                         const std::function<Range(Range)>& find_run) noexcept {
-  return core::guarded([&]() -> Result<Hold> {
+  return core::catching([&]() -> Result<Hold> {
     auto wish = check(request, "register");
     PINPOOL_TRY(wish);
     auto own_lane = entries_.own_lane();
@@ -240,6 +240,7 @@ Result<cache::Hold> CacheState::acquire(const Request& request, Events& events,
       has_all_events(events);
       // A persistent entry's key is worth a wait.
       if (!saw_stale || events == Events::complete || (wish->bits & state::persistent) == 0) {
+        const os::NoCancel no_cancel;
         const auto activity = process::Activity::begin("pin");
         PINPOOL_TRY(activity);
         if (find_run) wish->run = find_run(wish->pages);
@@ -276,7 +277,7 @@ Result<> CacheState::acquire_all(std::size_t count,
     }
     return run;
   };
-  auto acquired = core::guarded([&]() -> Result<> {
+  auto acquired = core::catching([&]() -> Result<> {
     holds.reserve(count);
     Events events = Events::unchecked;
     while (holds.size() < count) {
@@ -298,7 +299,7 @@ Result<> CacheState::acquire_all(std::size_t count,
 }
 
 Result<cache::Hold> CacheState::find(const Request& request) noexcept {
-  return core::guarded([&]() -> Result<Hold> {
+  return core::catching([&]() -> Result<Hold> {
     auto wish = check(request, "find");
     PINPOOL_TRY(wish);
     if (wish->bypass) {

@@ -22,6 +22,7 @@ Result<std::shared_ptr<const GpuBuffers>> GpuBuffers::under(core::Range bytes) {
 }
 
 bool GpuBuffers::are_unchanged() const noexcept {
+  const os::NoCancel no_cancel;
   return std::ranges::all_of(buffers_, is_still_allocated);
 }
 

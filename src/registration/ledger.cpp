@@ -36,10 +36,11 @@ Result<> Ledger::allow_background() {
 Result<int> Ledger::descriptor() {
   const process::StateLock state_lock;
   const Lock lock(entries_.mutex());
-  if (!descriptor_) {
+  if (descriptor_.get() < 0) {
     auto event = os::create_event();
     if (!event) return core::fail_system(event.error(), "cannot create the cache's eventfd");
     descriptor_.reset(std::move(*event));
+    is_signalled_ = false;
     unpin_later();
   }
   return descriptor_.get();
@@ -178,6 +179,7 @@ std::size_t Ledger::unpin_unused(Lock& lock) noexcept {
 }
 
 void Ledger::unpin_all_unused(Lock& lock) noexcept {
+  const os::NoCancel no_cancel;
   while (refused_ != nullptr) {
     Pin* pin = std::exchange(refused_, refused_->next);
     pin->next = std::exchange(unused_, pin);
@@ -203,6 +205,7 @@ void Ledger::unpin_later() noexcept {
 
 bool Ledger::await_room(Lock& lock) noexcept {
   if (transits_ == nullptr) return false;
+  const os::NoCancel no_cancel;
   transit_ended_.wait(lock);
   return true;
 }

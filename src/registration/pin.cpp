@@ -137,6 +137,7 @@ void Pinner::announce(std::span<Pin* const> pins) noexcept {
 }
 
 int Pinner::unpin(Pin& pin) noexcept {
+  const os::NoCancel no_cancel;  // A release comes here, and calls the program.
   if (pin.stage == Pin::Stage::announced) {
     tell(PieceEvent::unpinning, pin);
     pin.stage = Pin::Stage::pinned;
@@ -186,6 +187,7 @@ Error Pinner::unpin_error(const Pin& pin) const {
 void Pinner::forget_parent() noexcept { process::abandon(one_notice_at_a_time_); }
 
 void Pinner::close() noexcept {
+  const os::NoCancel no_cancel;
   device_.reset();
   notice_ = nullptr;
 }

@@ -45,7 +45,7 @@ class Events {
   Result<CheckpointReport> handle(CheckpointEvent event, const CheckpointOptions& options);
 
  private:
-  Result<> suspend(bool is_for_good, const core::Deadline& deadline);
+  Result<> suspend(bool is_for_good, const core::Countdown& deadline);
   Result<> resume(bool is_restart);
 
   std::mutex one_at_a_time_;  // Before every other lock. Guards the report.
@@ -58,7 +58,7 @@ class Events {
 
 thread_local bool is_in_event = false;
 
-Result<> Events::suspend(bool is_for_good, const core::Deadline& deadline) {
+Result<> Events::suspend(bool is_for_good, const core::Countdown& deadline) {
   if (!is_for_good) PINPOOL_TRY(runtime::check_can_be_dumped());
   const auto given_up = runtime::give_up_entries(deadline, report_);
   PINPOOL_TRY(given_up);
@@ -92,7 +92,7 @@ Result<> Events::resume(bool is_restart) {
 
 Result<CheckpointReport> Events::handle(CheckpointEvent event, const CheckpointOptions& options) {
   const std::lock_guard lock(one_at_a_time_);
-  const core::Deadline deadline(options.timeout.value_or(std::chrono::seconds(5)));
+  const core::Countdown deadline(options.timeout.value_or(std::chrono::seconds(5)));
   const bool goes_on = event == CheckpointEvent::resume || event == CheckpointEvent::restart;
   if (!goes_on && !options.replacements.empty()) {
     return core::fail_literal(Status::invalid_argument,

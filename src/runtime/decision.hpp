@@ -2,7 +2,7 @@
 
 #include <pinpool/checkpoint.hpp>
 
-#include "core/deadline.hpp"
+#include "core/countdown.hpp"
 #include "runtime/parts.hpp"
 
 // The steps of an event that happen to all parts of the process or to none. They are for the thread
@@ -14,8 +14,8 @@ namespace pinpool::runtime {
 Result<> check_can_be_dumped();
 /// Takes a running process to Stage::suspended, with every cache's entries given up. Gives the
 /// parts that were asked: none of them can finish closing, and so escape, while those are kept.
-Result<Parts> give_up_entries(const core::Deadline& deadline, CheckpointReport& report);
+Result<Parts> give_up_entries(const core::Countdown& deadline, CheckpointReport& report);
 Result<> replace_registrars(std::span<const Replacement> replacements,
-                            const core::Deadline& deadline);
+                            const core::Countdown& deadline);
 
 }  // namespace pinpool::runtime

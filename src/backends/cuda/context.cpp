@@ -92,6 +92,7 @@ Result<Context> Context::on_device(Device device) {
 }
 
 Context::~Context() {
+  const os::NoCancel no_cancel;
   if (retained_at_fork_depth_ == process::fork_depth()) driver_->primary_release(device_);
 }
 

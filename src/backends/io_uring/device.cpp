@@ -70,8 +70,8 @@ class RingDevice final : public Device {
 
   ~RingDevice() override {
     ring_.keep();
-    if (!has_made_table_ || is_inherited() || ring_.reopen() != 0) return;
-    if (const int error = destroy_table(ring_.get()); error != 0) {
+    if (!has_made_table_ || is_inherited()) return;
+    if (const int error = ring_.get().map(destroy_table).value_or(0); error != 0) {
       process::log(LogLevel::warning, "a table of fixed buffers stays until its ring is closed: {}",
                    error == EEXIST ? "the registrar ended on a thread that the ring refuses"
                                    : "the kernel refused to unregister it");
@@ -81,18 +81,22 @@ class RingDevice final : public Device {
   int claim_slots() noexcept {
     // So that no checkpoint closes the descriptor meanwhile.
     const process::StateLock lock;
-    if (const int error = ring_.open(); error != 0) return error;
-    if (!slots_.are_own_table) return check_slot(ring_.get(), slots_.last());
-    const int error = create_table(ring_.get(), slots_.count);
-    has_made_table_ = error == 0;
-    return error;
+    const auto ring = ring_.open();
+    if (!ring) return ring.error();
+    const int error =
+        slots_.are_own_table ? create_table(*ring, slots_.count) : check_slot(*ring, slots_.last());
+    if (error != 0) return error;
+    has_made_table_ = slots_.are_own_table;
+    ring_.guard();
+    return 0;
   }
 
   int pin(const Request& request, Keys& keys) noexcept override {
-    if (const int error = ring_.reopen(); error != 0) return error;
+    const auto ring = ring_.get();
+    if (!ring) return ring.error();
     const auto slot = free_.take();
     if (!slot) return ENOSPC;
-    if (const int error = fill(*slot, request.range); error != 0) {
+    if (const int error = fill(*ring, *slot, request.range); error != 0) {
       free_.give_back(*slot);
       return as_device_error(error);
     }
@@ -103,7 +107,8 @@ class RingDevice final : public Device {
   }
 
   int unpin(const Piece& piece) noexcept override {
-    const int error = set_slot(ring_.get(), piece.keys.lkey, {});
+    const auto ring = ring_.get();
+    const int error = !ring ? ring.error() : set_slot(*ring, piece.keys.lkey, {});
     if (error != 0) return as_device_error(error);
     refunds_.note_unpin(piece.length);
     free_.give_back(piece.keys.lkey);
@@ -128,8 +133,10 @@ class RingDevice final : public Device {
                "PCI BAR or shared mapping of a file on disk; copy the bytes, or use a request "
                "without a fixed buffer";
       case ESTALE:
-        return "the ring's descriptor from before the checkpoint has been closed; give the event "
-               "a registrar on a new ring as a replacement";
+        return "the ring's descriptor has been closed, and so has the registrar's copy, by "
+               "closefrom "
+               "or a checkpoint; make a registrar on a new ring, and after a checkpoint give it to "
+               "the event as a replacement";
       case ENXIO:
         return "the ring's table of buffers has been unregistered; keep it while the registrar "
                "lives";
@@ -139,13 +146,13 @@ class RingDevice final : public Device {
   }
 
  private:
-  int fill(std::uint32_t slot, std::span<const std::byte> pages) noexcept {
-    int error = set_slot(ring_.get(), slot, pages);
+  int fill(int ring, std::uint32_t slot, std::span<const std::byte> pages) noexcept {
+    int error = set_slot(ring, slot, pages);
     if (error != ENOMEM) return error;
     const auto patience = refunds_.patience_for(pages.size());
     while (error == ENOMEM && LateRefunds::Clock::now() < patience) {
       os::sleep_for(std::chrono::milliseconds(20));
-      error = set_slot(ring_.get(), slot, pages);
+      error = set_slot(ring, slot, pages);
     }
     return error;
   }

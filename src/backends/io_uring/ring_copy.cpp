@@ -11,38 +11,37 @@ os::SysResult<RingCopy::Identity> RingCopy::identity_of(int descriptor) noexcept
   return Identity(status.st_dev, status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
-int RingCopy::open() noexcept {
+os::SysResult<int> RingCopy::open() noexcept {
   const process::StateLock lock;
   auto copy = os::Descriptor::from(::fcntl(original_, F_DUPFD_CLOEXEC, 0));
   // EINVAL is what a limit of 0 gives.
-  if (!copy) return copy.error() == EINVAL ? EMFILE : copy.error();
-  const auto identity = identity_of(copy->get());
-  if (!identity) return identity.error();
+  if (!copy) return tl::unexpected<int>(copy.error() == EINVAL ? EMFILE : copy.error());
+  const int number = copy->get();
+  const auto identity = identity_of(number);
+  if (!identity) return tl::unexpected<int>(identity.error());
   copy_ = std::move(*copy);
   identity_ = *identity;
-  is_open_ = true;
-  return 0;
+  return number;
 }
 
-int RingCopy::reopen() noexcept {
-  if (is_open_) return 0;
+os::SysResult<int> RingCopy::get() noexcept {
   const process::StateLock lock;
-  if (is_open_) return 0;
+  if (const int number = copy_.get(); number >= 0) return number;
   // Asks first, since closing a copy of some other file would drop the program's locks on that.
   const auto identity = identity_of(original_);
-  if (!identity && identity.error() != EBADF) return identity.error();
-  return identity == identity_ ? open() : ESTALE;
+  if (!identity && identity.error() != EBADF) return tl::unexpected<int>(identity.error());
+  if (identity != identity_) return tl::unexpected<int>(ESTALE);
+  auto number = open();
+  guard();
+  return number;
 }
 
 void RingCopy::close_all() noexcept {
-  process::Roster<RingCopy>::for_each([](RingCopy& ring) {
-    ring.is_open_ = false;
-    ring.copy_ = {};
-  });
+  process::Roster<RingCopy>::for_each([](RingCopy& ring) { ring.copy_ = {}; });
 }
 
 void RingCopy::reopen_all() noexcept {
-  process::Roster<RingCopy>::for_each([](RingCopy& ring) { (void)ring.reopen(); });
+  process::Roster<RingCopy>::for_each([](RingCopy& ring) { (void)ring.get(); });
 }
 
 }  // namespace pinpool::uring

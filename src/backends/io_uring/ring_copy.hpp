@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <tuple>
 
@@ -15,12 +14,13 @@ class RingCopy {
  public:
   explicit RingCopy(int original) noexcept : original_(original) { seat_.join(); }
 
-  /// Both give 0 or an errno.
-  int open() noexcept;
-  /// If it has been closed, copies the caller's descriptor again; ESTALE unless it is the same
-  /// ring.
-  int reopen() noexcept;
-  [[nodiscard]] int get() const noexcept { return copy_.get(); }
+  /// Copies the caller's descriptor, and gives the copy's number.
+  os::SysResult<int> open() noexcept;
+  /// Once the file has proved to be a ring, which has no O_ASYNC. Under the StateLock.
+  void guard() noexcept { copy_.guard(); }
+  /// The copy's number. If a checkpoint or the program has closed the copy, makes another; ESTALE
+  /// unless the caller's descriptor is still the same ring.
+  os::SysResult<int> get() noexcept;
 
   /// Nothing is pinned, and no activity is under way.
   static void close_all() noexcept;
@@ -36,8 +36,7 @@ class RingCopy {
 
   const int original_;
   Identity identity_;
-  os::Descriptor copy_;  // Set under the StateLock, and published by the next.
-  std::atomic<bool> is_open_ = false;
+  os::Descriptor copy_;  // Guarded by the StateLock.
   process::Roster<RingCopy>::Seat seat_{*this};
 };
 
