@@ -22,6 +22,10 @@ class Lifeline {
     if (::pthread_mutex_init(&mutex_, &attributes) == 0) ::pthread_mutex_trylock(&mutex_);
     ::pthread_mutexattr_destroy(&attributes);
   }
+  /// Whether the thread is known to live. Without robust lists, neither this nor is_cut() holds.
+  [[nodiscard]] bool is_held() const noexcept {
+    return (__atomic_load_n(&mutex_.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK) != 0;
+  }
   [[nodiscard]] bool is_cut() const noexcept {
     return (__atomic_load_n(&mutex_.__data.__lock, __ATOMIC_RELAXED) & FUTEX_OWNER_DIED) != 0;
   }

@@ -17,11 +17,13 @@ std::shared_ptr<Allocation> Allocations::find(const Key& key, const IsSame& is_s
   const process::StateLock lock;
   const auto entry = known_.find(key);
   auto allocation = entry != known_.end() ? entry->second.lock() : nullptr;
-  return allocation && is_same(*allocation) ? allocation : nullptr;
+  const bool is_usable = allocation && !allocation->exported.descriptor.is_lost();
+  return is_usable && is_same(*allocation) ? allocation : nullptr;
 }
 
 std::shared_ptr<Allocation> Allocations::add(Allocation allocation) {
   const process::StateLock lock;
+  allocation.exported.descriptor.guard();
   const Range range = allocation.exported.range;
   Key key(allocation.importer, range.end);
   if (allocation.way != Way::cuda_vmm) allocation.space = next_space_++;

@@ -190,6 +190,7 @@ Result<Held> Borrowing::borrow(Range wanted, Way way) {
       .kind = Kind::borrow, .token = target_.token, .may_use_xpmem = way == Way::xpmem ? 1U : 0U};
   question.add(needed_);
   question.add(wanted);
+  const WriteBoard::LoanCount counted(link_.write_board());
   auto reply = link_.ask(question);
   PINPOOL_TRY(reply);
   const LoanTerms loan = reply->answer.loan;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/deadline.hpp"
+#include "core/countdown.hpp"
 #include "os/thread.hpp"
 #include "peer/cma.hpp"
 
@@ -24,7 +24,7 @@ Result<> Bounce::open(Link& link) {
 Result<> Bounce::await(Link& link, std::uint32_t steps) const {
   // A step takes about as long as sleeping and waking would.
   const core::Deadline spin(30us);
-  const core::Deadline deadline(link.stall_timeout());
+  const core::Countdown deadline(link.stall_timeout());
   for (;;) {
     const std::uint32_t done = header().done;
     if (static_cast<std::int32_t>(done - steps) >= 0) return {};
@@ -32,7 +32,7 @@ Result<> Bounce::await(Link& link, std::uint32_t steps) const {
       os::cpu_relax();
       continue;
     }
-    if (link.is_gone()) return Link::gone();
+    if (link.has_hung_up() || link.is_gone()) return link.hung_up();
     if (deadline.passed()) return link.time_out();
     header().is_awaited = 1;
     (void)os::futex_wait(header().done, done, 10ms);  // Nothing wakes it if the owner dies.

@@ -6,7 +6,7 @@ using core::Range;
 
 Result<> Copier::copy(const Token& token, Rights direction, std::span<const Stretch> stretches,
                       Copy how) noexcept {
-  return core::guarded([&]() -> Result<> {
+  const auto attempt = [&]() -> Result<> {
     if (how < Copy::automatic || how > Copy::bounce) {
       return core::fail(Status::invalid_argument, "{} is no way to copy", static_cast<int>(how));
     }
@@ -33,7 +33,8 @@ Result<> Copier::copy(const Token& token, Rights direction, std::span<const Stre
     os::fence(std::memory_order_acquire);
     PINPOOL_TRY(target->recheck());
     return copied;
-  });
+  };
+  return core::guarded([&] { return ImportCache::reconnecting(attempt); });
 }
 
 Result<> Copier::copy_lists(const Token& token, Rights direction, std::size_t remote_count,
@@ -92,7 +93,7 @@ Result<> Copier::copy_checked(const Target& target, const Transfer& transfer, Co
     if (way || how == Copy::map) {
       auto copied = copy_mapped(target, transfer.direction, stretch, how);
       if (copied) continue;
-      if (how == Copy::map) return copied;
+      if (how == Copy::map || copied.error().system_errno() == Link::lost_errno) return copied;
       gives_up = true;
       const Status status = copied.status();
       if (way == Way::xpmem && status != Status::limit_reached && status != Status::timed_out &&

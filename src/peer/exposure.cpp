@@ -100,6 +100,29 @@ Result<> describe_memory(const process::PoolUse& pool, Owner& owner, Exposed& ex
   return described;
 }
 
+/// What keeps a withdrawal waiting.
+struct Outstanding {
+  std::size_t loans = 0;
+  bool has_writer = false;
+  bool needs_polling = false;  ///< nobody will tell of its end
+};
+
+/// Revokes the range's tokens, and asks for its loans. Under the StateLock.
+Outstanding recall(Range range) noexcept {
+  Outstanding out;
+  Owner::for_each([&](Owner& owner) {
+    owner.exposures().revoke_if([&](const Exposed& exposed) {
+      return !exposed.is_address_space && exposed.terms.range.overlaps(range);
+    });
+    if (owner.loans().recall(range) == 0 && !owner.has_writer(range)) return;
+    out.needs_polling = owner.look_in_on_guests() || out.needs_polling;
+    out.loans += owner.loans().recall(range);
+    out.has_writer = out.has_writer || owner.has_writer(range);
+  });
+  out.needs_polling = out.needs_polling || out.has_writer;
+  return out;
+}
+
 }  // namespace
 
 Result<Exposure> expose(std::span<const std::byte> range, Rights rights) noexcept {
@@ -141,7 +164,7 @@ Result<Exposure> expose_address_space(Rights rights) noexcept {
 
 bool Exposure::revoke() noexcept {
   const Token token = release();
-  Owner* owner = Owner::current();
+  Owner* owner = Owner::of(token);
   if (token == Token() || owner == nullptr) return false;
   const process::StateLock lock;
   return owner->exposures().revoke(token);
@@ -156,19 +179,14 @@ Result<> withdraw(std::span<const std::byte> range, TimeLimit timeout) {
     peer::Loans& loans = owner->loans();
     for (const core::Countdown deadline(timeout);;) {
       std::uint32_t returns = 0;
-      std::size_t out = 0;
-      bool has_writer = false;
+      Outstanding out;
       {
         const process::StateLock lock;
-        owner->exposures().revoke_if([&](const Exposed& exposed) {
-          return !exposed.is_address_space && exposed.terms.range.overlaps(meant);
-        });
-        out = loans.recall(meant);
+        out = recall(meant);
         returns = loans.returns();
-        has_writer = owner->has_writer(meant);
       }
-      if (out == 0 && !has_writer) return {};
-      if (deadline.passed() && has_writer) {
+      if (out.loans == 0 && !out.has_writer) return {};
+      if (deadline.passed() && out.has_writer) {
         return core::fail(
             Status::timed_out,
             "a peer is still writing to the {} at {:#x}; call again before freeing it",
@@ -179,10 +197,9 @@ Result<> withdraw(std::span<const std::byte> range, TimeLimit timeout) {
             Status::timed_out,
             "peers still have {} mapping{} of the {} at {:#x}, and have been asked to "
             "close what they do not hold; call again before freeing it",
-            out, out == 1 ? "" : "s", core::size_text(meant.size()), meant.begin);
+            out.loans, out.loans == 1 ? "" : "s", core::size_text(meant.size()), meant.begin);
       }
-      // Nobody tells of a write's end.
-      const Timeout nap = has_writer ? std::chrono::microseconds(200) : forever;
+      const Timeout nap = out.needs_polling ? std::chrono::microseconds(200) : forever;
       os::cancellation_point();
       (void)os::futex_wait(loans.returns(), returns, std::min(nap, deadline.next_sleep()));
     }

@@ -1,5 +1,8 @@
 #include "peer/guest.hpp"
 
+#include <csignal>
+
+#include "os/byte_lock.hpp"
 #include "os/unix_socket.hpp"
 #include "process/activity.hpp"
 
@@ -7,6 +10,9 @@ namespace pinpool::peer {
 namespace {
 
 using Kind = Question::Kind;
+
+/// A dying peer's socket may close a moment before its lock goes.
+constexpr unsigned most_looks_after_hang_up = 50;
 
 os::SysResult<> send(int socket, const Answer& answer, int descriptor) noexcept {
   return os::send_packet(socket, std::as_bytes(std::span(&answer, 1)),
@@ -23,13 +29,35 @@ Guest::~Guest() {
 Result<> Guest::start(os::Descriptor socket, std::function<void()> on_end) {
   socket_.reset(std::move(socket));
   return watch_.start(*socket_, [this, on_end = std::move(on_end)] {
-    if (!serve_next()) on_end();
+    has_hung_up_ = has_hung_up_ || !serve_next();
+    if (!has_hung_up_) return;
+    if (look_in()) return on_end();
+    if (++looks_since_hang_up_ < most_looks_after_hang_up) watch_.repeat_later();
   });
 }
 
 bool Guest::is_writing_to(core::Range range) const noexcept {
-  const auto* board = reinterpret_cast<const WriteBoard*>(board_.bytes().data());
-  return board != nullptr && board->has_write_to(range);
+  return board() != nullptr && board()->has_write_to(range);
+}
+
+bool Guest::is_in_use() const noexcept {
+  return board() != nullptr && (!is_cut_off() || board()->has_loans());
+}
+
+bool Guest::has_peer_gone() const noexcept {
+  if (board() == nullptr) return true;
+  if (const auto lock = os::find_lock(table_file_.get(), {serial_, serial_ + 1})) return !*lock;
+  // Without the table's descriptor only the PID is left, which errs on the safe side.
+  return pid_ != 0 && ::kill(pid_, 0) != 0 && errno == ESRCH;
+}
+
+bool Guest::look_in() noexcept {
+  if (has_peer_gone()) return true;
+  if (!board()->has_loans()) {
+    loans_.take_back_all(*this);
+    loans_.announce_returns();
+  }
+  return false;
 }
 
 void Guest::dismiss() noexcept {
@@ -55,6 +83,27 @@ bool Guest::serve_next() noexcept {
   return true;
 }
 
+Result<Loans::Parcel> Guest::greet(os::Descriptor board_file) {
+  if (process::stage() == process::Stage::terminated) {
+    return core::fail_literal(Status::peer_gone, "the token's owner has had the event terminate");
+  }
+  if (process::stage() >= process::Stage::dismissing) {
+    return core::fail_literal(Status::busy,
+                              "the token's owner is in a checkpoint; try again once it goes on");
+  }
+  auto mapped = map_peers_file(board_file.get(), WriteBoard::file_size, os::Rights::read);
+  PINPOOL_TRY(mapped);
+  board_file = {};  // So that a greeting needs only one free descriptor.
+  auto table = os::reopen(table_file_.get(), os::Rights::read);
+  const auto locked = table.and_then([this](const os::Descriptor& opened) {
+    return os::lock_bytes(opened.get(), {serial_, serial_ + 1});
+  });
+  if (!locked) return core::fail_system(locked.error(), "the token's owner cannot open its table");
+  board_ = std::move(*mapped);
+  const int number = table->get();
+  return Loans::Parcel{{}, nullptr, std::move(*table), number};
+}
+
 Result<Loans::Parcel> Guest::prepare(const Question& question, os::Descriptor descriptor) {
   if (question.kind == Kind::ping) return Loans::Parcel();
   if (question.kind == Kind::fetch) return loans_.fetch(*this, question.loan, question.index);
@@ -67,19 +116,7 @@ Result<Loans::Parcel> Guest::prepare(const Question& question, os::Descriptor de
   }
   const Exposed* exposed = exposures_.find(question.token);
   if (exposed == nullptr) return revoked();
-  if (question.kind == Kind::greet) {
-    if (process::stage() == process::Stage::terminated) {
-      return core::fail_literal(Status::peer_gone, "the token's owner has had the event terminate");
-    }
-    if (process::stage() >= process::Stage::dismissing) {
-      return core::fail_literal(Status::busy,
-                                "the token's owner is in a checkpoint; try again once it goes on");
-    }
-    auto board = map_peers_file(descriptor.get(), WriteBoard::file_size, os::Rights::read);
-    PINPOOL_TRY(board);
-    board_ = std::move(*board);
-    return Loans::Parcel{{}, nullptr, {}, table_file_};
-  }
+  if (question.kind == Kind::greet) return greet(std::move(descriptor));
   const core::Range needed = question.ranges[0];
   if (needed.size() == 0) return core::fail_literal(Status::invalid_argument, "the range is empty");
   PINPOOL_TRY(check_use(question.token, exposed->terms, needed, Rights{}));

@@ -37,7 +37,8 @@ struct alignas(core::cache_line) Import final : cache::Part {
         space(terms.space),
         loan(terms.id),
         way(terms.way),
-        link(std::move(lender)) {}
+        link(std::move(lender)),
+        counted(link->write_board()) {}
   Import(const Import&) = delete;
   Import& operator=(const Import&) = delete;
   ~Import() {
@@ -96,6 +97,7 @@ struct alignas(core::cache_line) Import final : cache::Part {
   Way way;
 
   std::shared_ptr<Link> link;
+  WriteBoard::LoanCount counted;
   std::unique_ptr<Opened> opened;
   mutable std::list<PersistentMap> persists_for;  ///< under the entries' lock; one for each token
   Import* next = nullptr;                         ///< among those that are to be closed

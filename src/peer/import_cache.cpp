@@ -31,6 +31,7 @@ bool ImportCache::has_holds() const noexcept {
 }
 
 void ImportCache::close() noexcept {
+  const os::NoCancel no_cancel;
   const auto closing = process::Activity::begin_regardless();
   seat_.leave();
   tidying_.stop();
@@ -70,11 +71,16 @@ Result<> Target::recheck() const {
 }
 
 Result<std::shared_ptr<Contact>> ImportCache::contact_for(const Token& token) {
+  bool is_lost = false;
   {
     const Lock lock(entries_.mutex());
-    if (const auto known = contacts_.find(owner_of(token)); known != contacts_.end())
-      return known->second;
+    if (const auto known = contacts_.find(owner_of(token)); known != contacts_.end()) {
+      is_lost = known->second->link->is_lost();
+      if (!is_lost) return known->second;
+    }
   }
+  const os::NoCancel no_cancel;
+  if (is_lost) tidy();
   PINPOOL_TRY(tidying_.start([this] { tidy(); }));
   auto link = Link::connect(token, settings_.stall_timeout, [this] { tidying_.request(); });
   PINPOOL_TRY(link);
@@ -94,8 +100,7 @@ Result<std::shared_ptr<Contact>> ImportCache::contact_for(const Token& token) {
 Result<Target> ImportCache::resolve(const Token& token) {
   PINPOOL_TRY(check_form(token));
   Target target{.activity = {}, .token = token, .terms = {}, .table = nullptr, .contact = {}};
-  const Owner* self = Owner::current();
-  if (self != nullptr && self->table().owner == owner_of(token)) {
+  if (const Owner* self = Owner::of(token)) {
     target.table = &self->table();
     if (!target.table->read(token, target.terms)) return revoked();
     if (target.terms.is_host()) return target;
@@ -115,7 +120,7 @@ Result<Target> ImportCache::resolve(const Token& token) {
 }
 
 Result<Grant> ImportCache::describe(const Token& token) noexcept {
-  return core::guarded([&]() -> Result<Grant> {
+  return core::catching([&]() -> Result<Grant> {
     const auto target = resolve(token);
     PINPOOL_TRY(target);
     const Terms& terms = target->terms;
@@ -168,6 +173,7 @@ Result<Held> ImportCache::acquire(const Target& target, Range range, Flags flags
     return held;
   };
   if (const Held held = look(); held.hold) return held;
+  const os::NoCancel no_cancel;
   const auto turn = target.contact->link->take_turn(target.contact->importing);
   PINPOOL_TRY(turn);
   if (const Held held = look(); held.hold) return held;
@@ -176,21 +182,23 @@ Result<Held> ImportCache::acquire(const Target& target, Range range, Flags flags
 
 Result<Held> ImportCache::map(const Token& token, RemoteRange range, Rights rights,
                               Flags flags) noexcept {
-  return core::guarded([&]() -> Result<Held> {
+  return core::catching([&]() -> Result<Held> {
     if (flags != Flags::none && flags != Flags::bypass && flags != Flags::persist) {
       return core::fail(Status::invalid_argument,
                         "the flags are {:#x}; a map takes bypass or persist, and not both",
                         static_cast<unsigned>(flags));
     }
-    const auto target = resolve_to_map(token, range, rights);
-    PINPOOL_TRY(target);
-    if (!target->contact) return Held{{}, range_of(range).bytes().data()};
-    return acquire(*target, range_of(range), flags);
+    return reconnecting([&]() -> Result<Held> {
+      const auto target = resolve_to_map(token, range, rights);
+      PINPOOL_TRY(target);
+      if (!target->contact) return Held{{}, range_of(range).bytes().data()};
+      return acquire(*target, range_of(range), flags);
+    });
   });
 }
 
 Result<Held> ImportCache::find(const Token& token, RemoteRange range, Rights rights) noexcept {
-  return core::guarded([&]() -> Result<Held> {
+  return core::catching([&]() -> Result<Held> {
     const auto own_lane = entries_.own_lane();
     PINPOOL_TRY(own_lane);
     auto held = [&]() -> Result<Held> {
@@ -233,6 +241,7 @@ void ImportCache::release_slowly(Hold hold) noexcept {
 }
 
 void ImportCache::close_ended() noexcept {
+  const os::NoCancel no_cancel;  // A release comes here, and may call the program or a driver.
   const Lock closing(closing_);
   Import* ended = nullptr;
   Lock lock(entries_.mutex());
@@ -302,7 +311,8 @@ void ImportCache::tidy() {
     }
   }
   let_go(core::all_addresses, [this](const Import& import) {
-    if (!import.link->is_ending()) return import.is_recalled();
+    // An owner that has hung up can send no more news, and waits until all is closed.
+    if (!import.link->is_ending()) return import.is_recalled() || import.link->has_hung_up();
     save(import);
     return true;
   });

@@ -130,6 +130,13 @@ class ImportCache final : public pinpool_peers {
   Result<Grant> describe(const Token& token) noexcept;
   /// Connects to the owner if need be.
   Result<Target> resolve(const Token& token);
+  /// Calls `attempt`, which resolves a token, and once more if it finds its link lost.
+  template <class Attempt>
+  static auto reconnecting(const Attempt& attempt) {
+    auto result = attempt();
+    if (!result && result.error().system_errno() == Link::lost_errno) result = attempt();
+    return result;
+  }
   /// For a peer's token, and a range that has been checked.
   Result<Held> acquire(const Target& target, core::Range range, Flags flags);
   /// The way by which that range would be mapped, unless it is known that none works.

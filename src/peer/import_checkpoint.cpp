@@ -39,7 +39,7 @@ void FrozenImports::give_up(CheckpointReport& report) noexcept {
 }
 
 void ImportCache::save(const Import& import) noexcept {
-  if (!import.is_recalled() && !import.link->is_gone())
+  if (!import.is_recalled() && !import.link->has_hung_up() && !import.link->is_gone())
     saved_.splice(saved_.end(), import.persists_for);
 }
 

@@ -1,6 +1,8 @@
 #include "peer/link.hpp"
 
-#include "core/deadline.hpp"
+#include <sys/mman.h>
+
+#include "core/countdown.hpp"
 #include "os/thread.hpp"
 
 namespace pinpool::peer {
@@ -11,6 +13,20 @@ using namespace std::chrono_literals;
 
 core::Failure Link::gone() noexcept {
   return core::fail_literal(Status::peer_gone, "the token's owner has ended");
+}
+
+core::Failure Link::hung_up() const {
+  if (table_ == nullptr || !table().lifeline.is_held()) return gone();
+  return core::Failure(Error(Status::system_error,
+                             "the token's owner lives, but its program has closed pinpool's "
+                             "descriptors, so it cannot answer; have it expose the range again",
+                             EPIPE));
+}
+
+Link::~Link() {
+  watch_.stop();
+  // Before the socket, so that the owner finds the table's lock gone when it sees the hang-up.
+  table_file_ = {};
 }
 
 core::Failure Link::stalled() const {
@@ -51,7 +67,10 @@ Result<> Link::dial(const Token& token) {
   const process::StateLock lock;
   auto socket = os::connect_socket(address_of(owner_of(token)));
   if (!socket && socket.error() == ECONNREFUSED) {
-    if (shares_network_namespace(owner_of(token))) return gone();
+    if (shares_network_namespace(owner_of(token))) {
+      return core::fail_literal(Status::peer_gone,
+                                "the token's owner has ended, or has closed pinpool's descriptors");
+    }
     return core::fail_literal(
         Status::unsupported,
         "the token is from another network namespace, and peers must share one");
@@ -79,21 +98,30 @@ Result<> Link::greet(const Token& token) {
   PINPOOL_TRY(reply);
   auto table = map_peers_file(reply->descriptor.get(), table_size, os::Rights::read);
   PINPOOL_TRY(table);
+  // The mapping keeps a lock that tells the owner that this process lives. A child's would too.
+  if (::madvise(table->bytes().data(), table_size, MADV_DONTFORK) != 0)
+    return fail_system(errno, "cannot map the table of the token's owner");
   table_file_ = std::move(*table);
   table_ = &Table::in(table_file_.bytes(), owner_of(token));
   return {};
 }
 
 Result<> Link::tell(const Question& question, int descriptor) {
-  for (const core::Deadline deadline(stall_timeout_);;) {
+  for (const core::Countdown deadline(stall_timeout_);;) {
     const auto sent = os::send_packet(socket_.get(), question.bytes(),
                                       std::span(&descriptor, descriptor >= 0 ? 1 : 0));
     if (sent) return {};
-    if (sent.error() == EPIPE || sent.error() == ECONNRESET) return gone();
+    if (sent.error() == EPIPE || sent.error() == ECONNRESET) return hung_up();
+    if (socket_.is_lost()) {
+      is_lost_ = true;
+      return core::Failure(Error(Status::system_error,
+                                 "the program has closed the connection to the token's owner",
+                                 lost_errno));
+    }
     if (sent.error() != EAGAIN)
       return fail_system(sent.error(), "cannot write to the token's owner");
     if (deadline.passed()) return time_out();
-    os::wait_writable(socket_.get(), deadline.remaining());
+    os::wait_writable(socket_.get(), deadline.next_sleep());
   }
 }
 
@@ -109,20 +137,20 @@ Result<Link::Reply> Link::ask(Question& question, int descriptor) {
   // If this fails, no answer with that serial comes.
   PINPOOL_TRY(tell(question, descriptor));
   std::optional<Reply> reply;
-  for (const core::Deadline deadline(stall_timeout_);;) {
+  for (const core::Countdown deadline(stall_timeout_);;) {
     const std::uint32_t wakes = wakes_;
     {
       const process::StateLock lock;
       reply = std::exchange(reply_, std::nullopt);
       if (reply) break;
       is_awaiting_ = !has_hung_up_ && !deadline.passed();
-      if (has_hung_up_) return gone();
+      if (has_hung_up_) return hung_up();
       if (!is_awaiting_) {
         is_overdue_ = true;
         return time_out();
       }
     }
-    (void)os::futex_wait(wakes_, wakes, deadline.remaining());
+    (void)os::futex_wait(wakes_, wakes, deadline.next_sleep());
   }
   const Answer& answer = reply->answer;
   if (answer.status == Status::ok) return std::move(*reply);
@@ -183,7 +211,7 @@ void Link::give_back(LoanId loan) noexcept {
 bool Link::send_returns(std::span<const LoanId> loans) noexcept {
   Question question{.kind = Kind::give_back};
   for (const LoanId loan : loans) question.add({loan, loan});
-  return has_hung_up_ || os::send_packet(socket_.get(), question.bytes(), {});
+  return has_hung_up_ || os::send_packet(socket_.get(), question.bytes(), {}) || socket_.is_lost();
 }
 
 void Link::retry_returns() noexcept {

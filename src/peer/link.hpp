@@ -15,6 +15,9 @@ namespace pinpool::peer {
 
 /// An import cache's connection to one owner, and that owner's table. The service thread does all
 /// the reading, so it also sees the owner's news and its death.
+///
+/// Either program may close its end of the socket (closefrom) and live on. The table is still
+/// mapped then, so held mappings and CMA go on working, and only what needs an answer fails.
 class Link {
  public:
   struct Reply {
@@ -27,6 +30,9 @@ class Link {
                                                const std::function<void()>& on_news);
   Link(Timeout stall_timeout, std::function<void()> on_news) noexcept
       : stall_timeout_(stall_timeout), on_news_(std::move(on_news)) {}
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link();
 
   [[nodiscard]] const Table& table() const noexcept { return *table_; }
   [[nodiscard]] WriteBoard& write_board() const noexcept {
@@ -34,9 +40,16 @@ class Link {
   }
   /// 0 if this PID namespace does not show the owner. Once it has gone, the PID may be another's.
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
-  [[nodiscard]] bool is_gone() const noexcept { return has_hung_up_ || table().lifeline.is_cut(); }
-  /// Whether the owner has gone, or has asked to be left alone for a checkpoint.
-  [[nodiscard]] bool is_ending() const noexcept { return is_dismissed_ || is_gone(); }
+  [[nodiscard]] bool is_gone() const noexcept {
+    return table().lifeline.is_cut() || (has_hung_up_ && !table().lifeline.is_held());
+  }
+  /// Whether the owner's end of the socket is closed, by its death or by its program.
+  [[nodiscard]] bool has_hung_up() const noexcept { return has_hung_up_; }
+  /// Whether a call has found that this program has closed the socket. A new link would work.
+  [[nodiscard]] bool is_lost() const noexcept { return is_lost_; }
+  /// Whether the link is to be dropped: the owner has gone or has asked to be left alone for a
+  /// checkpoint, or the socket is lost.
+  [[nodiscard]] bool is_ending() const noexcept { return is_dismissed_ || is_lost_ || is_gone(); }
   [[nodiscard]] Timeout stall_timeout() const noexcept { return stall_timeout_; }
 
   /// An answer that is an error comes as one.
@@ -53,6 +66,10 @@ class Link {
   /// Whether a question has timed out, and nothing has come since.
   [[nodiscard]] bool is_overdue() const noexcept { return is_overdue_; }
   static core::Failure gone() noexcept;
+  /// The error for an owner whose end of the socket is closed.
+  [[nodiscard]] core::Failure hung_up() const;
+  /// The errno of the failure that makes is_lost() true.
+  static constexpr int lost_errno = ENOTCONN;
 
  private:
   Result<> dial(const Token& token);
@@ -74,6 +91,7 @@ class Link {
   std::atomic<unsigned> timeouts_ = 0;
   std::atomic<bool> is_overdue_ = false;
   std::atomic<bool> has_hung_up_ = false;
+  std::atomic<bool> is_lost_ = false;
   std::atomic<bool> is_dismissed_ = false;
   std::mutex asking_;  // One question at a time. It comes before the StateLock.
   std::atomic<std::uint32_t> wakes_ = 0;

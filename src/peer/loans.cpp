@@ -122,7 +122,9 @@ Result<Loans::Parcel> Loans::lend(Borrower& borrower, const Exposed& exposed, Ra
   parcel.loan = loan.terms;
   loans_.add(std::move(loan));
   if (parcel.loan.exports == 0) return parcel;
-  return fetch(borrower, parcel.loan.id, 0);
+  auto first = fetch(borrower, parcel.loan.id, 0);
+  if (!first) take_back(borrower, parcel.loan.id);
+  return first;
 }
 
 Result<Loans::Parcel> Loans::fetch(const Borrower& borrower, LoanId id, std::size_t index) {
@@ -132,6 +134,11 @@ Result<Loans::Parcel> Loans::fetch(const Borrower& borrower, LoanId id, std::siz
   }
   const Export& exported =
       loan->segment ? loan->segment->exported : loan->allocations[index]->exported;
+  if (exported.descriptor.is_lost()) {
+    return core::fail_literal(Status::system_error,
+                              "the token's owner has closed the descriptor of that memory; have it "
+                              "expose the range again");
+  }
   return Parcel{loan->terms, &exported, {}, exported.descriptor.get()};
 }
 

@@ -24,12 +24,18 @@ Owner::Owner(OwnerId id, os::Descriptor table_file, os::Mapping mapping, os::Des
 
 Owner* Owner::current() noexcept { return current_owner.load(std::memory_order_acquire); }
 
+Owner* Owner::of(const Token& token) noexcept {
+  Owner* owner = current();
+  while (owner != nullptr && owner->table_.owner != owner_of(token)) owner = owner->earlier_;
+  return owner;
+}
+
 Result<Owner*> Owner::start() {
-  if (Owner* owner = current()) return owner;
+  if (Owner* owner = current(); owner != nullptr && owner->is_reachable()) return owner;
   // Before the lock, since it loads a library.
   const bool has_xpmem = why_no_xpmem().empty();
   const process::StateLock lock;
-  return current() != nullptr ? current() : create(has_xpmem);
+  return current() != nullptr && current()->is_reachable() ? current() : create(has_xpmem);
 }
 
 Result<Owner*> Owner::create(bool has_xpmem) {
@@ -49,6 +55,7 @@ Result<Owner*> Owner::create(bool has_xpmem) {
   owner->table_.own_address = reinterpret_cast<std::uintptr_t>(&owner->table_);
   owner->table_.has_xpmem = has_xpmem;
   PINPOOL_TRY(owner->open());
+  owner->is_started_here_ = true;
   current_owner.store(owner.get(), std::memory_order_release);
   return owner.release();
 }
@@ -67,8 +74,8 @@ void Owner::admit_guests() {
   // Here, since this is the service thread, and before any peer has the table.
   if (!std::exchange(holds_lifeline_, true)) table_.lifeline.hold();
   auto socket = os::accept_connection(listener_.get());
-  const bool was_short = std::exchange(is_short_, !socket && socket.error() != EAGAIN);
-  if (is_short_) {
+  const bool was_short = std::exchange(is_out_of_descriptors_, !socket && socket.error() != EAGAIN);
+  if (is_out_of_descriptors_) {
     // The connection stays queued, and makes no new event.
     watch_.repeat_later();
     if (was_short) return;
@@ -81,7 +88,8 @@ void Owner::admit_guests() {
     const auto pid = check_same_user(socket->get());
     PINPOOL_TRY(pid);
     std::list<Guest> added;
-    const auto guest = added.emplace(added.end(), exposures_, loans_, table_file_.get(), *pid);
+    const auto guest =
+        added.emplace(added.end(), exposures_, loans_, *table_file_, ++guests_admitted_, *pid);
     PINPOOL_TRY(guest->start(std::move(*socket), [this, guest] { guests_.erase(guest); }));
     guests_.splice(guests_.end(), added);
     return {};
@@ -95,9 +103,24 @@ bool Owner::has_writer(Range range) const noexcept {
                              [range](const Guest& each) { return each.is_writing_to(range); });
 }
 
+bool Owner::look_in_on_guests() noexcept {
+  bool has_some = false;
+  for (auto next = guests_.begin(); next != guests_.end();) {
+    const auto guest = next++;
+    if (!guest->is_cut_off()) continue;
+    if (guest->look_in()) {
+      guests_.erase(guest);
+    } else {
+      has_some = true;
+    }
+  }
+  return has_some;
+}
+
 void Owner::dismiss_guests(core::ShortList& connected) {
+  look_in_on_guests();
   for (Guest& guest : guests_) {
-    if (!guest.is_admitted()) continue;
+    if (!guest.is_in_use()) continue;
     guest.dismiss();
     connected.add(core::format(
         "the connection of {}, which holds a mapping of this one's memory or is stopped",
@@ -140,7 +163,7 @@ void Owner::on_pool_closed(Range range) noexcept {
 
 // The rest stays as it is: destroying it would tell the parent's peers and drivers.
 void Owner::forget_parent() noexcept {
-  if (current() != this) return;
+  if (!std::exchange(is_started_here_, false)) return;
   current_owner = nullptr;
   process::remove_listener(*this);
   allocations_.close_descriptors();

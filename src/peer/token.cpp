@@ -11,7 +11,7 @@ namespace pinpool {
 namespace peer {
 namespace {
 
-constexpr std::uint64_t mark = 0xb7;  // Changes with the layout of the table or of the messages.
+constexpr std::uint64_t mark = 0xb8;  // Changes with the layout of the table or of the messages.
 constexpr std::uint64_t mark_mask = 0xff;
 constexpr std::uint64_t host_mask = std::uint64_t{0x1fffff} << 27U;
 constexpr std::uint64_t checksum_mask = std::uint64_t{0xffff} << 48U;
@@ -62,6 +62,7 @@ bool shares_network_namespace(OwnerId owner) noexcept {
 }
 
 void identify_host() {
+  const os::NoCancel no_cancel;
   std::string boot_id;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
   std::uint64_t hash = 0;

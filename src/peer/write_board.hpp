@@ -10,7 +10,8 @@
 
 namespace pinpool::peer {
 
-/// Where a peer posts its CMA writes, which the owner could not see otherwise. Both map it.
+/// Where a peer posts what the owner could not see otherwise: its CMA writes, and whether it has
+/// any loan, for when the socket can no longer bring them back. Both map it.
 ///
 /// A writer posts and then checks its token; an owner revokes and then looks here. All of that is
 /// sequentially consistent, so one of them sees the other.
@@ -45,6 +46,19 @@ class WriteBoard {
     Place* place_;
   };
 
+  /// Counts a loan, from before it is asked for until after it is unmapped.
+  class LoanCount {
+   public:
+    explicit LoanCount(WriteBoard& board) noexcept : board_(board) { ++board_.loans_; }
+    LoanCount(const LoanCount&) = delete;
+    LoanCount& operator=(const LoanCount&) = delete;
+    ~LoanCount() { --board_.loans_; }
+
+   private:
+    WriteBoard& board_;
+  };
+
+  [[nodiscard]] bool has_loans() const noexcept { return loans_ != 0; }
   [[nodiscard]] bool has_write_to(core::Range range) const noexcept {
     return std::ranges::any_of(places_, [range](const Place& place) {
       const core::Range written{place.begin, place.end};
@@ -54,6 +68,7 @@ class WriteBoard {
 
  private:
   std::array<Place, 256> places_;
+  std::atomic<std::size_t> loans_;
 };
 
 }  // namespace pinpool::peer

@@ -37,7 +37,7 @@ class Pause {
   }
 };
 
-Result<> await_other_threads(const core::Deadline& deadline) {
+Result<> await_other_threads(const core::Countdown& deadline) {
   if (process::await_activities(deadline)) return {};
   return core::fail_literal(Status::busy,
                             "another thread is still in a call that pins, imports or copies; "
@@ -46,7 +46,7 @@ Result<> await_other_threads(const core::Deadline& deadline) {
 
 /// Waits until `name(holdings)` names nothing.
 template <class Name>
-Result<> await_nothing_held(const core::Deadline& deadline, const Name& name) {
+Result<> await_nothing_held(const core::Countdown& deadline, const Name& name) {
   for (;; os::sleep_for(200us)) {
     ShortList holdings;
     name(holdings);
@@ -63,8 +63,8 @@ class Frozen {
     for (const auto& cache : parts.imports) imports_.emplace_back(*cache);
   }
 
-  Result<> check_nothing_held(const core::Deadline& deadline) const {
-    const core::Deadline grace(std::min(deadline.remaining(), longest_freeze));
+  Result<> check_nothing_held(const core::Countdown& deadline) const {
+    const core::Countdown grace(std::min(deadline.remaining(), longest_freeze));
     return await_nothing_held(grace, [this](ShortList& holdings) {
       for (const auto& attachment : parts_.attachments) attachment->name_held(holdings);
       for (const auto& cache : caches_) cache.name_held(holdings);
@@ -109,24 +109,23 @@ Result<> check_can_be_dumped() {
     holdings.add(core::format("a {} pool", pool::kind_name(pool.source().settings().kind)),
                  pool.reserved_range(), " in a device's memory");
   });
-  if (peer::Owner* owner = peer::Owner::current()) owner->name_device_memory(holdings);
+  peer::Owner::for_each([&](peer::Owner& owner) { owner.name_device_memory(holdings); });
   if (holdings.empty()) return {};
   return refuse(holdings);
 }
 
-Result<Parts> give_up_entries(const core::Deadline& deadline, CheckpointReport& report) {
+Result<Parts> give_up_entries(const core::Countdown& deadline, CheckpointReport& report) {
   const Pause pause;
   PINPOOL_TRY(await_other_threads(deadline));
   Parts parts;
   if (process::stage() >= Stage::suspended) return parts;
-  peer::Owner* owner = peer::Owner::current();
   // Peers are not troubled for a checkpoint that would fail anyway.
-  if (owner != nullptr) PINPOOL_TRY(Frozen(parts).check_nothing_held(deadline));
+  if (peer::Owner::current() != nullptr) PINPOOL_TRY(Frozen(parts).check_nothing_held(deadline));
   process::set_stage(Stage::dismissing);
   // Not while frozen, since the service thread may need a cache's lock before it sees them go.
-  PINPOOL_TRY(await_nothing_held(deadline, [owner](ShortList& holdings) {
+  PINPOOL_TRY(await_nothing_held(deadline, [](ShortList& holdings) {
     const process::StateLock lock;
-    if (owner != nullptr) owner->dismiss_guests(holdings);
+    peer::Owner::for_each([&](peer::Owner& owner) { owner.dismiss_guests(holdings); });
   }));
 
   Frozen frozen(parts);
@@ -137,7 +136,7 @@ Result<Parts> give_up_entries(const core::Deadline& deadline, CheckpointReport& 
 }
 
 Result<> replace_registrars(std::span<const Replacement> replacements,
-                            const core::Deadline& deadline) {
+                            const core::Countdown& deadline) {
   if (replacements.empty()) return {};
   for (const auto [before, after] : replacements) {
     if (before == nullptr || after == nullptr || !Devices::of(*before) || !Devices::of(*after)) {
