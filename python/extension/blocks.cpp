@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include <array>
+#include <cerrno>
 #include <map>
 
 namespace pinpool::python {
@@ -69,13 +70,22 @@ HeldBlock* HeldBlock::around(std::uintptr_t first, std::uintptr_t end) {
 
 bool HeldBlock::exists_any() { return !held_blocks().empty(); }
 
-Result<> HeldBlock::hold_all_anew() {
+Result<> HeldBlock::hold_all_anew(void (*leave_to_parent)(std::uintptr_t address)) {
   for (const auto& [address, block] : held_blocks()) {
     auto hold = block->membership_->pool.hold(block->hold_.reference());
-    if (!hold) return tl::unexpected(hold.error());
-    block->hold_ = std::move(*hold);
+    if (hold) {
+      block->hold_ = std::move(*hold);
+    } else if (hold.error().system_errno() == EBADF) {
+      leave_to_parent(address);
+    } else {
+      return tl::unexpected(hold.error());
+    }
   }
   return {};
+}
+
+void HeldBlock::keep_for_ever(std::uintptr_t address) {
+  if (const HeldBlock* block = around(address, address)) nb::find(*block).release();
 }
 
 void bind_blocks(nb::module_& module) {

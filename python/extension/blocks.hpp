@@ -14,7 +14,11 @@ class HeldBlock {
   static HeldBlock* around(std::uintptr_t first, std::uintptr_t end);
   static bool exists_any();
   /// For a child of fork, whose inherited holds keep nothing.
-  static Result<> hold_all_anew();
+  /// If the program has closed a pool's descriptors, the child cannot join it, and passes each of
+  /// its blocks to `leave_to_parent`.
+  static Result<> hold_all_anew(void (*leave_to_parent)(std::uintptr_t address));
+  /// Never drops the hold on the block at that address.
+  static void keep_for_ever(std::uintptr_t address);
 
   HeldBlock(SharedMembership membership, Hold hold);
   HeldBlock(const HeldBlock&) = delete;

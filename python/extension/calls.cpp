@@ -3,6 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "parts.hpp"
 
 namespace pinpool::python {
 
@@ -26,21 +30,40 @@ void take_gil(PyThreadState* thread) noexcept {
   }
 }
 
-Wait::Wait(Seconds timeout) {
-  constexpr double longest = 1e9;  // More would overflow the clock.
-  if (!timeout || *timeout > longest) return;
-  if (!(*timeout >= 0)) raise(Status::invalid_argument, "a timeout is None, or 0 seconds or more");
-  remaining_ = std::chrono::duration_cast<Timeout>(std::chrono::duration<double>(*timeout));
-  end_ = Clock::now() + remaining_;
+Wait& Wait::of(nb::handle timeout, std::optional<Wait>& storage) {
+  const bool is_shared = !timeout.is_none() && nb::isinstance<Wait>(timeout);
+  return is_shared ? nb::cast<Wait&>(timeout) : storage.emplace(timeout);
 }
 
-Timeout Wait::slice() const { return std::min<Timeout>(remaining_, std::chrono::milliseconds(50)); }
+Wait::Wait(nb::handle timeout) {
+  if (timeout.is_none()) return;
+  double seconds = PyFloat_AsDouble(timeout.ptr());
+  if (seconds < 0 && PyErr_Occurred() != nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_OverflowError) == 0) nb::raise_python_error();
+    PyErr_Clear();
+    if (timeout > nb::int_(0)) seconds = HUGE_VAL;
+  }
+  if (!(seconds >= 0)) raise(Status::invalid_argument, "a timeout is None, or 0 seconds or more");
+  remaining_ = TimeLimit(std::chrono::duration<double>(seconds));
+  if (has_time() && remaining_ != forever) counted_until_ = Clock::now();
+}
+
+void Wait::count_time(Timeout expected) {
+  constexpr Timeout longest_delay = std::chrono::milliseconds(250);  // By the scheduler.
+  const auto now = Clock::now();
+  const Timeout elapsed = now - std::exchange(counted_until_, now);
+  remaining_ -= std::min(elapsed - longest_delay > expected ? expected : elapsed, remaining_);
+}
 
 bool Wait::goes_on_after(Status status) {
   if (status != Status::timed_out && status != Status::interrupted) return false;
   if (PyErr_CheckSignals() != 0) nb::raise_python_error();
-  remaining_ = std::max<Timeout>(end_ - Clock::now(), Timeout::zero());
-  return status == Status::interrupted || remaining_ > Timeout::zero();
+  if (has_time() && remaining_ != forever) count_time(forever);
+  return status == Status::interrupted || has_time();
+}
+
+void bind_waits(nb::module_& module) {
+  nb::class_<Wait>(module, "Wait", nb::is_final()).def(nb::init<nb::handle>());
 }
 
 }  // namespace pinpool::python

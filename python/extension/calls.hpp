@@ -5,6 +5,7 @@
 #include <nanobind/nanobind.h>
 #include <pinpool/pinpool.hpp>
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -43,23 +44,43 @@ auto without_gil(const Call& call) {
   return result;
 }
 
-/// In seconds; none means for ever.
-using Seconds = std::optional<double>;
-
-/// Cuts a wait into slices, between which Python handles signals.
+/// Cuts a wait into slices, between which Python handles signals. As in the library, time in which
+/// the process is stopped does not count.
 class Wait {
  public:
-  explicit Wait(Seconds timeout);
+  /// Short enough for Ctrl-C to seem immediate.
+  static constexpr Timeout usual_slice = std::chrono::milliseconds(50);
 
-  [[nodiscard]] Timeout slice() const;
+  /// `timeout` is seconds, None for ever, or a Wait that several calls share.
+  static Wait& of(nb::handle timeout, std::optional<Wait>& storage);
+  /// Seconds or None. Any number too large for the clock means for ever.
+  explicit Wait(nb::handle timeout);
+
+  [[nodiscard]] bool has_time() const { return remaining_ > Timeout::zero(); }
+  /// Runs `call(slice)` without the GIL, and counts its time.
+  template <class Call>
+  auto run(const Call& call, Timeout longest_slice = usual_slice) {
+    const Timeout slice = std::min(remaining_, longest_slice);
+    return without_gil([&] {
+      if (remaining_ == forever || !has_time()) return call(slice);
+      count_time(forever);
+      auto result = call(slice);
+      count_time(slice);
+      return result;
+    });
+  }
   /// Whether a call that gave this should be made again. Raises what a signal's handler raises.
   [[nodiscard]] bool goes_on_after(Status status);
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  /// Counts the time since the last count. Much more than `expected` means that the process was
+  /// stopped, and then only that counts.
+  void count_time(Timeout expected);
+
   Timeout remaining_ = forever;
-  Clock::time_point end_ = Clock::time_point::max();
+  Clock::time_point counted_until_;
 };
 
 }  // namespace pinpool::python

@@ -1,5 +1,4 @@
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include "blocks.hpp"
@@ -35,22 +34,23 @@ class End {
 };
 
 void send_message(const End<Sender>& end, const HeldBlock* block, const nb::bytes& inline_bytes,
-                  Seconds timeout) {
+                  nb::handle timeout) {
   const std::span bytes(static_cast<const std::byte*>(inline_bytes.data()), inline_bytes.size());
-  for (Wait wait(timeout);;) {
+  std::optional<Wait> own_wait;
+  for (Wait& wait = Wait::of(timeout, own_wait);;) {
     const auto open = end.use();
-    auto sent = without_gil([&] {
-      return block != nullptr ? open->side.send(block->hold(), bytes, wait.slice())
-                              : open->side.send(bytes, wait.slice());
+    auto sent = wait.run([&](Timeout slice) {
+      return block != nullptr ? open->side.send(block->hold(), bytes, slice)
+                              : open->side.send(bytes, slice);
     });
     if (!wait.goes_on_after(sent.status())) return value_of(std::move(sent));
   }
 }
 
-nb::tuple receive_message(const End<Receiver>& end, Seconds timeout) {
+nb::tuple receive_message(const End<Receiver>& end, nb::handle timeout) {
   for (Wait wait(timeout);;) {
     const auto open = end.use();
-    auto received = without_gil([&] { return open->side.receive(wait.slice()); });
+    auto received = wait.run([&](Timeout slice) { return open->side.receive(slice); });
     if (wait.goes_on_after(received.status())) continue;
     Message message = value_of(std::move(received));
     Hold hold = message.block() ? value_of(open->membership->pool.share(std::move(message.block())))

@@ -35,7 +35,10 @@ void after_fork_in_parent() {
   const int fork_errno = errno;
   ::close(handover.pipe[1]);
   // The pipe ends instead if there is no child, or it has died.
-  for (char done = 0; ::read(handover.pipe[0], &done, 1) < 0 && errno == EINTR;) {
+  for (std::uintptr_t address = 0;
+       TEMP_FAILURE_RETRY(::read(handover.pipe[0], &address, sizeof address)) > 0 &&
+       address != 0;) {
+    HeldBlock::keep_for_ever(address);
   }
   ::close(handover.pipe[0]);
   errno = fork_errno;
@@ -48,12 +51,18 @@ void after_fork_in_parent() {
   ::_exit(EX_OSERR);
 }
 
+/// The address of a block that the parent must keep for this child, or 0 once the child is done.
+void tell_parent(std::uintptr_t address) {
+  // The reading end is still open here, so this raises no SIGPIPE if the parent has died.
+  TEMP_FAILURE_RETRY(::write(handover.pipe[1], &address, sizeof address));
+}
+
 void after_fork_in_child() {
   if (!handover.is_due) return;
   if (handover.pipe_errno != 0) end_child(std::strerror(handover.pipe_errno));
-  if (const auto held = HeldBlock::hold_all_anew(); !held) end_child(held.error().c_str());
-  // The reading end is still open here, so this raises no SIGPIPE if the parent has died.
-  [[maybe_unused]] const auto written = ::write(handover.pipe[1], "", 1);
+  if (const auto held = HeldBlock::hold_all_anew(tell_parent); !held)
+    end_child(held.error().c_str());
+  tell_parent(0);
   for (const int end : handover.pipe) ::close(end);
 }
 

@@ -9,6 +9,7 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   nb::set_leak_warnings(false);
   module.attr("version") = pinpool::version();
   bind_blocks(module);
+  bind_waits(module);
   bind_pools(module);
   bind_channels(module);
   bind_descriptors(module);

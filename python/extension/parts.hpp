@@ -4,6 +4,7 @@
 
 namespace pinpool::python {
 
+void bind_waits(nb::module_& module);
 void bind_pools(nb::module_& module);
 void bind_channels(nb::module_& module);
 void bind_descriptors(nb::module_& module);

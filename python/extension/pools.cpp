@@ -26,19 +26,25 @@ PoolHandle create_pool(const std::string& name, const OptionTexts& texts, bool m
   return {Membership::make(value_of(std::move(pool)), name)};
 }
 
-PoolHandle open_pool(const std::string& name, const OptionTexts& texts, Seconds timeout) {
+PoolHandle open_pool(const std::string& name, const OptionTexts& texts, nb::handle timeout) {
+  // The library cuts a handshake off at the call's timeout. So once a member has proved slow to
+  // answer, it gets as long as the default stall_timeout.
+  constexpr Timeout slice_for_slow_members = std::chrono::seconds(5);
   Membership::end_lingering();
   auto options = options_from<OpenOptions>(texts);
+  const auto open = [&](Timeout slice) {
+    options.timeout = slice;
+    return Pool::open(name, options);
+  };
+  Timeout longest_slice = Wait::usual_slice;
   for (Wait wait(timeout);;) {
-    options.timeout = wait.slice();
-    const bool waits = options.timeout != Timeout::zero();
-    auto pool = without_gil([&] { return Pool::open(name, options); });
-    // The last try does not wait, so that its error speaks of no slice.
-    if (waits && (pool.status() == Status::not_found || pool.status() == Status::timed_out)) {
-      (void)wait.goes_on_after(Status::timed_out);
-    } else {
+    auto pool = wait.run(open, longest_slice);
+    const bool is_slow = pool.status() == Status::timed_out;
+    if ((!is_slow && pool.status() != Status::not_found) || !wait.goes_on_after(Status::timed_out))
       return {Membership::make(value_of(std::move(pool)), name)};
-    }
+    longest_slice = is_slow ? std::max<Timeout>(options.stall_timeout.value_or(Timeout::zero()),
+                                                slice_for_slow_members)
+                            : Wait::usual_slice;
   }
 }
 
@@ -49,21 +55,21 @@ std::optional<PoolHandle> find_pool(const std::string& name) {
 }
 
 nb::object allocate_block(const PoolHandle& handle, std::size_t size, std::size_t alignment,
-                          Seconds timeout) {
+                          nb::handle timeout) {
   Pool& pool = handle.pool();
-  for (Wait wait(timeout);;) {
-    const Timeout slice = wait.slice();
-    // The last try does not wait, so that it fails as a full pool does, with the figures.
-    const bool waits = slice != Timeout::zero();
-    auto block = without_gil([&] {
-      return waits ? pool.allocate(size, slice, alignment) : pool.allocate(size, alignment);
-    });
-    if (waits && block.status() == Status::timed_out) {
-      (void)wait.goes_on_after(Status::timed_out);
-    } else {
-      return HeldBlock::of(handle.membership, value_of(pool.share(value_of(std::move(block)))));
-    }
+  const auto held = [&](Result<Block> block) {
+    return HeldBlock::of(handle.membership, value_of(pool.share(value_of(std::move(block)))));
+  };
+  std::optional<Wait> own_wait;
+  for (Wait& wait = Wait::of(timeout, own_wait); wait.has_time();) {
+    auto block = wait.run([&](Timeout slice) { return pool.allocate(size, slice, alignment); });
+    if (block.status() != Status::timed_out) return held(std::move(block));
+    // Behind a stopped member's lock, the try below would outlast the timeout.
+    if (!wait.goes_on_after(Status::timed_out) && !block.error().message().starts_with("no room"))
+      raise(block.error());
   }
+  // The last try does not wait, so that it fails as a full pool does, with the figures.
+  return held(without_gil([&] { return pool.allocate(size, alignment); }));
 }
 
 nb::object redeem_ticket(const PoolHandle& handle, const nb::bytes& bytes) {

@@ -12,6 +12,8 @@ from . import _native
 from ._blocks import Block
 from ._errors import InvalidArgumentError
 
+# A Wait is a timeout that several steps of one call share.
+Timeout = float | _native.Wait | None
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
 # A cache line, which is also what PyTorch's own allocator gives.
@@ -119,7 +121,7 @@ def _lengths(shape: Shape) -> tuple[int, ...]:
 
 
 def allocate_bytes(
-    pool: _native.PoolHandle, size: int, alignment: int, timeout: float | None
+    pool: _native.PoolHandle, size: int, alignment: int, timeout: Timeout
 ) -> _native.HeldBlock:
     if not (0 <= size < 2**64 and 0 <= alignment < 2**64):
         raise InvalidArgumentError(
@@ -128,9 +130,7 @@ def allocate_bytes(
     return pool.allocate(size, alignment, timeout)
 
 
-def allocate_view(
-    pool: _native.PoolHandle, shape: Shape, dtype: Any, timeout: float | None
-) -> View:
+def allocate_view(pool: _native.PoolHandle, shape: Shape, dtype: Any, timeout: Timeout) -> View:
     """Its elements lie row by row."""
     lengths = _lengths(shape)
     if is_torch(dtype, "dtype"):
@@ -154,7 +154,7 @@ def allocate_view(
     return View(held, dtype, 0, lengths, strides[::-1], False)
 
 
-def copy_into_pool(pool: _native.PoolHandle, source: Any, timeout: float | None) -> View:
+def copy_into_pool(pool: _native.PoolHandle, source: Any, timeout: Timeout) -> View:
     is_tensor = is_torch(source, "Tensor")
     source = source.detach() if is_tensor else np.asarray(source)
     view = allocate_view(pool, source.shape, source.dtype, timeout)

@@ -1,7 +1,6 @@
 """The two sides of a channel."""
 
 import errno
-import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -94,13 +93,13 @@ class Sender(Endpoint):
     def _send_array(self, array: Any, timeout: float | None) -> None:
         if type(array) is not np.ndarray and hasattr(array, "mask"):
             raise TypeError("a channel would lose this array's mask; send its data and its mask")
+        wait: _arrays.Timeout = timeout
         view = _arrays.find_view(array)
         if view is None or view.held.pool_name != self._pool_name:
-            start = time.monotonic()
-            view = _arrays.copy_into_pool(self._end.handle(), array, timeout)
             if timeout is not None:
-                timeout = max(timeout - (time.monotonic() - start), 0)
-        self._end.send(view.held, _descriptors.encode(view), timeout)
+                wait = _native.Wait(timeout)
+            view = _arrays.copy_into_pool(self._end.handle(), array, wait)
+        self._end.send(view.held, _descriptors.encode(view), wait)
 
     def _send_block(self, block: Block, inline: bytes, timeout: float | None) -> None:
         if block._held.pool_name != self._pool_name:
