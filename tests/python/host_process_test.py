@@ -1,7 +1,11 @@
 """The package in a program that daemonizes, closes its descriptors or is paused."""
 
+import concurrent.futures
+import contextlib
 import os
+import select
 import signal
+import socket
 import threading
 import time
 
@@ -40,11 +44,31 @@ SERVER = """
 """
 
 
-def test_a_slow_server_can_be_joined(started):
-    server, name = started(SERVER)
-    stop(server)
-    threading.Timer(0.7, server.send_signal, [signal.SIGCONT]).start()
-    pinpool.Pool.open(name, timeout=PATIENCE).close()
+def test_a_slow_server_can_be_joined(tmp_path):
+    real, slow = str(tmp_path / "real"), str(tmp_path / "slow")
+
+    def relay(joiner):
+        """Passes a member's welcome on, but late."""
+        with joiner, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as member:
+            time.sleep(0.3)
+            member.connect(real)
+            welcome, descriptors, _, _ = socket.recv_fds(member, 4096, 8)
+            with contextlib.suppress(OSError):
+                socket.send_fds(joiner, [welcome], descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    with pinpool.Pool.create(real), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as front:
+        front.bind(slow)
+        front.listen()
+        start = time.monotonic()
+        with concurrent.futures.ThreadPoolExecutor(64) as threads:
+            opened = threads.submit(pinpool.Pool.open, slow, timeout=10)
+            while not opened.done():
+                if select.select([front], [], [], 0.01)[0]:
+                    threads.submit(relay, front.accept()[0])
+        opened.result().close()
+        assert time.monotonic() - start < 10
 
 
 def test_opening_does_not_outlast_its_timeout(started):
