@@ -95,15 +95,15 @@ bench: $(if $(BENCH_OPTIONS),,bench-python)
 	build/bench/bench/pinpool_bench build/library.json $(BENCH_OPTIONS)
 	$(report) build/library.json $(if $(BENCH_OPTIONS),,build/python.json)
 
-# BASE is a commit. Each side is built from its own benchmarks, with the system's peers.
+# BASE is a commit.
 bench-compare:
-	@tools/install-packages build test bench
+	@tools/install-packages build test
 	rm -rf build/base-source && mkdir -p build/base-source
 	git archive $(or $(BASE),$(error name a commit in BASE)) | tar --extract --touch -C build/base-source
-	cmake -S build/base-source -B build/base -G Ninja --log-level=WARNING
-	cmake --build build/base --parallel $(JOBS) --target pinpool_bench
-	$(call build,test,,pinpool_bench)
-	python3 -B bench/compare.py build/base/bench/pinpool_bench build/test/bench/pinpool_bench $(BENCH_OPTIONS)
+	cmake -S build/base-source -B build/base -G Ninja --log-level=WARNING -DBUILD_TESTING=OFF
+	cmake --build build/base --parallel $(JOBS) --target pinpool
+	$(call build,test,,pinpool pinpool_compare)
+	build/test/bench/pinpool_compare build/base/src/libpinpool.so build/test/src/libpinpool.so
 
 bench-python:
 	@tools/install-packages build python

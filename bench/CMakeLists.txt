@@ -1,3 +1,8 @@
+# It loads the libraries itself, and needs no peer.
+add_executable(pinpool_compare EXCLUDE_FROM_ALL compare/main.cpp compare/workloads.cpp)
+target_include_directories(pinpool_compare PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(pinpool_compare PRIVATE fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+
 find_package(benchmark QUIET)
 find_package(iceoryx_posh 2 QUIET)
 find_package(nlohmann_json REQUIRED)
