@@ -161,6 +161,7 @@ Result<Run*> CentralHeap::carve_slab(FreeRuns::Fit fit, PageIndex pages, std::ui
   write(run.size_class, static_cast<std::uint16_t>(size_class));
   write(run.block_size, static_cast<std::uint16_t>(block_size));
   write(run.reciprocal, reciprocal_of(block_size));
+  write(run.origin, static_cast<std::uint32_t>(bytes_of(fit.first())));
   write(run.freed_groups, all_groups);
   Journal& journal = runs_.journal();
   journal.set(run.kind, RunKind::slab);

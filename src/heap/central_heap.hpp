@@ -88,7 +88,7 @@ class CentralHeap {
   /// Frees a block if its state is still `expected`.
   [[gnu::always_inline]] bool free(const Place& place, BlockState expected) noexcept {
     visit(place.head);
-    if (!change_state(*place.state, expected, BlockState::free)) return false;
+    if (!place.state->compare_exchange_strong(expected, BlockState::free)) return false;
     core::crash_point(core::CrashPoint::block_freed);
     if (place.is_large()) {
       give_back(place.head);

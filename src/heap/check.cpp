@@ -120,8 +120,9 @@ class Checker {
       return check_state(head, bytes_of(head), tables_.page_map[head].state);
     if (run.kind != RunKind::slab || run.block_size == 0 ||
         run.size_class != class_of_slab(run.block_size) ||
-        run.reciprocal != reciprocal_of(run.block_size) || run.pages < pages_for(run.block_size) ||
-        run.pages > longest_slab(run.block_size)) {
+        run.reciprocal != reciprocal_of(run.block_size) ||
+        run.origin != static_cast<std::uint32_t>(bytes_of(head)) ||
+        run.pages < pages_for(run.block_size) || run.pages > longest_slab(run.block_size)) {
       return corrupt("the run at page {} has an impossible shape", head);
     }
     const Slab slab(tables_, run);

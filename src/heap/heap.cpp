@@ -228,16 +228,15 @@ Result<void*> Heap::allocate_small(unsigned size_class, Lifetime lifetime) {
 }
 
 inline Result<void*> Heap::allocate_run(RunRequest request, Lifetime lifetime) {
-  const auto attempt = [this, request, lifetime] {
-    return central_.allocate_run(request, lifetime);
-  };
-  auto run = attempt();
-  if (run && *run == nullptr) run = grow_and_retry(request, std::ref(attempt));
+  auto run = central_.allocate_run(request, lifetime);
+  if (run && *run == nullptr) [[unlikely]] {
+    run = grow_and_retry(request, [=, this] { return central_.allocate_run(request, lifetime); });
+  }
   PINPOOL_TRY(run);
   if (*run == nullptr) return nullptr;
   const std::uint64_t offset = bytes_of(read((*run)->first));
   auto present = residency_.make_present(**run);
-  if (!present) central_.free(locate(tables(), offset), owned_by(central_.members().own_record()));
+  if (!present) free_unmarked(base_ + offset);
   PINPOOL_TRY(present);
   return base_ + offset;
 }
@@ -257,7 +256,7 @@ inline Result<void*> Heap::allocate_unmarked(const Order& order) {
                       order.lifetime);
 }
 
-Result<void*> Heap::allocate_with_red_zone(const Order& order) {
+Result<void*> Heap::allocate_with_red_zone(Order order) {
   // The red zone alone is not worth growing the pool for.
   const std::size_t room = order.size <= size() ? size() : tables().geometry.max_size;
   const std::size_t padded = std::min(order.size + Shadow::red_zone, room);
@@ -267,7 +266,7 @@ Result<void*> Heap::allocate_with_red_zone(const Order& order) {
   return block;
 }
 
-Result<void*> Heap::allocate_in_window(const Order& order) {
+Result<void*> Heap::allocate_in_window(Order order) {
   if (!exact_blocks_->has_all_pages()) {
     if (auto block = allocate_unmarked(order); !lacks_room(block)) return block;
   }
@@ -286,7 +285,7 @@ inline Result<void*> Heap::try_allocate(const Order& order) {
 }
 
 Result<void*> Heap::make_room_or_fail(const Order& order, Result<void*> attempt) {
-  if (upkeep_.make_room()) attempt = try_allocate(order);
+  if (lacks_room(attempt) && upkeep_.make_room()) attempt = try_allocate(order);
   if (attempt == nullptr) return exhausted(order);
   return attempt;
 }
@@ -294,10 +293,10 @@ Result<void*> Heap::make_room_or_fail(const Order& order, Result<void*> attempt)
 Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime lifetime) {
   PINPOOL_TRY(check_request(size, alignment));
   auto block = try_allocate({size, alignment, lifetime});
-  if (lacks_room(block)) [[unlikely]] {
-    block = make_room_or_fail({size, alignment, lifetime}, std::move(block));
+  if (block && *block != nullptr) [[likely]] {
+    return *block;
   }
-  return block;
+  return make_room_or_fail({size, alignment, lifetime}, std::move(block));
 }
 
 Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime lifetime,

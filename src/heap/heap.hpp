@@ -101,9 +101,9 @@ class Heap {
   /// Like all below it that allocate, gives null if there is no room.
   [[gnu::always_inline]] Result<void*> try_allocate(const Order& order);
   [[gnu::always_inline]] Result<void*> allocate_unmarked(const Order& order);
-  [[gnu::cold]] Result<void*> allocate_with_red_zone(const Order& order);
-  Result<void*> allocate_in_window(const Order& order);
-  /// After an attempt that found no room.
+  [[gnu::cold]] Result<void*> allocate_with_red_zone(Order order);
+  Result<void*> allocate_in_window(Order order);
+  /// After an attempt that has failed or found no room.
   [[gnu::cold]] Result<void*> make_room_or_fail(const Order& order, Result<void*> attempt);
   bool free_unmarked(void* block) noexcept;
   [[gnu::cold]] bool hide_and_free(void* block) noexcept;

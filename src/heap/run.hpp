@@ -76,6 +76,7 @@ struct alignas(64) Run {
   std::atomic<std::uint16_t> block_size;
   std::atomic<Keeper> keeper;
   std::atomic<std::uint32_t> reciprocal;  ///< 2^32 / block_size, rounded up
+  std::atomic<std::uint32_t> origin;  ///< the low bits of its offset, which saves a free the shift
   /// A bit for each group of blocks that may have a free one which is not on the keeper's stack.
   std::atomic<std::uint32_t> freed_groups;
 

@@ -66,7 +66,7 @@ inline bool all_free(std::span<const StateWord> words) noexcept {
 [[gnu::always_inline]] inline bool is_block_boundary(const Run& slab,
                                                      std::uint64_t offset) noexcept {
   const std::uint32_t reciprocal = read(slab.reciprocal);
-  return static_cast<std::uint32_t>(offset - bytes_of(read(slab.first))) * reciprocal < reciprocal;
+  return (static_cast<std::uint32_t>(offset) - read(slab.origin)) * reciprocal < reciprocal;
 }
 
 inline constexpr unsigned exact_state_shift = state_shift_for(min_alignment);

@@ -7,7 +7,7 @@ namespace {
 constexpr std::size_t heap_per_run_class = std::size_t{64} * (class_count - slab_class_count);
 constexpr std::size_t heap_per_slab = 2048;
 /// With this many free blocks at hand, a thread has no use for another slab.
-constexpr std::ptrdiff_t well_stocked = 16;
+constexpr std::size_t well_stocked = 16;
 
 }  // namespace
 
@@ -22,8 +22,7 @@ ThreadCache::ThreadCache(CentralHeap& central, std::byte* base, Keeper keeper) n
       owned_(owned_by(owner_of(keeper))),
       central_(central) {
   for (unsigned size_class = slab_class_count; size_class < class_count; ++size_class) {
-    Bin& bin = bins_[size_class];
-    bin.top = bin.bottom = cached_runs_[size_class - slab_class_count].data();
+    tops_[size_class] = bottoms_[size_class] = cached_runs_[size_class - slab_class_count].data();
   }
 }
 
@@ -43,25 +42,24 @@ PageIndex ThreadCache::slab_pages(unsigned size_class) const noexcept {
 
 bool ThreadCache::keep_run(std::uint64_t offset, std::size_t size, StateWord& state) noexcept {
   if (size <= max_slab_block) return false;
-  Bin& bin = bins_[class_for(size)];
+  const unsigned size_class = class_for(size);
   known_size_ = bytes_of(central_.tables().size_pages());
   const std::size_t budget = std::min(max_kept_per_class, known_size_ / heap_per_run_class);
-  if (static_cast<std::size_t>(bin.top - bin.bottom + 1) * size > budget) return false;
+  if ((stack_of(size_class).size() + 1) * size > budget) return false;
   // An exchange, so that two threads that free it at once cannot both cache it.
   if (!change_state(state, with_lifetime(owned_, lifetime_of(read(state))),
                     make_state(StateKind::cached, owner_of(keeper_)))) {
     return false;
   }
-  *bin.top++ = {address_at(offset), &state};
+  *tops_[size_class]++ = {address_at(offset), &state};
   return true;
 }
 
 /// The position of a kept slab that has no block on the stack, or max_slabs_per_class.
 unsigned ThreadCache::find_full_slab(unsigned size_class) const noexcept {
-  const Bin& bin = bins_[size_class];
   const Kept& kept = kept_[size_class];
   unsigned stacked = 0;  // A bit for each slab. One pass over them all mispredicts less.
-  for (const Entry& entry : std::span(bin.bottom, bin.top)) {
+  for (const Entry& entry : stack_of(size_class)) {
     const PageIndex page = page_at(offset_of(entry));
     for (unsigned position = 0; position < max_slabs_per_class; ++position) {
       const KeptSlab& slab = kept.slabs[position];
@@ -78,7 +76,7 @@ bool ThreadCache::has_room(unsigned size_class, std::size_t bytes) const noexcep
 
 /// Makes room for a slab of `bytes`, if need be by letting go of a full one.
 bool ThreadCache::trade_for_slab(unsigned size_class, std::size_t bytes) noexcept {
-  if (bins_[size_class].top - bins_[size_class].bottom >= well_stocked) return false;
+  if (stack_of(size_class).size() >= well_stocked) return false;
   if (has_room(size_class, bytes)) return true;
   const unsigned full = find_full_slab(size_class);
   if (full == max_slabs_per_class) return false;
@@ -116,12 +114,11 @@ Run* ThreadCache::adopt_slab(unsigned size_class) noexcept {
 void ThreadCache::harvest_slab(Run& run) noexcept {
   if (run.freed_groups.load() == 0) return;
   const Slab slab(central_.tables(), run);
-  Bin& bin = bins_[slab.size_class];
   // A freer stores the state and then reads its group's bit, and this does the reverse. Both are
   // sequentially consistent, so a block that is missed here has its bit set again.
   std::uint32_t groups = run.freed_groups.exchange(0) & slab.group_mask();
   core::crash_point(core::CrashPoint::slab_harvested);
-  Entry* top = bin.top;
+  Entry* top = tops_[slab.size_class];
   // From the end, so that blocks come off the stack in ascending order.
   while (groups != 0) {
     const auto group = static_cast<unsigned>(std::bit_width(groups) - 1);
@@ -133,21 +130,20 @@ void ThreadCache::harvest_slab(Run& run) noexcept {
       top += state.load() == BlockState::free ? 1 : 0;
     }
   }
-  bin.top = top;
+  tops_[slab.size_class] = top;
 }
 
 bool ThreadCache::harvest(unsigned size_class) noexcept {
-  const Bin& bin = bins_[size_class];
   const Kept& kept = kept_[size_class];
   for (const KeptSlab& slab : std::span(kept.slabs).first(kept.count)) {
     harvest_slab(runs_[slab.run]);
   }
-  return bin.top != bin.bottom;
+  return !stack_of(size_class).empty();
 }
 
 bool ThreadCache::wants_spare_slab(unsigned size_class) const noexcept {
   const std::size_t slab_bytes = bytes_of(kept_[size_class].slabs[0].pages);
-  const auto blocks = static_cast<std::size_t>(bins_[size_class].top - bins_[size_class].bottom);
+  const std::size_t blocks = stack_of(size_class).size();
   return 4 * blocks * class_sizes[size_class] < slab_bytes &&
          has_room(size_class, bytes_of(slab_pages(size_class)));
 }
@@ -160,7 +156,7 @@ void ThreadCache::make_room(unsigned size_class) {
     // One more, since harvesting writes an entry before it knows whether to keep it.
     const std::size_t entries = max_slabs_per_class * blocks_in(longest_slab(size), size) + 1;
     kept.stack = std::make_unique_for_overwrite<Entry[]>(entries);  // NOLINT(*-c-arrays)
-    bins_[size_class].top = bins_[size_class].bottom = kept.stack.get();
+    tops_[size_class] = bottoms_[size_class] = kept.stack.get();
   }
   if (kept.count == max_slabs_per_class) drop_slab(size_class, 0);
   const std::size_t wanted = bytes_of(slab_pages(size_class));
@@ -195,8 +191,8 @@ void ThreadCache::drop_slab(unsigned size_class, unsigned position) noexcept {
 }
 
 void ThreadCache::flush(unsigned size_class) noexcept {
-  Bin& bin = bins_[size_class];
-  const std::span stacked(bin.bottom, std::exchange(bin.top, bin.bottom));
+  const std::span stacked = stack_of(size_class);
+  tops_[size_class] = bottoms_[size_class];
   if (size_class >= slab_class_count) {
     for (const Entry& entry : stacked) {
       central_.free(locate(central_.tables(), offset_of(entry)),

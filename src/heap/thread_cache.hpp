@@ -25,11 +25,11 @@ class ThreadCache final : public process::ThreadValue {
 
   /// A block of the class, or null if the stack is empty.
   [[gnu::always_inline]] void* pop(unsigned size_class, Lifetime lifetime) noexcept {
-    Bin& bin = bins_[size_class];
-    if (bin.top == bin.bottom) [[unlikely]] {
+    Entry*& top = tops_[size_class];
+    if (top == bottoms_[size_class]) [[unlikely]] {
       return nullptr;
     }
-    const Entry entry = *--bin.top;
+    const Entry entry = *--top;
     // A release, like every store of a state: check() must see the visit before the owner.
     entry.state->store(with_lifetime(owned_, lifetime), std::memory_order_release);
     if (entry.address == nullptr) __builtin_unreachable();
@@ -44,21 +44,18 @@ class ThreadCache final : public process::ThreadValue {
     }
     // Relaxed suffices: only this thread stores its own name, and then the slab cannot change.
     const MapEntry& entry = page_map_[offset >> page_shift];
-    const unsigned shift = read(entry.state_shift);
-    if (shift == 0) [[unlikely]] {
-      return false;
-    }
     const Run& slab = runs_[read(entry.run)];
     if (read(slab.keeper) != keeper_ || !is_block_boundary(slab, offset)) [[unlikely]] {
       return false;
     }
-    StateWord& state = states_[(reinterpret_cast<std::uintptr_t>(address) + state_bias_) >> shift];
+    StateWord& state = states_[(reinterpret_cast<std::uintptr_t>(address) + state_bias_) >>
+                               read(entry.state_shift)];
     if (as_raw(read(state)) != owned_) [[unlikely]] {
       return false;
     }
-    Bin& bin = bins_[read(entry.size_class)];
+    Entry*& top = tops_[read(entry.size_class)];
     state.store(BlockState::free, std::memory_order_release);
-    *bin.top++ = {address, &state};
+    *top++ = {address, &state};
     return true;
   }
 
@@ -96,13 +93,6 @@ class ThreadCache final : public process::ThreadValue {
     StateWord* state;
   };
 
-  /// A slab class's stack has room for every block of the slabs that may be kept, and no block is
-  /// on it twice, so pushing needs no test.
-  struct Bin {
-    Entry* top = nullptr;
-    Entry* bottom = nullptr;
-  };
-
   struct KeptSlab {
     RunId run;
     PageIndex first;
@@ -121,6 +111,9 @@ class ThreadCache final : public process::ThreadValue {
 
   static constexpr std::size_t max_cached_runs = max_kept_per_class / (max_slab_block + page_size);
 
+  [[nodiscard]] std::span<Entry> stack_of(unsigned size_class) const noexcept {
+    return {bottoms_[size_class], tops_[size_class]};
+  }
   [[nodiscard]] void* address_at(std::uint64_t offset) const noexcept;
   [[nodiscard]] std::uint64_t offset_of(const Entry& entry) const noexcept;
   [[nodiscard]] std::size_t slab_budget() const noexcept;
@@ -142,7 +135,11 @@ class ThreadCache final : public process::ThreadValue {
   std::uint64_t state_bias_;  ///< makes Tables::state_index work on an address
   Keeper keeper_;
   BlockState owned_;
-  std::array<Bin, class_count> bins_;
+  // The ends of each class's stack, in two arrays since a processor indexes by eight bytes for
+  // free. A slab class's stack has room for every block of the slabs that may be kept, and no block
+  // is on it twice, so pushing needs no test.
+  std::array<Entry*, class_count> tops_{};
+  std::array<Entry*, class_count> bottoms_{};
 
   CentralHeap& central_;
   std::size_t kept_slab_bytes_ = 0;
