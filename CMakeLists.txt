@@ -42,7 +42,6 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(tl-expected REQUIRED)
-find_library(PINPOOL_NUMA_LIBRARY numa REQUIRED)
 find_path(PINPOOL_XXHASH_FOLDER xxhash.h REQUIRED)
 
 # A project that fetches pinpool builds without, since its compiler cache may not cope.

@@ -9,13 +9,11 @@ target_compile_definitions(pinpool_cli PRIVATE PINPOOL_BIN_TO_PLUGINS="${bin_to_
 target_link_libraries(pinpool_cli PRIVATE pinpool_movers pinpool_static pinpool_internals
                                           CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Static, so that the one file can be copied to another machine, where it needs only glibc. The
-# archives come before the shared libraries that the others bring. Those must then be dropped, since
-# two copies of libnuma get in each other's way, and a sanitizer's link keeps them. A package
-# names what it needs instead, which also spares it the LGPL's terms for a copy of libnuma.
+# archive comes before the shared library that pinpool_movers brings, which is then dropped. A Debian
+# package names what it needs instead.
 if(NOT PINPOOL_SANITIZE AND NOT PINPOOL_PACKAGE)
   find_library(PINPOOL_URING_ARCHIVE NAMES liburing.a uring HINTS ${uring_LIBRARY_DIRS} REQUIRED)
-  find_library(PINPOOL_NUMA_ARCHIVE NAMES libnuma.a numa REQUIRED)
-  target_link_libraries(pinpool_cli PRIVATE ${PINPOOL_URING_ARCHIVE} ${PINPOOL_NUMA_ARCHIVE})
+  target_link_libraries(pinpool_cli PRIVATE ${PINPOOL_URING_ARCHIVE})
   target_link_options(pinpool_cli PRIVATE LINKER:--as-needed -static-libstdc++ -static-libgcc)
 endif()
 set_target_properties(pinpool_cli PROPERTIES

@@ -13,7 +13,7 @@ set(CPACK_DEBIAN_PINPOOL_PACKAGE_NAME pinpool)
 set(CPACK_DEBIAN_PINPOOL_DESCRIPTION "The library, its headers for C and C++, and the pinpool command.")
 # The C++ headers include the first.
 set(CPACK_DEBIAN_PINPOOL_PACKAGE_DEPENDS libexpected-dev)
-set(CPACK_DEBIAN_PINPOOL_PACKAGE_SUGGESTS "libibverbs1, libnuma-dev, pinpool-openmpi")
+set(CPACK_DEBIAN_PINPOOL_PACKAGE_SUGGESTS "libibverbs1, pinpool-openmpi")
 set(CPACK_DEBIAN_OPENMPI_DESCRIPTION "Plug-ins that run unchanged Open MPI programs on pinpool.")
 set(CPACK_DEBIAN_OPENMPI_PACKAGE_DEPENDS "pinpool (= ${PROJECT_VERSION}), openmpi-bin")
 

@@ -28,7 +28,7 @@ foreach(library pinpool pinpool_static)
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(${library} INTERFACE cxx_std_20)
-  target_link_libraries(${library} INTERFACE tl::expected PRIVATE numa Threads::Threads)
+  target_link_libraries(${library} INTERFACE tl::expected PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME pinpool)
 endforeach()
 

@@ -1,6 +1,11 @@
+// The system calls are made directly, since glibc has no wrappers and libnuma is one more library
+// that every program and wheel would have to bring.
+
 #include "os/numa.hpp"
 
-#include <numaif.h>
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -20,14 +25,16 @@ SysResult<> set_policy(std::span<std::byte> range, int mode, std::span<const int
     const auto bit = static_cast<std::size_t>(node);
     mask.at(bit / bits_per_word) |= 1UL << (bit % bits_per_word);
   }
-  return checked(::mbind(range.data(), range.size(), mode, mask.data(), mask_length, 0));
+  return checked(
+      ::syscall(SYS_mbind, range.data(), range.size(), long{mode}, mask.data(), mask_length, 0L));
 }
 
 }  // namespace
 
 SysResult<std::vector<int>> allowed_numa_nodes() {
   NodeMask mask{};
-  if (::get_mempolicy(nullptr, mask.data(), mask_length, nullptr, MPOL_F_MEMS_ALLOWED) != 0) {
+  if (::syscall(SYS_get_mempolicy, nullptr, mask.data(), mask_length, nullptr,
+                long{MPOL_F_MEMS_ALLOWED}) != 0) {
     return last_errno();
   }
   std::vector<int> nodes;
@@ -57,7 +64,9 @@ SysResult<> count_bytes_on_nodes(std::span<std::byte> range, std::size_t page_si
     for (; count < batch && done < range.size(); ++count, done += page_size) {
       pages.at(count) = &range[done];
     }
-    if (::move_pages(0, count, pages.data(), nullptr, nodes.data(), 0) != 0) return last_errno();
+    if (::syscall(SYS_move_pages, 0L, count, pages.data(), nullptr, nodes.data(), 0L) != 0) {
+      return last_errno();
+    }
     for (const int node : std::span(nodes).first(count)) {
       if (node < 0) continue;
       const auto index = static_cast<std::size_t>(node);

@@ -9,7 +9,7 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
 dpkg-deb --field "$packages"/pinpool_*.deb Depends >depends
-grep libnuma1 depends
+grep liburing2 depends
 if grep openmpi depends; then exit 1; fi
 dpkg-deb --extract "$packages"/pinpool_*.deb .
 export PATH=$PWD/usr/bin:$PATH LD_LIBRARY_PATH=$PWD/usr/lib PKG_CONFIG_PATH=$PWD/usr/lib/pkgconfig

@@ -37,7 +37,7 @@ foreach(part readers needed)
 endforeach()
 target_compile_options(fuzzed_readers PRIVATE -fsanitize=fuzzer-no-link)
 add_library(fuzzed STATIC $<TARGET_OBJECTS:fuzzed_readers> $<TARGET_OBJECTS:fuzzed_needed>)
-target_link_libraries(fuzzed PUBLIC pinpool_internals numa Threads::Threads)
+target_link_libraries(fuzzed PUBLIC pinpool_internals Threads::Threads)
 target_link_options(fuzzed INTERFACE -fsanitize=fuzzer LINKER:--gc-sections)
 
 function(add_fuzzer name runs)
