@@ -19,7 +19,8 @@ std::string find_plugins() {
   const std::string shown = core::quoted(folder.native());
   if (!exists(folder / "mca_mpool_pinpool.so") || !exists(folder / "mca_btl_pinpool.so")) {
     throw std::runtime_error(core::format(
-        "the Open MPI plug-ins are not in {}; install libopenmpi-dev 4.1, and build pinpool again",
+        "the Open MPI plug-ins are not in {}; install libopenmpi-dev 4.1, and build pinpool with "
+        "CMake, not pip",
         shown));
   }
   if (folder.native().find(':') != std::string::npos) {

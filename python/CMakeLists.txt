@@ -1,13 +1,21 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+# nanobind builds for the stable ABI only if this target exists, which Debian 12's CMake does not
+# know. On Linux it is the same headers.
+if(NOT TARGET Python::SABIModule)
+  add_library(Python::SABIModule ALIAS Python::Module)
+endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS extension/*.cpp)
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
-target_compile_options(nanobind-static PRIVATE -w)
+# nanobind ignores STABLE_ABI before Python 3.12.
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+get_target_property(nanobind_library _native LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind-static")
+target_compile_options(${nanobind_library} PRIVATE -w)
 pinpool_join_by_folder(_native)
-# The library is inside the module, so that a wheel needs no installed copy and clashes with none.
-target_link_libraries(_native PRIVATE pinpool::pinpool_static ${CMAKE_DL_LIBS})
+target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+# The shared library, so that C and C++ code in the same process sees the same pools.
+target_link_libraries(_native PRIVATE pinpool::pinpool ${CMAKE_DL_LIBS})
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
-install(TARGETS _native DESTINATION pinpool)

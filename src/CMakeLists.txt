@@ -23,12 +23,16 @@ add_library(pinpool SHARED $<TARGET_OBJECTS:pinpool_objects> compat/refusal_0_1.
                            compat/rights_0_1.c)
 target_include_directories(pinpool PRIVATE ${PROJECT_SOURCE_DIR}/include)
 add_library(pinpool_static STATIC $<TARGET_OBJECTS:pinpool_objects>)
+set(expected tl::expected)
+if(PINPOOL_WHEEL)
+  set(expected $<BUILD_INTERFACE:tl::expected>)  # A wheel has that header among its own.
+endif()
 foreach(library pinpool pinpool_static)
   add_library(pinpool::${library} ALIAS ${library})
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(${library} INTERFACE cxx_std_20)
-  target_link_libraries(${library} INTERFACE tl::expected PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${library} INTERFACE ${expected} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME pinpool)
 endforeach()
 

@@ -23,10 +23,19 @@ struct Handover {
 };
 thread_local Handover handover;
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  // The stable ABI lacks PyGILState_Check. From 3.12 on, each thread has its own current state,
+  // which is null while it lacks the GIL, and this is the one call that tolerates that.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 void before_fork() {
   // The child of a thread without the GIL runs no Python.
-  handover = {.is_due =
-                  Py_IsInitialized() != 0 && PyGILState_Check() != 0 && HeldBlock::exists_any()};
+  handover = {.is_due = Py_IsInitialized() != 0 && holds_gil() && HeldBlock::exists_any()};
   if (handover.is_due && ::pipe2(handover.pipe.data(), O_CLOEXEC) != 0) handover.pipe_errno = errno;
 }
 

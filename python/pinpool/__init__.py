@@ -18,6 +18,7 @@ from ._errors import (
     PeerGoneError,
     TimedOutError,
 )
+from ._paths import get_include, get_library_dir
 from ._pools import Pool, Stats
 
 __all__ = [
@@ -35,6 +36,8 @@ __all__ = [
     "Sender",
     "Stats",
     "TimedOutError",
+    "get_include",
+    "get_library_dir",
     "keep_for_stream",
 ]
 __version__: str = _native.version
