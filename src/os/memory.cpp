@@ -14,6 +14,7 @@
 #include <memory>
 
 #include "os/file_io.hpp"
+#include "os/kernel_constants.hpp"
 #include "os/thread.hpp"
 
 namespace pinpool::os {

@@ -9,6 +9,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "os/kernel_constants.hpp"
+
 namespace pinpool::os {
 
 bool has_main_thread_ended() noexcept {

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "os/descriptor.hpp"
+#include "os/kernel_constants.hpp"
 
 // A userfaultfd that tells of pages that go, and is never in the way of a page fault: it watches in
 // write-protect mode, and protects nothing.

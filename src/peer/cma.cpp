@@ -1,5 +1,6 @@
 #include "peer/cma.hpp"
 
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -18,10 +19,11 @@ os::SysResult<> copy_attached_bytes(Rights direction, std::byte* local, std::byt
                                     std::size_t size) noexcept {
   // The kernel cannot pin an attachment's pages, so the local bytes play the other process's.
   const auto call = direction == Rights::read ? ::process_vm_writev : ::process_vm_readv;
+  const auto thread = static_cast<pid_t>(::syscall(SYS_gettid));  // glibc 2.28 has no wrapper.
   for (std::size_t done = 0; done < size;) {
     const iovec attached{peers + done, size - done};
     const iovec pinned{local + done, size - done};
-    const ssize_t copied = call(::gettid(), &attached, 1, &pinned, 1, 0);
+    const ssize_t copied = call(thread, &attached, 1, &pinned, 1, 0);
     if (copied <= 0) return tl::unexpected(copied == 0 ? EFAULT : errno);
     done += static_cast<std::size_t>(copied);
   }

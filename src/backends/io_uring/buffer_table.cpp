@@ -7,6 +7,7 @@
 
 #include <cerrno>
 
+#include "os/kernel_constants.hpp"
 #include "os/thread.hpp"
 
 namespace pinpool::uring {
