@@ -16,7 +16,8 @@ namespace pinpool {
 
 namespace detail {
 class ChannelEnd;
-}
+class StandInState;
+}  // namespace detail
 
 inline constexpr std::size_t max_inline_bytes = 40;
 
@@ -44,6 +45,27 @@ class Message {
   std::array<std::byte, max_inline_bytes> bytes_{};
 };
 
+/// Keeps one side of a channel open on behalf of a process that has yet to open it, so that the
+/// other side does not hear that all peers have gone. It is no obstacle to an `exclusive` open. It
+/// keeps its pool open, and does nothing in a child of fork.
+class PINPOOL_API StandIn {
+ public:
+  StandIn(StandIn&& other) noexcept;
+  StandIn& operator=(StandIn&& other) noexcept;
+  StandIn(const StandIn&) = delete;
+  StandIn& operator=(const StandIn&) = delete;
+  ~StandIn();
+
+  /// Tells the other side that a peer has died: for a process that ended before it opened.
+  void report_death() noexcept;
+
+ private:
+  friend class Endpoint;
+  explicit StandIn(std::unique_ptr<detail::StandInState> state) noexcept;
+
+  std::unique_ptr<detail::StandInState> state_;
+};
+
 /// What a Sender and a Receiver have in common. Either keeps its pool open, and may be used by
 /// many threads at once. Its peers are the members that have the other side open.
 ///
@@ -62,6 +84,7 @@ class PINPOOL_API Endpoint {
   Result<int> descriptor() noexcept;
   /// How many live members have the other side open.
   Result<std::size_t> peers() noexcept;
+  Result<StandIn> stand_in() noexcept;
   [[nodiscard]] std::size_t capacity() const noexcept;
   /// How many messages senders have discarded from the channel to make room.
   [[nodiscard]] std::uint64_t dropped() const noexcept;
@@ -78,6 +101,10 @@ class PINPOOL_API Endpoint {
 
 class PINPOOL_API Sender : public Endpoint {
  public:
+  /// A block for a message: as Pool::allocate() with a timeout, but a full pool counts as a full
+  /// channel. So a wait ends with `peer_gone` as a send's does, and only when_full=block waits at
+  /// all. With drop_oldest it drops messages for as long as that can make enough room.
+  Result<Block> allocate(std::size_t size, TimeLimit timeout = forever, std::size_t alignment = 0);
   /// Waits up to `timeout` for room. Takes the block only if it succeeds.
   Result<> send(Block&& block, TimeLimit timeout = forever);
   Result<> send(Block&& block, std::span<const std::byte> bytes, TimeLimit timeout = forever);

@@ -32,7 +32,8 @@ struct BlockExtent {
 };
 
 struct ReclaimOptions {
-  /// Also cancels the tickets that the member issued and nobody has redeemed.
+  /// Also cancels the tickets that the member issued and nobody has redeemed, but for those that a
+  /// block carries.
   bool cancel_tickets = false;
   /// The caller knows that no device writes for the member any more. Ends its quarantine, or
   /// skips it.

@@ -66,6 +66,9 @@ struct PINPOOL_API PoolOptions {
   std::optional<std::size_t> size{};
   /// How far the pool may grow. Default: size.
   std::optional<std::size_t> max_size{};
+  /// An allocation with a timeout waits for room rather than grow the pool beyond this much in use,
+  /// so that a pool which may grow still gives back-pressure. Default: max_size.
+  std::optional<std::size_t> soft_limit{};
   std::optional<Allocator> allocator{};
   std::optional<Numa> numa{};
   std::optional<HugePages> huge_pages{};

@@ -5,6 +5,7 @@
 #include <pinpool/attachment.hpp>
 #include <pinpool/block.hpp>
 #include <pinpool/cache.hpp>
+#include <pinpool/carrier.hpp>
 #include <pinpool/channel.hpp>
 #include <pinpool/checkpoint.hpp>
 #include <pinpool/exposure.hpp>
@@ -15,6 +16,7 @@
 #include <pinpool/options.hpp>
 #include <pinpool/peers.hpp>
 #include <pinpool/pool.hpp>
+#include <pinpool/private_view.hpp>
 #include <pinpool/registrar.hpp>
 #include <pinpool/result.hpp>
 #include <pinpool/units.hpp>

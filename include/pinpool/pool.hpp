@@ -3,10 +3,12 @@
 #include <pinpool/export.h>
 #include <pinpool/attachment.hpp>
 #include <pinpool/block.hpp>
+#include <pinpool/carrier.hpp>
 #include <pinpool/channel.hpp>
 #include <pinpool/hold.hpp>
 #include <pinpool/members.hpp>
 #include <pinpool/options.hpp>
+#include <pinpool/private_view.hpp>
 #include <pinpool/result.hpp>
 #include <pinpool/units.hpp>
 
@@ -95,7 +97,8 @@ class PINPOOL_API Pool {
 
   /// `alignment` is a power of two, or 0 for malloc's. Size 0 gives a unique block.
   Result<Block> allocate(std::size_t size, std::size_t alignment = 0) noexcept;
-  /// Waits up to `timeout` for others to make room, and then gives `timed_out`.
+  /// Waits up to `timeout` for others to make room, and then gives `timed_out` with the errno
+  /// ENOMEM. It grows the pool only as far as the option soft_limit allows.
   Result<Block> allocate(std::size_t size, TimeLimit timeout, std::size_t alignment = 0);
   /// Keeps malloc's alignment only, and first makes this member the owner. Null allocates. On
   /// failure the block's place, size and bytes are as they were.
@@ -139,8 +142,21 @@ class PINPOOL_API Pool {
   Result<Ticket> issue_ticket(const Hold& hold) noexcept;
   /// `not_found` if it has been redeemed or cancelled.
   Result<Hold> redeem(const Ticket& ticket) noexcept;
-  /// Those that this member has issued and nobody has redeemed. Redeeming them takes them back.
+  /// Those that this member has issued and nobody has redeemed, but for those that a block
+  /// carries. Redeeming them takes them back.
   Result<std::vector<Ticket>> tickets() noexcept;
+
+  // Tickets with a carrier. One whose carrier has gone is cancelled before an allocation grows the
+  // pool, waits or fails, and by stats(), reclaim() and tickets_in_transit().
+
+  Result<Ticket> issue_ticket(const Hold& hold, Carrier carrier) noexcept;
+  /// For whoever has the ticket's bytes, before passing them on and after getting them. This member
+  /// becomes its issuer. `not_found` if it has been redeemed or cancelled.
+  Result<> move_ticket(const Ticket& ticket, Carrier carrier) noexcept;
+  /// For a carrier that is still there but will never be read. Tells how many tickets it had.
+  Result<std::size_t> cancel_tickets(Carrier carrier) noexcept;
+  /// How many tickets of any member can still be read from pipes and sockets, or by processes.
+  Result<std::size_t> tickets_in_transit() noexcept;
 
   // Roots. Each is a hold of its own, which outlives whoever published it.
 
@@ -180,6 +196,11 @@ class PINPOOL_API Pool {
   /// The live members, and those that have gone but may still have blocks, holds or tickets.
   Result<std::vector<Member>> members() noexcept;
   Result<MemberWatch> watch_members() noexcept;
+  /// A visitor is a member that means to leave once the others have. At first no member is one. A
+  /// child of fork inherits the setting.
+  void set_visiting(bool is_visiting) noexcept;
+  /// Whether every live member is a visitor. A child of fork does not join for this.
+  [[nodiscard]] bool has_only_visitors() const noexcept;
   /// Reclaims every member that died. What those that left own stays.
   Result<Reclaimed> reclaim(ReclaimOptions options = {}) noexcept;
   /// Frees the blocks and drops the holds of one member that died or left; `busy` if it is alive.
@@ -197,6 +218,9 @@ class PINPOOL_API Pool {
   /// failure it is as it was. With write access, a death quarantines the blocks under its pieces.
   Result<Attachment> attach(const Registrar& registrar, Access access,
                             const AttachOptions& options = {}, PieceNotice notice = {}) noexcept;
+  /// Maps a part of the pool copy-on-write: what is written there stays in this process. A page
+  /// that has not been written to goes on showing the pool's bytes. Only for the host's memory.
+  Result<PrivateView> map_private(std::span<const std::byte> range) noexcept;
   /// Commits the range and keeps its pages in place. Caches and attachments do this themselves;
   /// take one before a device pins pool memory in another way.
   Result<Anchor> anchor(std::span<const std::byte> range) noexcept;

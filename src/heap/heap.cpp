@@ -99,14 +99,19 @@ tl::unexpected<Error> Heap::exhausted(const Order& order) {
         size_text(max_size()), size_text(exact_blocks_->use().now), size_text(longest),
         longest >= order.size ? ", or ask for a smaller alignment or a larger piece_size" : "");
   }
+  const std::size_t limit = residency_.limit_for_waiters(order.size);
   return fail(Status::out_of_memory,
               "cannot allocate {}{}: the pool has {} (max_size {}), {} is in use and the longest "
-              "free run is {}; {}{}",
+              "free run is {}; {}{}{}",
               size_text(order.size),
               order.alignment > page_size ? " aligned to " + size_text(order.alignment) : "",
               size_text(size()), size_text(tables().geometry.max_size),
               size_text(bytes_of(tables().header->in_use_pages)), size_text(longest),
               upkeep_.explain_use(),
+              order.urgency == Urgency::can_wait && limit < max_size()
+                  ? "; a call that can wait stops growing the pool at " + size_text(limit) +
+                        ", so give it a size or a larger soft_limit"
+                  : "",
               shadow_.is_on()
                   ? " (for AddressSanitizer each block is 16 B longer; PINPOOL_ASAN=off ends that)"
                   : "");
@@ -157,13 +162,13 @@ void Heap::revoke_thread_caches() noexcept {
   if (last_thread_serial_ == serial) caching_owners().clear(self);
 }
 
-Result<Run*> Heap::grow_and_retry(RunRequest request,
+Result<Run*> Heap::grow_and_retry(RunRequest request, Urgency urgency,
                                   const std::function<Result<Run*>()>& attempt) {
   // If a stopped member is in the way of this, growing may still do.
   auto gathered = gather();
   Result<Run*> run;
   while ((run = attempt()) && *run == nullptr) {
-    auto grown = residency_.grow_for(request);
+    auto grown = residency_.grow_for(request, urgency);
     PINPOOL_TRY(grown);
     if (*grown) continue;
     PINPOOL_TRY(gathered);
@@ -196,7 +201,7 @@ void Heap::add_spare_slab(ThreadCache& cache, unsigned size_class) {
   if (Run* slab = obtain_slab(cache, size_class).value_or(nullptr)) (void)hand_over(*slab, cache);
 }
 
-Result<void*> Heap::allocate_small(unsigned size_class, Lifetime lifetime) {
+Result<void*> Heap::allocate_small(unsigned size_class, const Order& order) {
   const process::SlowPathGuard guard;
   auto attached = thread_cache();
   PINPOOL_TRY(attached);
@@ -206,7 +211,7 @@ Result<void*> Heap::allocate_small(unsigned size_class, Lifetime lifetime) {
   const Timeout stall_timeout = central_.members().stall_timeout();
   std::optional<MemberLock::Patience> patience;
   for (;;) {
-    if (void* block = cache.pop(size_class, lifetime)) return block;
+    if (void* block = cache.pop(size_class, order.lifetime)) return block;
     if (cache.harvest(size_class)) {
       if (cache.wants_spare_slab(size_class)) add_spare_slab(cache, size_class);
       continue;
@@ -214,7 +219,7 @@ Result<void*> Heap::allocate_small(unsigned size_class, Lifetime lifetime) {
     cache.make_room(size_class);
     const auto attempt = [&] { return obtain_slab(cache, size_class); };
     auto slab = attempt();
-    if (slab == nullptr) slab = grow_and_retry({pages_for(size)}, attempt);
+    if (slab == nullptr) slab = grow_and_retry({pages_for(size)}, order.urgency, attempt);
     // While a stopped member holds the lock, a block of this class may come free.
     if (slab.status() == Status::timed_out) {
       if (!patience) patience.emplace(lock, stall_timeout);
@@ -227,10 +232,12 @@ Result<void*> Heap::allocate_small(unsigned size_class, Lifetime lifetime) {
   }
 }
 
-inline Result<void*> Heap::allocate_run(RunRequest request, Lifetime lifetime) {
+inline Result<void*> Heap::allocate_run(RunRequest request, const Order& order) {
+  const Lifetime lifetime = order.lifetime;
   auto run = central_.allocate_run(request, lifetime);
   if (run && *run == nullptr) [[unlikely]] {
-    run = grow_and_retry(request, [=, this] { return central_.allocate_run(request, lifetime); });
+    run = grow_and_retry(request, order.urgency,
+                         [=, this] { return central_.allocate_run(request, lifetime); });
   }
   PINPOOL_TRY(run);
   if (*run == nullptr) return nullptr;
@@ -246,21 +253,20 @@ inline Result<void*> Heap::allocate_unmarked(const Order& order) {
   if (uses_slabs() && order.alignment <= page_size && size <= max_cached_block) {
     const unsigned size_class =
         class_for(core::round_up(size, std::max(order.alignment, min_alignment)));
-    if (size_class < slab_class_count) return allocate_small(size_class, order.lifetime);
+    if (size_class < slab_class_count) return allocate_small(size_class, order);
     const process::SlowPathGuard guard;
     auto cache = thread_cache();
     PINPOOL_TRY(cache);
     if (void* block = (*cache)->pop(size_class, order.lifetime)) return block;
   }
-  return allocate_run({pages_for(size), std::max(page_at(order.alignment), PageIndex{1})},
-                      order.lifetime);
+  return allocate_run({pages_for(size), std::max(page_at(order.alignment), PageIndex{1})}, order);
 }
 
 Result<void*> Heap::allocate_with_red_zone(Order order) {
   // The red zone alone is not worth growing the pool for.
   const std::size_t room = order.size <= size() ? size() : tables().geometry.max_size;
   const std::size_t padded = std::min(order.size + Shadow::red_zone, room);
-  auto block = allocate_unmarked({padded, order.alignment, order.lifetime});
+  auto block = allocate_unmarked({padded, order.alignment, order.lifetime, order.urgency});
   if (lacks_room(block)) block = allocate_unmarked(order);
   if (block && *block != nullptr) shadow_.fit(tables(), offset_of(*block), order.size);
   return block;
@@ -300,10 +306,10 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
 }
 
 Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime lifetime,
-                             Timeout timeout) {
+                             Timeout timeout, const std::function<Result<>()>& may_wait) {
   // What can never fit is not worth a wait.
   PINPOOL_TRY(check_request(size, alignment));
-  const Order order{size, alignment, lifetime};
+  const Order order{size, alignment, lifetime, Urgency::can_wait};
   auto block = try_allocate(order);
   if (!lacks_room(block)) return block;
   const core::Range all = core::Range::of({base_ + lead_, max_size()});
@@ -321,14 +327,24 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
     const std::uint32_t word = central_.announce_wait_for_room();
     block = try_allocate(order);
     if (!lacks_room(block)) return block;
+    if (may_wait) PINPOOL_TRY(may_wait());
     (void)os::futex_wait(
         tables().header->room_waiters, word,
         std::min({deadline.remaining(), next_making_of_room.remaining(), longest_sleep_for_room}));
   }
-  block = allocate(size, alignment, lifetime);
+  block = make_room_or_fail(order, try_allocate(order));
   if (!lacks_room(block)) return block;
-  return fail(Status::timed_out, "no room came within {}: {}", core::duration_text(timeout),
-              block.error().message());
+  if (may_wait) PINPOOL_TRY(may_wait());
+  std::string message(block.error().message());
+  if (timeout > Timeout::zero())
+    message = core::format("no room came within {}: {}", core::duration_text(timeout), message);
+  return core::Failure(Error(Status::timed_out, std::move(message), ENOMEM));
+}
+
+Result<void*> Heap::allocate_if_room(std::size_t size, std::size_t alignment, Lifetime lifetime) {
+  PINPOOL_TRY(check_request(size, alignment));
+  auto block = try_allocate({size, alignment, lifetime, Urgency::can_wait});
+  return lacks_room(block) ? nullptr : std::move(block);
 }
 
 bool Heap::free_unmarked(void* block) noexcept {

@@ -26,9 +26,12 @@ class Heap {
   static std::size_t base_alignment(const Geometry& geometry) noexcept;
 
   Result<void*> allocate(std::size_t size, std::size_t alignment, Lifetime lifetime);
-  /// Waits for room.
+  /// Waits for room. Before each sleep and before it gives up, an error of `may_wait` ends the
+  /// call.
   Result<void*> allocate(std::size_t size, std::size_t alignment, Lifetime lifetime,
-                         Timeout timeout);
+                         Timeout timeout, const std::function<Result<>()>& may_wait = {});
+  /// The first attempt of that call. Null if there is no room.
+  Result<void*> allocate_if_room(std::size_t size, std::size_t alignment, Lifetime lifetime);
   Result<void*> reallocate(void* block, std::size_t size);
   Result<> free(void* block);
   /// free() without the error.
@@ -90,6 +93,7 @@ class Heap {
     std::size_t size;
     std::size_t alignment;
     Lifetime lifetime;
+    Urgency urgency = Urgency::at_once;
   };
 
   /// Call under a SlowPathGuard.
@@ -108,9 +112,10 @@ class Heap {
   bool free_unmarked(void* block) noexcept;
   [[gnu::cold]] bool hide_and_free(void* block) noexcept;
   Result<void*> move_or_resize(const Place& place, std::size_t size, Lifetime lifetime);
-  Result<void*> allocate_small(unsigned size_class, Lifetime lifetime);
-  [[gnu::always_inline]] Result<void*> allocate_run(RunRequest request, Lifetime lifetime);
-  Result<Run*> grow_and_retry(RunRequest request, const std::function<Result<Run*>()>& attempt);
+  Result<void*> allocate_small(unsigned size_class, const Order& order);
+  [[gnu::always_inline]] Result<void*> allocate_run(RunRequest request, const Order& order);
+  Result<Run*> grow_and_retry(RunRequest request, Urgency urgency,
+                              const std::function<Result<Run*>()>& attempt);
   Result<bool> resize_in_place(const Place& place, std::size_t size);
   [[nodiscard]] bool uses_slabs() const noexcept { return tables().geometry.use_slabs != 0; }
   [[nodiscard, gnu::always_inline]] Result<> check_request(std::size_t size,

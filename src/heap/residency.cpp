@@ -110,7 +110,17 @@ Result<> Residency::grow_to(std::size_t size, const Approval& approve) {
   return extend(size, approve);
 }
 
-Result<bool> Residency::grow_for(RunRequest request) {
+std::size_t Residency::limit_for_waiters(std::size_t block_size) const noexcept {
+  const std::size_t soft_limit = tables_.geometry.soft_limit;
+  if (soft_limit == 0) return tables_.geometry.max_size;
+  const std::size_t two_blocks = 2 * std::max(block_size, read(tables_.header->largest_waiter));
+  const std::size_t growth = read(tables_.header->growth_at_once);
+  return std::min((two_blocks < soft_limit ? soft_limit : two_blocks + soft_limit / 4) +
+                      (growth > soft_limit ? growth : 0),
+                  tables_.geometry.max_size);
+}
+
+Result<bool> Residency::grow_for(RunRequest request, Urgency urgency) {
   const std::size_t max_size = tables_.geometry.max_size;
   if (tables_.geometry.max_size == bytes_of(tables_.size_pages())) {
     // Another thread may have made the last growth just now.
@@ -127,12 +137,21 @@ Result<bool> Residency::grow_for(RunRequest request) {
     if (central_.runs().find(request)) return true;
     needed = core::round_up(central_.runs().size_needed_for(request) * page_size, granule_);
   }
-  if (needed > max_size) return false;
+  Header& header = *tables_.header;
+  const std::size_t bytes = bytes_of(request.pages);
+  const std::size_t limit = urgency == Urgency::can_wait ? limit_for_waiters(bytes) : max_size;
+  // By what is in use and not by the size, so that gaps between blocks cannot stall a waiter.
+  if (needed > max_size || bytes_of(read(header.in_use_pages)) + bytes > limit) return false;
 
   const std::size_t size = bytes_of(tables_.size_pages());
   const std::size_t spare = std::clamp(size / 4, least_growth, most_spare_growth);
-  const std::size_t generous = std::min(core::round_up(size + spare, granule_), max_size);
+  const std::size_t generous = core::round_up(std::min(size + spare, limit), granule_);
   if (generous <= needed || !extend(generous)) PINPOOL_TRY(extend(needed));
+  if (urgency == Urgency::at_once) {
+    header.growth_at_once += bytes_of(tables_.size_pages()) - size;
+  } else if (bytes > header.largest_waiter) {
+    header.largest_waiter = bytes;
+  }
   return true;
 }
 

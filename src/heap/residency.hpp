@@ -11,6 +11,9 @@
 
 namespace pinpool::heap {
 
+/// Whether an allocation has a timeout.
+enum class Urgency : bool { at_once, can_wait };
+
 /// Which of the heap's pages have memory behind them: growth, trimming and pins.
 ///
 /// A granule that is marked absent is used by nobody: it is marked while it is free, and whoever
@@ -29,8 +32,13 @@ class Residency {
   using Approval = std::function<Result<>()>;
   /// Unless it is that large already. `size` is a multiple of the granule, within max_size.
   Result<> grow_to(std::size_t size, const Approval& approve = {});
-  /// Grows unless the request fits by now. False if it would not fit within max_size.
-  Result<bool> grow_for(RunRequest request);
+  /// Grows unless the request fits by now. False if it would not fit within max_size, or if the
+  /// caller can wait and the request would take the bytes in use beyond limit_for_waiters().
+  Result<bool> grow_for(RunRequest request, Urgency urgency);
+  /// The soft limit, raised where it would otherwise leave a waiter no hope: to room for two of the
+  /// largest blocks, since a consumer keeps one while it waits for the next, and by all that the
+  /// pool has grown for those who could not wait, once that is more than the soft limit itself.
+  [[nodiscard]] std::size_t limit_for_waiters(std::size_t block_size) const noexcept;
 
   /// Call on newly allocated pages before using them.
   Result<> make_present(PageIndex first, PageIndex pages) noexcept {

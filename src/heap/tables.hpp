@@ -25,6 +25,7 @@ struct Geometry {
   std::uint64_t piece_size;  ///< a power of two
   std::uint64_t granule;     ///< the payload's real page size: the unit of commit and trim
   std::uint64_t use_slabs;   ///< 0 or 1
+  std::uint64_t soft_limit;  ///< see Residency::limit_for_waiters(); 0 for none
 };
 
 /// Free runs are binned by length: exactly below 128 pages, then in 64 steps per doubling.
@@ -59,6 +60,9 @@ struct Header {
 
   /// Guards growth, trimming, recommitting and the setting of pins. Taken before run_lock.
   alignas(core::cache_line) MemberLock commit_lock;
+  // Changed under that lock, for the soft limit. Both in bytes.
+  std::atomic<std::uint64_t> growth_at_once;  ///< for allocations that could not wait
+  std::atomic<std::uint64_t> largest_waiter;  ///< the largest block of one that could
 
   /// For each owner, how many of its threads are clearing a summary bit of a page set.
   std::array<std::atomic<std::uint32_t>, owner_count> tidying;

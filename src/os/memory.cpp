@@ -129,6 +129,38 @@ SysResult<Mapping> Mapping::map(int file, std::size_t size, std::size_t alignmen
   return mapping;
 }
 
+SysResult<Mapping> Mapping::map_private(int file, std::uint64_t offset, std::size_t size,
+                                        std::size_t file_page_size) {
+  // Without a reservation, a write to a huge page could raise SIGBUS.
+  const int flags = MAP_PRIVATE | (file_page_size > page_size() ? 0 : MAP_NORESERVE);
+  void* const start =
+      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, file, static_cast<off_t>(offset));
+  if (start == MAP_FAILED) return last_errno();
+  Mapping mapping;
+  mapping.bytes_ = {static_cast<std::byte*>(start), size};
+  return mapping;
+}
+
+SysResult<bool> has_copied_pages(std::span<const std::byte> range) noexcept {
+  constexpr std::uint64_t is_present_or_swapped = std::uint64_t{3} << 62U;
+  constexpr std::uint64_t is_of_file = std::uint64_t{1} << 61U;
+  const auto is_copy = [](std::uint64_t entry) {
+    return (entry & is_present_or_swapped) != 0 && (entry & is_of_file) == 0;
+  };
+  const auto map = Descriptor::from(::open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC));
+  if (!map) return tl::unexpected<int>(map.error());
+  const auto address = reinterpret_cast<std::uintptr_t>(range.data());
+  const std::size_t end = (address + range.size() + page_size() - 1) / page_size();
+  std::array<std::uint64_t, 512> buffer{};
+  for (std::size_t page = address / page_size(); page < end; page += buffer.size()) {
+    const auto entries = std::span(buffer).first(std::min(buffer.size(), end - page));
+    const auto read = read_at(map->get(), page * sizeof buffer[0], std::as_writable_bytes(entries));
+    if (!read) return tl::unexpected<int>(read.error());
+    if (std::ranges::any_of(entries, is_copy)) return true;
+  }
+  return false;
+}
+
 bool is_mapped(std::span<const std::byte> range) noexcept {
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(range.data()) % page_size();
   // MS_ASYNC does nothing but look.

@@ -43,7 +43,7 @@ struct Slice {
   std::uint64_t file_offset;
 };
 
-/// A shared mapping of a file.
+/// A mapping of a file, which is shared unless map_private() made it.
 class Mapping {
  public:
   Mapping() noexcept = default;
@@ -65,6 +65,9 @@ class Mapping {
   /// For any file, a device's too: writable, at an address that equals `offset` modulo `alignment`.
   static SysResult<Mapping> map_congruent(int file, std::uint64_t offset, std::size_t size,
                                           std::size_t alignment);
+  /// Writable and copy-on-write. `offset` and `size` are multiples of the file's page size.
+  static SysResult<Mapping> map_private(int file, std::uint64_t offset, std::size_t size,
+                                        std::size_t file_page_size);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
   /// Forgets it without unmapping it.
@@ -83,6 +86,8 @@ class Mapping {
 bool is_mapped(std::span<const std::byte> range) noexcept;
 /// Whether the file that is mapped there has none of those pages in memory.
 bool is_absent(std::span<std::byte> pages) noexcept;
+/// Whether a page under a part of a private mapping of a file has been copied by a write.
+SysResult<bool> has_copied_pages(std::span<const std::byte> range) noexcept;
 /// Empties this process's page tables for a part of a shared mapping; the file keeps the bytes. It
 /// goes through libc, where UCX, Open MPI and libfabric watch for pages that change.
 void forget_pages(std::span<std::byte> pages) noexcept;

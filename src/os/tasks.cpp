@@ -1,5 +1,6 @@
 #include "os/tasks.hpp"
 
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -51,6 +52,13 @@ std::optional<std::vector<Task>> list_threads() {
 
 SysResult<Descriptor> open_process(pid_t process) noexcept {
   return Descriptor::from(static_cast<int>(::syscall(SYS_pidfd_open, process, 0)));
+}
+
+bool has_ended(pid_t process) noexcept {
+  const auto handle = open_process(process);
+  if (!handle) return handle.error() == ESRCH;
+  pollfd state{.fd = handle->get(), .events = POLLIN, .revents = 0};
+  return ::poll(&state, 1, 0) == 1;
 }
 
 }  // namespace pinpool::os

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "os/descriptor.hpp"
+
 namespace pinpool::os {
 
 struct Task {
@@ -20,5 +22,7 @@ std::optional<std::vector<Task>> list_threads();
 
 /// A pidfd, which polls as readable once the process has ended.
 SysResult<Descriptor> open_process(pid_t process) noexcept;
+/// Also true of a zombie. False if the kernel will not tell.
+bool has_ended(pid_t process) noexcept;
 
 }  // namespace pinpool::os

@@ -123,7 +123,10 @@ void Caretaker::end_quarantines_if_due(Need need) {
 
 Result<> Caretaker::release_departed() {
   const os::NoCancel no_cancel;
-  PINPOOL_TRY(pool_.recovery().sweep_departed(Need::room, membership_.stall_timeout()));
+  auto swept = pool_.recovery().sweep_departed(Need::room, membership_.stall_timeout());
+  // After the sweep, which may free blocks that carry tickets.
+  pool_.carriers().cancel_unreadable();
+  PINPOOL_TRY(swept);
   end_quarantines_if_due(Need::room);
   return {};
 }

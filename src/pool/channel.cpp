@@ -37,6 +37,13 @@ std::size_t Endpoint::capacity() const noexcept { return end_->capacity(); }
 
 std::uint64_t Endpoint::dropped() const noexcept { return end_->dropped(); }
 
+Result<Block> Sender::allocate(std::size_t size, TimeLimit timeout, std::size_t alignment) {
+  ChannelEnd& end = Handles::end(*this);
+  auto block = end.allocate(size, alignment, timeout);
+  PINPOOL_TRY(block);
+  return Handles::make_block(*block, size, end.pool().token());
+}
+
 Result<> Sender::send(Block&& block, std::span<const std::byte> bytes, TimeLimit timeout) {
   if (block && detail::PoolState::find(Handles::token(block)) == nullptr) {
     return core::fail_literal(Status::invalid_argument,

@@ -4,6 +4,7 @@
 #include "heap/check.hpp"
 #include "os/event.hpp"
 #include "os/thread.hpp"
+#include "pool/queued_room.hpp"
 
 namespace pinpool::detail {
 namespace {
@@ -181,8 +182,12 @@ Result<> ChannelEnd::make_room(Timeout timeout) {
     if (ready.status() != Status::timed_out) return ready;
     return core::fail_literal(Status::limit_reached, "the channel is full");
   }
+  return drop_oldest(Ring::Unless::has_room, timeout);
+}
+
+Result<> ChannelEnd::drop_oldest(Ring::Unless unless, Timeout timeout) {
   const Timeout patience = lock_patience(timeout);
-  const Ring::Outcome outcome = ring_.drop_oldest(patience);
+  const Ring::Outcome outcome = ring_.drop_oldest(unless, patience);
   if (outcome == Ring::Outcome::done) return {};
   if (outcome == Ring::Outcome::bad_block) return heap::corrupt("a queued block is not marked so");
   return other_side().lock.stalled("the channel's receiving side", patience);
@@ -251,6 +256,35 @@ Result<> ChannelEnd::send_hold(Reference block, std::span<const std::byte> bytes
                       .refusal = &refusal},
                      timeout));
     return refusal;
+  });
+}
+
+Result<> ChannelEnd::check_peers() {
+  probe_if_due();
+  const bool deserted = is_deserted();
+  if (auto report = report_news(deserted)) return *std::move(report);
+  return {};
+}
+
+Result<void*> ChannelEnd::allocate(std::size_t size, std::size_t alignment, Timeout timeout) {
+  constexpr heap::Lifetime lifetime = heap::Lifetime::scoped;
+  if (void* block = heap::allocate_cached(pool_->slot(), size, alignment, lifetime)) return block;
+  const core::CallLimit limit(timeout);
+  return core::catching([&]() -> Result<void*> {
+    PINPOOL_TRY(ensure_open(timeout));
+    pool_->follow_growth();
+    heap::Heap& heap = pool_->heap();
+    if (when_full_ != WhenFull::drop_oldest) {
+      return heap.allocate(size, alignment, lifetime, when_full_ == WhenFull::block ? timeout : 0ns,
+                           [this] { return check_peers(); });
+    }
+    for (;;) {
+      if (auto block = heap.allocate_if_room(size, alignment, lifetime); block != nullptr)
+        return block;
+      if (!pool::can_drop_for_room(ring_, heap, pool_->shares(), size))
+        return heap.allocate(size, alignment, lifetime, 0ns);
+      PINPOOL_TRY(drop_oldest(Ring::Unless::is_empty, timeout));
+    }
   });
 }
 

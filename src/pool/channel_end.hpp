@@ -32,16 +32,15 @@ class ChannelEnd {
     return {};
   }
   Result<> send_hold(Reference block, std::span<const std::byte> bytes, Timeout timeout);
+  Result<void*> allocate(std::size_t size, std::size_t alignment, Timeout timeout);
   Result<> receive(pool::Incoming& message, Timeout timeout);
   Result<int> descriptor();
   Result<std::size_t> peers();
   [[nodiscard]] std::size_t capacity() const noexcept { return ring_.capacity(); }
   [[nodiscard]] std::uint64_t dropped() const noexcept { return ring_.dropped(); }
   [[nodiscard]] PoolState& pool() const noexcept { return *pool_; }
-
- private:
-  ChannelEnd(std::shared_ptr<PoolState> pool, std::string name, pool::Role role,
-             const ChannelOptions& options, const pool::Ring& ring);
+  [[nodiscard]] const pool::Ring& ring() const noexcept { return ring_; }
+  [[nodiscard]] pool::Role role() const noexcept { return role_; }
 
   /// A child of fork opens the channel anew, as a member of its own.
   Result<> ensure_open(Timeout timeout = forever) {
@@ -50,6 +49,11 @@ class ChannelEnd {
     }
     return reopen(timeout);
   }
+
+ private:
+  ChannelEnd(std::shared_ptr<PoolState> pool, std::string name, pool::Role role,
+             const ChannelOptions& options, const pool::Ring& ring);
+
   Result<> reopen(Timeout timeout) noexcept;
   void forget_parent() noexcept;
 
@@ -60,6 +64,9 @@ class ChannelEnd {
   [[gnu::always_inline]] Result<> push(const pool::Outgoing& message, Timeout timeout);
   /// For a sender that does not block, when the ring is full.
   Result<> make_room(Timeout timeout);
+  Result<> drop_oldest(pool::Ring::Unless unless, Timeout timeout);
+  /// What a call that would have to wait reports of its peers.
+  Result<> check_peers();
   [[nodiscard]] Timeout lock_patience(Timeout remaining) const noexcept;
   [[nodiscard]] unsigned first_looks(Timeout timeout) const noexcept;
   [[nodiscard]] bool is_ready_within(unsigned looks) const noexcept;

@@ -20,6 +20,10 @@ void for_each_member(ChannelSide& side, const Action& action) {
   }
 }
 
+core::SharedBits stand_ins_of(ChannelSide& side) noexcept {
+  return core::SharedBits(side.stand_ins.data());
+}
+
 void tell_of_death(const Ring& ring, Role role, MemberId gone) noexcept {
   // Its last message must be there before its death is.
   ring.repair_if_abandoned();
@@ -246,26 +250,37 @@ Result<Ring> Channels::open(std::string_view name, Role role, const ChannelOptio
   const process::StateLock state_lock;
   const Owner self = membership_.own_record();
   bool has_others = false;
-  for_each_member(side, [&](Owner owner) { has_others = has_others || owner != self; });
+  for_each_member(side, [&](Owner owner) {
+    has_others = has_others || (owner != self && !stand_ins_of(side).test(owner));
+  });
   const bool wants_exclusive = options.exclusive.value_or(false);
   if (has_others && (wants_exclusive || side.exclusive)) {
     return fail(Status::busy, "channel {} allows one {}, and another member is that already",
                 core::quoted(name), role == Role::sender ? "sender" : "receiver");
   }
-  const bool is_first = open_counts_[{*index, role}]++ == 0;
+  const bool is_first = open_counts_[{*index, role}].ends++ == 0;
   side.exclusive = wants_exclusive || (side.exclusive && !is_first);
   if (role == Role::sender && options.when_full == WhenFull::drop_oldest) {
     opened.side(Role::receiver).has_dropper = true;
   }
+  stand_ins_of(side).clear(self);
   members_of(side).set(self);
   side.ever_opened = true;
   return opened;
 }
 
-void Channels::close(const Ring& ring, Role role) noexcept {
+void Channels::stand_in(const Ring& ring, Role role) {
+  const process::StateLock state_lock;
+  ++open_counts_.at({ring.index(), role}).stand_ins;
+}
+
+void Channels::close(const Ring& ring, Role role, Presence presence) noexcept {
   const process::StateLock state_lock;
   const auto entry = open_counts_.find({ring.index(), role});
-  if (--entry->second != 0) return;
+  auto& [ends, stand_ins] = entry->second;
+  --(presence == Presence::open ? ends : stand_ins);
+  if (ends != 0) return;
+  if (stand_ins != 0) return stand_ins_of(ring.side(role)).set(membership_.own_record());
   open_counts_.erase(entry);
   members_of(ring.side(role)).clear(membership_.own_record());
   ring.wake(opposite(role));

@@ -24,7 +24,10 @@ class Channels {
 
   /// Finds or creates the channel. Each success needs a close().
   Result<Ring> open(std::string_view name, Role role, const ChannelOptions& options);
-  void close(const Ring& ring, Role role) noexcept;
+  enum class Presence : bool { open, stand_in };
+  /// For a side that this member has open. It needs a close() of its own.
+  void stand_in(const Ring& ring, Role role);
+  void close(const Ring& ring, Role role, Presence presence = Presence::open) noexcept;
 
   /// Asks the kernel about every member on that side, and makes deaths known without
   /// waiting. Returns how many live.
@@ -68,8 +71,12 @@ class Channels {
   Shares& shares_;
   const Membership& membership_;
   const os::Descriptor& doorbell_;
+  struct OpenCount {
+    unsigned ends = 0;
+    unsigned stand_ins = 0;
+  };
   /// How often this member has each side open. Guarded by the StateLock.
-  std::map<std::pair<unsigned, Role>, unsigned> open_counts_;
+  std::map<std::pair<unsigned, Role>, OpenCount> open_counts_;
   process::ForkHook forget_counts_{[this] { open_counts_.clear(); }};
 };
 

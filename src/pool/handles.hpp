@@ -31,6 +31,10 @@ struct Handles {
     return {pool.shares().show(id), pool.shares().reference_to(id), pool.token()};
   }
 
+  static pool::CarrierId id_of(Carrier carrier) noexcept {
+    return pool::CarrierId::from_word(carrier.word_);
+  }
+
   template <class End>
   static End make_end(std::unique_ptr<ChannelEnd> end) noexcept {
     return End(std::move(end));

@@ -145,6 +145,29 @@ Result<std::vector<Ticket>> Pool::tickets() noexcept {
       [&]() -> Result<std::vector<Ticket>> { return state_->shares().own_tickets(); });
 }
 
+Result<Ticket> Pool::issue_ticket(const Hold& hold, Carrier carrier) noexcept {
+  return state_->as_member(
+      [&] { return state_->carriers().issue(hold.reference(), Handles::id_of(carrier)); });
+}
+
+Result<> Pool::move_ticket(const Ticket& ticket, Carrier carrier) noexcept {
+  return state_->as_member(
+      [&] { return state_->carriers().move(ticket, Handles::id_of(carrier)); });
+}
+
+Result<std::size_t> Pool::cancel_tickets(Carrier carrier) noexcept {
+  if (!state_->carriers().may_have_any()) return 0;
+  return state_->as_member([&]() -> Result<std::size_t> {
+    return state_->carriers().cancel_all_in(Handles::id_of(carrier));
+  });
+}
+
+Result<std::size_t> Pool::tickets_in_transit() noexcept {
+  if (!state_->carriers().may_have_any()) return 0;
+  return state_->as_member(
+      [&]() -> Result<std::size_t> { return state_->carriers().cancel_unreadable(); });
+}
+
 Result<> Pool::publish_root(std::string_view name, const Hold& hold) noexcept {
   return state_->as_member([&] { return state_->roots().publish(name, hold.reference()); });
 }

@@ -17,7 +17,7 @@ namespace pinpool::pool {
 
 /// Members must agree on this. Raise it with any change to this file, to share_layout.hpp or to
 /// heap/tables.hpp.
-inline constexpr std::uint32_t layout_version = 4;
+inline constexpr std::uint32_t layout_version = 5;
 
 /// The first bytes of the bookkeeping and of a handshake, in every version.
 struct Identity {
@@ -58,6 +58,12 @@ struct MemberRecord {
   std::atomic<MemberId> released;   ///< Disposal::release is complete
   std::atomic<MemberId> reclaimed;  ///< Disposal::free is complete
   std::atomic<MemberId> quarantined;
+  std::atomic<MemberId> visitor;          ///< it has called set_visiting(true)
+  std::atomic<MemberId> told_namespaces;  ///< the two below are its own
+
+  // In which the PIDs and sockets that carry its tickets mean something.
+  std::atomic<std::uint64_t> pid_namespace;
+  std::atomic<std::uint64_t> network_namespace;
 
   std::atomic<Timeout> quarantined_at;  ///< by the monotonic clock
   /// A checksum of what the last sweep was to do and to spare, so that it is not repeated.
@@ -125,6 +131,8 @@ struct ChannelSide {
   std::atomic<bool> has_dropper;  ///< receivers: a sender may take this side's lock too
   std::atomic<MemberId> last_dead;
   std::array<core::AtomicWord, heap::owner_count / core::word_bits> members;
+  /// Of those, the ones that have nothing but a StandIn. Each changes its own bit.
+  std::array<core::AtomicWord, heap::owner_count / core::word_bits> stand_ins;
 };
 
 struct ChannelRecord {

@@ -188,6 +188,7 @@ Result<Standing> Membership::claim() {
     table_.records[*owner].pid.store(::getpid());
     log_.note_own_pid(mine.id);
     set_self(mine.id);
+    if (const process::StateLock lock; is_visiting_) set_visiting(true);
     core::crash_point(CrashPoint::member_claimed);
     return mine;
   }
@@ -221,6 +222,21 @@ void Membership::leave() noexcept {
   const process::StateLock lock;
   life_.reset();
   life_mapping_ = {};
+}
+
+void Membership::set_visiting(bool is_visiting) noexcept {
+  const process::StateLock lock;
+  is_visiting_ = is_visiting;
+  if (self() != heap::no_member) record(self()).visitor = is_visiting ? self() : heap::no_member;
+}
+
+bool Membership::has_only_visitors() const noexcept {
+  for (Owner owner = 1; owner <= last_used(); ++owner) {
+    const MemberId member = standing(owner).id;
+    if (member != heap::no_member && record(member).visitor != member && is_alive(member))
+      return false;
+  }
+  return true;
 }
 
 void Membership::mark_swept(MemberId member, bool owns_blocks) noexcept {

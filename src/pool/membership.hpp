@@ -50,6 +50,12 @@ class Membership final : public heap::Members {
   Result<> anchor_life();
   void finish_inheriting() noexcept;
   void leave() noexcept;
+  void set_visiting(bool is_visiting) noexcept;
+  [[nodiscard]] bool has_only_visitors() const noexcept;
+  /// An id that no member has or will have.
+  [[nodiscard]] MemberId mint_id() const noexcept {
+    return heap::make_member_id(++table_.last_generation, own_record());
+  }
 
   [[nodiscard]] bool is_alive(MemberId member) const noexcept override;
   /// Fails once the program has closed the pool's descriptors: all members then pass for alive.
@@ -107,6 +113,7 @@ class Membership final : public heap::Members {
   Reach reach_;
   process::UninheritedDescriptor life_;  // A dumper saves only the locks of descriptors.
   os::Mapping life_mapping_;             // Guarded by the StateLock.
+  bool is_visiting_ = false;             // Likewise.
   process::ForkHook forget_self_{[this] {
     set_self(heap::no_member);
     life_mapping_.abandon();

@@ -87,6 +87,7 @@ OptionParser parser_for_host_pool(PoolOptions& options) {
   parser.add("name", options.name, parse_text, "(none)", if_shared)
       .add("size", options.size, core::parse_size, "64MiB")
       .add("max_size", options.max_size, core::parse_size, "(size)")
+      .add("soft_limit", options.soft_limit, core::parse_size, "(max_size)")
       .add("allocator", options.allocator, parse_allocator, "heap")
       .add("numa", options.numa, pool::parse_numa, "any", if_host)
       .add("huge_pages", options.huge_pages, core::parse_preference<HugePages>, "off", if_host)

@@ -182,6 +182,15 @@ Result<MemberWatch> Pool::watch_members() noexcept {
   return MemberWatch(std::move(*news));
 }
 
+void Pool::set_visiting(bool is_visiting) noexcept {
+  state_->membership().set_visiting(is_visiting);
+}
+
+bool Pool::has_only_visitors() const noexcept {
+  const os::NoCancel no_cancel;
+  return state_->membership().has_only_visitors();
+}
+
 Result<> Pool::set_device_writes(bool may_write) noexcept {
   return state_->as_member([&]() -> Result<> {
     const MemberId self = state_->membership().self();
@@ -191,7 +200,10 @@ Result<> Pool::set_device_writes(bool may_write) noexcept {
 }
 
 Result<Reclaimed> Pool::reclaim(ReclaimOptions options) noexcept {
-  return state_->as_member([&] { return state_->recovery().reclaim_dead(options); });
+  return state_->as_member([&] {
+    state_->carriers().cancel_unreadable();
+    return state_->recovery().reclaim_dead(options);
+  });
 }
 
 Result<Reclaimed> Pool::reclaim(MemberId member, ReclaimOptions options) noexcept {

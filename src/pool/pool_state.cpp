@@ -48,6 +48,8 @@ PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout
              .explain_use = [this] { return caretaker_.explain_use(); },
              .announce_absent = [this] { return caretaker_.announce_absent(); }}),
       shares_(source_->shared().shares, source_->share_zones(), heap_, source_->settings().salt),
+      carriers_(source_->shared().shares, shares_, membership_,
+                !source_->settings().allowed.is_empty()),
       roots_(source_->shared().roots, shares_, heap_.central()),
       channels_(source_->shared().channels, heap_, shares_, membership_, source_->files().doorbell),
       recovery_(source_->settings(), membership_, heap_, shares_, roots_, channels_),
@@ -203,11 +205,6 @@ void PoolState::take_part_in_name() {
   name_->take_part(source_->files());
 }
 
-inline void PoolState::follow_growth() {
-  // A failure shows in the placement.
-  if (source_->settings().mlock != 0) (void)source_->payload().lock_up_to(heap_.size());
-}
-
 Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment,
                                         Lifetime lifetime) noexcept {
   return as_member_catching([&] {
@@ -285,6 +282,7 @@ void PoolState::unpin(std::uint64_t token, core::Range range) noexcept {
 }
 
 Result<PoolStats> PoolState::stats() {
+  carriers_.cancel_unreadable();
   // Taking the lock releases what was freed while somebody else held it.
   if (heap_.central().sets().may_have_any(heap::unused_set)) {
     (void)heap_.central().lock(Timeout::zero());

@@ -10,6 +10,7 @@
 #include "core/range.hpp"
 #include "heap/heap.hpp"
 #include "pool/caretaker.hpp"
+#include "pool/carriers.hpp"
 #include "pool/channels.hpp"
 #include "pool/doorbell.hpp"
 #include "pool/membership.hpp"
@@ -90,6 +91,12 @@ class PoolState final : public std::pmr::memory_resource,
   /// Where the fast paths look for the calling thread's cache.
   [[nodiscard]] std::size_t slot() const noexcept { return fast_slot_; }
 
+  /// Before an allocation: locks the pages that another member has added.
+  void follow_growth() {
+    // A failure shows in the placement.
+    if (source_->settings().mlock != 0) (void)source_->payload().lock_up_to(heap_.size());
+  }
+
   // The slow paths.
   Result<void*> allocate_block(std::size_t size, std::size_t alignment,
                                heap::Lifetime lifetime) noexcept;
@@ -130,6 +137,7 @@ class PoolState final : public std::pmr::memory_resource,
   [[nodiscard]] pool::Membership& membership() noexcept { return membership_; }
   [[nodiscard]] heap::Heap& heap() noexcept { return heap_; }
   [[nodiscard]] pool::Shares& shares() noexcept { return shares_; }
+  [[nodiscard]] pool::Carriers& carriers() noexcept { return carriers_; }
   [[nodiscard]] pool::Roots& roots() noexcept { return roots_; }
   [[nodiscard]] pool::Channels& channels() noexcept { return channels_; }
   [[nodiscard]] pool::Recovery& recovery() noexcept { return recovery_; }
@@ -148,8 +156,6 @@ class PoolState final : public std::pmr::memory_resource,
   Result<> open_slots();
   Result<> become_member();
   Result<> rejoin();
-  /// Locks the pages that another member has added.
-  void follow_growth();
   void set_token(std::uint64_t token) noexcept;
   void forget_parent() noexcept;
   void publish_told_offsets() noexcept;
@@ -166,6 +172,7 @@ class PoolState final : public std::pmr::memory_resource,
   pool::Membership membership_;
   heap::Heap heap_;
   pool::Shares shares_;
+  pool::Carriers carriers_;
   pool::Roots roots_;
   pool::Channels channels_;
   pool::Recovery recovery_;

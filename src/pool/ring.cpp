@@ -148,13 +148,14 @@ Ring::Outcome Ring::pop(Incoming& message, Timeout patience, unsigned looks) con
 }
 
 // The sender receives the message, so if it dies here, the block goes with it.
-Ring::Outcome Ring::drop_oldest(Timeout patience) const noexcept {
+Ring::Outcome Ring::drop_oldest(Unless unless, Timeout patience) const noexcept {
   std::array<std::byte, max_inline_bytes> bytes{};
   Incoming message{.bytes = bytes.data()};
   {
     const auto guard = lock(Role::receiver, patience);
     if (!guard) return Outcome::stalled;
-    if (is_ready(Role::sender)) return Outcome::done;
+    if (unless == Unless::has_room ? is_ready(Role::sender) : !is_ready(Role::receiver))
+      return Outcome::done;
     if (!take(message, side(Role::receiver).position.load(relaxed))) return Outcome::bad_block;
     ++record_->dropped;
   }

@@ -84,9 +84,10 @@ class Ring {
   /// Looks for a message that many times, with the lock in hand.
   [[nodiscard]] Outcome pop(Incoming& message, Timeout patience, unsigned looks) const noexcept;
 
-  /// Frees or drops the oldest message, if the ring is still full.
-  [[nodiscard]] Outcome drop_oldest(Timeout patience) const noexcept;
-  /// The same, however full it is, and without counting it.
+  enum class Unless : bool { has_room, is_empty };
+  /// Frees or drops the oldest message, and counts it.
+  [[nodiscard]] Outcome drop_oldest(Unless unless, Timeout patience) const noexcept;
+  /// The same without counting it, and with `must_wait` if there is none.
   [[nodiscard]] Outcome discard_oldest(Timeout patience) const noexcept;
   [[nodiscard]] std::uint64_t dropped() const noexcept { return record_->dropped.load(); }
 

@@ -46,7 +46,9 @@ class RoomSurvey {
       room.parts[use].use = static_cast<RoomUse>(use);
     for (const auto& [keeper, bytes] : bytes_)
       room.parts[static_cast<std::size_t>(keeper.first)].bytes += bytes;
-    std::ranges::stable_sort(room.parts, std::greater(), &Room::Part::bytes);
+    std::ranges::sort(room.parts, [](const Room::Part& one, const Room::Part& other) {
+      return one.bytes != other.bytes ? one.bytes > other.bytes : one.use < other.use;
+    });
     const Room::Part& largest = room.parts[room.parts[0].use == RoomUse::free ? 1 : 0];
     std::pair<std::size_t, unsigned> most{};
     for (const auto& [keeper, bytes] : bytes_) {

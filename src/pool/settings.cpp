@@ -137,6 +137,8 @@ Result<Plan> Plan::from(PoolOptions options) {
   Settings& settings = plan.settings;
   settings.kind = options.kind;
   settings.geometry.max_size = max_size;
+  if (options.soft_limit) PINPOOL_TRY(check_size("soft_limit", *options.soft_limit));
+  settings.geometry.soft_limit = options.soft_limit.value_or(0);
   settings.geometry.piece_size = options.piece_size.value_or(1_GiB);
   settings.geometry.use_slabs = options.allocator == Allocator::pages ? 0 : 1;
   settings.numa = options.numa.value_or(Numa{});

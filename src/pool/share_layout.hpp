@@ -76,6 +76,35 @@ class LineStamp {
 
 enum class HolderKind : std::uint8_t { member, ticket, message, root };
 
+/// What a ticket's carrier is, and so what its id means.
+enum class CarrierKind : std::uint8_t {
+  none,         ///< a plain ticket, which cannot get one
+  member,       ///< the ticket's issuer
+  deadline,     ///< in tenths of a second of the monotonic clock
+  block,        ///< a hash of its generation
+  process,      ///< its PID
+  pipe,         ///< its inode
+  unix_reader,  ///< the inode of the socket from which the ticket is to be read
+  tcp_reader,
+  unix_writer,  ///< that of the sender's socket, whose connection had not been accepted yet
+  tcp_writer,
+};
+
+/// A pinpool::Carrier, as it fits into a ticket's Holder.
+struct CarrierId {
+  static constexpr unsigned bits = 36;
+  static constexpr CarrierId from_word(std::uint64_t word) noexcept {
+    return {static_cast<CarrierKind>(word >> 32U), static_cast<std::uint32_t>(word)};
+  }
+  [[nodiscard]] constexpr std::uint64_t word() const noexcept {
+    return static_cast<std::uint64_t>(kind) << 32U | id;
+  }
+  auto operator<=>(const CarrierId&) const = default;
+
+  CarrierKind kind = CarrierKind::none;
+  std::uint32_t id = 0;
+};
+
 /// Who is in one slot of a line. Each hold says whose it is, so there is no count to repair.
 ///
 /// A member's word has a count, and is empty at 0. It carries the line's serial, so that a late
@@ -92,6 +121,11 @@ class Holder {
   static constexpr Holder nobody(std::uint64_t serial) noexcept { return member(serial, 0, 0); }
   static constexpr Holder ticket(heap::Owner issuer, std::uint64_t serial) noexcept {
     return {HolderKind::ticket, issuer, serial};
+  }
+  /// Its serial is short, and unique only among the block's open tickets.
+  static constexpr Holder ticket(heap::Owner issuer, std::uint64_t serial,
+                                 CarrierId carrier) noexcept {
+    return ticket(issuer, carrier.word() << short_serial_bits | serial % (1U << short_serial_bits));
   }
   static constexpr Holder message(unsigned channel, std::uint64_t position) noexcept {
     return {HolderKind::message, channel, position};
@@ -110,6 +144,15 @@ class Holder {
   /// The ticket's serial, the message's position or the root's entry.
   [[nodiscard]] constexpr std::uint64_t number() const noexcept {
     return word_ % (1ULL << index_shift);
+  }
+  /// Of a ticket.
+  [[nodiscard]] constexpr CarrierId carrier() const noexcept {
+    return CarrierId::from_word(number() >> short_serial_bits);
+  }
+  /// As in Ticket::serial, which stays the same when the carrier changes.
+  [[nodiscard]] constexpr std::uint64_t ticket_serial() const noexcept {
+    if (carrier().kind == CarrierKind::none) return number();
+    return ticket(0, number(), {CarrierKind::member}).number();
   }
   [[nodiscard]] constexpr std::uint64_t count() const noexcept { return word_ & max_count; }
   [[nodiscard]] constexpr bool is_empty() const noexcept {
@@ -131,11 +174,12 @@ class Holder {
   [[nodiscard]] constexpr bool is_member(std::uint64_t serial, heap::Owner owner) const noexcept {
     return (word_ & ~max_count) == member(serial, owner, 0).word_;
   }
-  /// A ticket is the same whoever answers for it.
+  /// A ticket is the same whoever answers for it, and whatever carries it.
   [[nodiscard]] constexpr bool is_parked_as(Holder other) const noexcept {
-    return kind() == other.kind() && number() == other.number() &&
-           (kind() == HolderKind::ticket || index() == other.index());
+    if (other.kind() != HolderKind::ticket) return *this == other;
+    return kind() == HolderKind::ticket && ticket_serial() == other.ticket_serial();
   }
+  bool operator==(const Holder&) const = default;
   [[nodiscard]] constexpr Holder one_more() const noexcept { return Holder(word_ + 1); }
   [[nodiscard]] constexpr Holder one_less() const noexcept { return Holder(word_ - 1); }
 
@@ -144,6 +188,7 @@ class Holder {
 
   static constexpr unsigned count_bits = 15;
   static constexpr unsigned index_shift = count_bits + serial_bits;
+  static constexpr unsigned short_serial_bits = index_shift - CarrierId::bits;
   static constexpr unsigned kind_shift = index_shift + heap::state_index_bits;
 
   constexpr explicit Holder(std::uint64_t word) noexcept : word_(word) {}
@@ -210,6 +255,9 @@ constexpr std::size_t share_zones_for(const heap::Geometry& geometry) noexcept {
 struct ShareTable {
   alignas(core::cache_line) std::atomic<std::uint32_t> chunks;  ///< committed; only grows
   alignas(core::cache_line) std::atomic<std::uint64_t> last_ticket;
+  /// Rises whenever a ticket gets a carrier that Carriers::cancel_unreadable() would ask about.
+  std::atomic<std::uint64_t> carried;
+  std::atomic<std::uint64_t> carried_when_empty;  ///< its value when no such ticket was left
   // Under the heap's lock: the block that Shares::unshare_if_held_only_by() is at, and for whom.
   std::atomic<ShareId> unsharing;
   std::atomic<heap::Owner> unsharing_for;

@@ -92,15 +92,19 @@ class ShareSweeper {
     const bool is_hold = seen.is_member(serial, gone_) && seen.count() != 0;
     const bool is_ticket = seen.kind() == HolderKind::ticket && seen.index() == gone_;
     if (!is_hold && !is_ticket) return;
-    if ((is_hold ? !drops_holds_ : disposal_.tickets == TicketDisposal::keep) ||
-        must_spare(block, is_hold)) {
+    const bool goes_with_member = is_hold || seen.carrier().kind == CarrierKind::member;
+    // A ticket in a block is a part of that block, which may be a queued message.
+    const bool is_kept =
+        disposal_.tickets == TicketDisposal::keep ||
+        (disposal_.tickets == TicketDisposal::cancel && seen.carrier().kind == CarrierKind::block);
+    if ((goes_with_member ? !drops_holds_ : is_kept) || must_spare(block, is_hold)) {
       has_holds_ = true;
       return;
     }
-    const bool stays = is_ticket && disposal_.tickets == TicketDisposal::give_to_pool;
+    const bool stays = !goes_with_member && disposal_.tickets == TicketDisposal::give_to_pool;
     const Holder wanted =
         stays ? Holder::ticket(heap::pool_owner, seen.number()) : Holder::nobody(serial);
-    // If this fails, a survivor has just redeemed the ticket.
+    // If this fails, a survivor has just redeemed or moved the ticket.
     if (slot.compare_exchange_strong(seen, wanted) && !stays) {
       (is_hold ? tally_.holds : tally_.tickets) += is_hold ? seen.count() : 1;
     }

@@ -18,6 +18,11 @@ tl::unexpected<Error> Shares::gone() noexcept {
                             "is empty or not from this pool");
 }
 
+tl::unexpected<Error> Shares::no_ticket() noexcept {
+  return core::fail_literal(Status::not_found,
+                            "the ticket has been redeemed or cancelled, or is not from this pool");
+}
+
 // The block goes through `transit`, which only its namesake can change. Without that, a sweep could
 // not tell whether a shared block is this line's or was shared again since.
 Result<ShareId> Shares::share(const void* block, std::size_t size) {
@@ -167,19 +172,9 @@ bool Shares::is_parked(ShareId id, Holder parked) const noexcept {
 }
 
 bool Shares::take_over(ShareId id, Holder parked, std::uint64_t count) const noexcept {
-  if (!lines_.is_live(id)) return false;
-  for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
-    const Holder mine = Holder::member(serial_of(each), members_.own_record(), count);
-    for (HolderSlot& slot : lines_.at(each).slots) {
-      for (Holder seen = slot.load(); seen.is_parked_as(parked);) {
-        lines_.visit(line_of(each));
-        if (!slot.compare_exchange_strong(seen, mine)) continue;
-        crash_point(CrashPoint::hold_unparked);
-        return true;
-      }
-    }
-  }
-  return false;
+  return exchange_parked(
+      id, [parked](Holder seen) { return seen.is_parked_as(parked); },
+      [&](ShareId line) { return Holder::member(serial_of(line), members_.own_record(), count); });
 }
 
 bool Shares::unpark(ShareId id, Holder parked) const noexcept { return take_over(id, parked, 1); }
@@ -188,18 +183,31 @@ void Shares::discard(ShareId id, Holder parked) const noexcept {
   if (take_over(id, parked, 0)) (void)close_if_unheld(id);
 }
 
-Result<Ticket> Shares::issue_ticket(Reference block) {
-  const std::uint64_t serial = ++table_.last_ticket;
-  PINPOOL_TRY(park(find(block), Holder::ticket(members_.own_record(), serial)));
-  return Ticket{block, serial};
+bool Shares::cancel(ShareId id, Holder seen) const noexcept {
+  const bool is_taken = exchange_parked(
+      id, [seen](Holder now) { return now == seen; },
+      [this](ShareId line) { return Holder::member(serial_of(line), members_.own_record(), 0); });
+  if (is_taken) (void)close_if_unheld(id);
+  return is_taken;
+}
+
+Result<Ticket> Shares::issue_ticket(Reference block, CarrierId carrier) {
+  const ShareId id = find(block);
+  const heap::Owner self = members_.own_record();
+  Holder ticket = Holder::ticket(self, ++table_.last_ticket);
+  if (carrier.kind != CarrierKind::none) {
+    ticket = Holder::ticket(self, ticket.number(), carrier);
+    while (is_parked(id, ticket)) ticket = Holder::ticket(self, ++table_.last_ticket, carrier);
+  }
+  PINPOOL_TRY(park(id, ticket));
+  return Ticket{block, ticket.ticket_serial()};
 }
 
 Result<ShareId> Shares::redeem(const Ticket& ticket) const {
   const ShareId id = find(ticket.block);
   const Holder parked = Holder::ticket(0, ticket.serial);
-  if (parked.number() == ticket.serial && unpark(id, parked)) return id;
-  return core::fail_literal(Status::not_found,
-                            "the ticket has been redeemed or cancelled, or is not from this pool");
+  if (parked.ticket_serial() == ticket.serial && unpark(id, parked)) return id;
+  return no_ticket();
 }
 
 std::vector<Ticket> Shares::own_tickets() const {
@@ -212,6 +220,7 @@ std::vector<Ticket> Shares::own_tickets() const {
       for (const HolderSlot& slot : line.slots) {
         const Holder holder = slot.load();
         if (holder.kind() != HolderKind::ticket || holder.index() != self) continue;
+        if (holder.carrier().kind == CarrierKind::block) continue;
         const LineStamp stamp = line.stamp.load();
         const ShareId id = stamp.phase() == LinePhase::extension
                                ? ShareId{line.subject.load()}
@@ -220,7 +229,7 @@ std::vector<Ticket> Shares::own_tickets() const {
         const Reference block = reference_to(id);
         os::fence(std::memory_order_acquire);  // Keeps that relaxed read before the second look.
         // A ticket is unique and keeps its block, so if it is still there, all of that was its own.
-        if (slot.load().is_parked_as(holder)) tickets.push_back({block, holder.number()});
+        if (slot.load().is_parked_as(holder)) tickets.push_back({block, holder.ticket_serial()});
       }
     }
   }

@@ -106,7 +106,15 @@ class Shares {
   [[nodiscard]] bool unpark(ShareId id, Holder parked) const noexcept;
   /// Drops it, if it is there.
   void discard(ShareId id, Holder parked) const noexcept;
-  Result<Ticket> issue_ticket(Reference block);
+  /// Puts `wanted` in place of the first parked hold that `matches`. False if there is none.
+  template <class Matches>
+  [[nodiscard]] bool replace_parked(ShareId id, const Matches& matches,
+                                    Holder wanted) const noexcept {
+    return exchange_parked(id, matches, [wanted](ShareId /*line*/) { return wanted; });
+  }
+  /// Drops a ticket, unless its carrier or its issuer has changed since it was seen.
+  [[nodiscard]] bool cancel(ShareId id, Holder seen) const noexcept;
+  Result<Ticket> issue_ticket(Reference block, CarrierId carrier = {});
   [[nodiscard]] Result<ShareId> redeem(const Ticket& ticket) const;
   [[nodiscard]] std::vector<Ticket> own_tickets() const;
 
@@ -123,6 +131,7 @@ class Shares {
   [[nodiscard]] heap::Place unbind(ShareId id, heap::Owner owner) const noexcept;
 
   [[gnu::cold]] static tl::unexpected<Error> gone() noexcept;
+  [[gnu::cold]] static tl::unexpected<Error> no_ticket() noexcept;
 
   [[gnu::always_inline]] static bool is_occupied(const Line& line) noexcept {
 #pragma GCC unroll 4
@@ -181,6 +190,23 @@ class Shares {
   Result<> add_holder(ShareId id, const Fill& fill);
   [[nodiscard]] bool is_held(ShareId id) const noexcept;
   [[nodiscard]] bool is_held_only_by(ShareId id, heap::Owner owner) const noexcept;
+  /// `wanted_in(line)` gives the new holder.
+  template <class Matches, class Wanted>
+  [[nodiscard, gnu::always_inline]] bool exchange_parked(ShareId id, const Matches& matches,
+                                                         const Wanted& wanted_in) const noexcept {
+    if (!lines_.is_live(id)) return false;
+    for (ShareId each = id; each != ShareId::none; each = lines_.after(each)) {
+      for (HolderSlot& slot : lines_.at(each).slots) {
+        for (Holder seen = slot.load(); matches(seen);) {
+          lines_.visit(line_of(each));
+          if (!slot.compare_exchange_strong(seen, wanted_in(each))) continue;
+          core::crash_point(core::CrashPoint::hold_unparked);
+          return true;
+        }
+      }
+    }
+    return false;
+  }
   /// Gives a parked hold's slot to this member, with that count.
   [[nodiscard]] bool take_over(ShareId id, Holder parked, std::uint64_t count) const noexcept;
 

@@ -188,7 +188,7 @@ Result<std::unique_ptr<Payload>> map_part(const Extent& extent, const PoolOption
   const Range pages = part->rounded_out(extent.page_size);
   // An aligned address then has an aligned offset, which is what a device sees.
   const std::size_t alignment =
-      std::max(heap::Heap::base_alignment({pages.size(), 0, 0, 0}), extent.page_size);
+      std::max(heap::Heap::base_alignment({pages.size(), 0, 0, 0, 0}), extent.page_size);
   auto mapping =
       os::Mapping::map_congruent(extent.file.get(), pages.begin, pages.size(), alignment);
   if (!mapping) return mapping_refused(mapping.error(), extent, *part);

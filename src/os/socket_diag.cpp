@@ -1,0 +1,179 @@
+#include "os/socket_diag.hpp"
+
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <linux/unix_diag.h>
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace pinpool::os {
+namespace {
+
+using Bytes = std::span<const std::byte>;
+
+/// The start of a netlink payload, which need not be aligned. What is missing reads as zeroes.
+template <class Value>
+Value value_in(Bytes bytes) noexcept {
+  Value value{};
+  std::memcpy(&value, bytes.data(), std::min(sizeof value, bytes.size()));
+  return value;
+}
+
+/// What follows a netlink message or attribute of that length.
+Bytes after(Bytes bytes, std::size_t length) noexcept {
+  return bytes.subspan(std::min<std::size_t>(NLMSG_ALIGN(length), bytes.size()));
+}
+
+/// Passes on the payload of each answer.
+template <class Request>
+SysResult<> ask_sock_diag(const Request& request, bool is_dump,
+                          const std::function<void(Bytes)>& take) {
+  const auto link =
+      Descriptor::from(::socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+  if (!link) return tl::unexpected<int>(link.error());
+  struct {
+    nlmsghdr header;
+    Request request;
+  } question{{}, request};
+  question.header.nlmsg_len = sizeof question;
+  question.header.nlmsg_type = SOCK_DIAG_BY_FAMILY;
+  question.header.nlmsg_flags = is_dump ? NLM_F_REQUEST | NLM_F_DUMP : NLM_F_REQUEST;
+  if (::send(link->get(), &question, sizeof question, 0) < 0) return last_errno();
+
+  std::vector<std::byte> buffer(is_dump ? std::size_t{32} << 10U : 512);
+  for (;;) {
+    const ssize_t size = TEMP_FAILURE_RETRY(::recv(link->get(), buffer.data(), buffer.size(), 0));
+    if (size < 0) return last_errno();
+    for (Bytes rest(buffer.data(), static_cast<std::size_t>(size)); !rest.empty();) {
+      const auto header = value_in<nlmsghdr>(rest);
+      if (header.nlmsg_len < sizeof header || header.nlmsg_len > rest.size())
+        return tl::unexpected<int>(EPROTO);
+      const Bytes payload = rest.first(header.nlmsg_len).subspan(sizeof header);
+      if (header.nlmsg_type == NLMSG_ERROR || header.nlmsg_type == NLMSG_DONE) {
+        const int error = -value_in<int>(payload);
+        return error == 0 ? SysResult<>() : tl::unexpected<int>(error);
+      }
+      take(payload);
+      if (!is_dump) return {};
+      rest = after(rest, header.nlmsg_len);
+    }
+  }
+}
+
+SysResult<SocketPeer> find_unix_peer(std::uint32_t inode) {
+  constexpr std::uint8_t both_directions = 3;
+  unix_diag_req request{};
+  request.sdiag_family = AF_UNIX;
+  request.udiag_ino = inode;
+  request.udiag_show = UDIAG_SHOW_PEER;
+  std::ranges::fill(request.udiag_cookie, INET_DIAG_NOCOOKIE);
+  SocketPeer peer;
+  bool is_shut_down = false;
+  const auto asked = ask_sock_diag(request, false, [&](Bytes answer) {
+    for (Bytes rest = after(answer, sizeof(unix_diag_msg)); rest.size() >= sizeof(nlattr);) {
+      const auto attribute = value_in<nlattr>(rest);
+      const Bytes value = rest.subspan(sizeof attribute);
+      if (attribute.nla_type == UNIX_DIAG_PEER) peer.inode = value_in<std::uint32_t>(value);
+      if (attribute.nla_type == UNIX_DIAG_SHUTDOWN)
+        is_shut_down = value_in<std::uint8_t>(value) == both_directions;
+      rest = after(rest, std::max<std::size_t>(attribute.nla_len, sizeof attribute));
+    }
+  });
+  if (!asked) return tl::unexpected<int>(asked.error());
+  peer.has_closed = peer.inode == 0 && is_shut_down;
+  return peer;
+}
+
+/// IPv4 addresses are mapped into IPv6, since the two ends of a connection may differ in family.
+using IpAddress = std::array<std::uint32_t, 4>;
+
+IpAddress ip_address(int family, const void* bytes) noexcept {
+  IpAddress address{0, 0, htonl(0xffff), 0};
+  if (family == AF_INET) {
+    std::memcpy(&address[3], bytes, sizeof address[3]);
+  } else {
+    std::memcpy(address.data(), bytes, sizeof address);
+  }
+  return address;
+}
+
+IpAddress ip_address(const sockaddr& address) noexcept {
+  if (address.sa_family == AF_INET)
+    return ip_address(AF_INET, &reinterpret_cast<const sockaddr_in&>(address).sin_addr);
+  return ip_address(AF_INET6, &reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
+}
+
+bool is_ip(const sockaddr* address) noexcept {
+  return address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6);
+}
+
+struct TcpSocket {
+  std::pair<IpAddress, std::uint16_t> own;
+  std::pair<IpAddress, std::uint16_t> peer;
+  std::uint32_t inode;
+  std::uint8_t state;
+};
+
+SysResult<SocketPeer> find_tcp_peer(std::uint32_t inode) {
+  std::vector<TcpSocket> sockets;
+  for (const int family : {AF_INET, AF_INET6}) {
+    inet_diag_req_v2 request{};
+    request.sdiag_family = static_cast<std::uint8_t>(family);
+    request.sdiag_protocol = IPPROTO_TCP;
+    request.idiag_states = ~(1U << TCP_LISTEN | 1U << TCP_TIME_WAIT);
+    const auto asked = ask_sock_diag(request, true, [&](Bytes answer) {
+      const auto found = value_in<inet_diag_msg>(answer);
+      sockets.push_back({{ip_address(family, found.id.idiag_src), found.id.idiag_sport},
+                         {ip_address(family, found.id.idiag_dst), found.id.idiag_dport},
+                         found.idiag_inode,
+                         found.idiag_state});
+    });
+    if (!asked) return tl::unexpected<int>(asked.error());
+  }
+  const auto own = std::ranges::find(sockets, inode, &TcpSocket::inode);
+  if (own == sockets.end()) return tl::unexpected<int>(ENOENT);
+  const auto peer = std::ranges::find_if(sockets, [&](const TcpSocket& each) {
+    return each.own == own->peer && each.peer == own->own;
+  });
+  if (peer != sockets.end() && peer->inode != 0) return SocketPeer{peer->inode};
+  // Only a peer that has been accepted can have sent the FIN that leads to this state.
+  return SocketPeer{.has_closed = own->state == TCP_CLOSE_WAIT};
+}
+
+}  // namespace
+
+SysResult<SocketPeer> find_socket_peer(SocketFamily family, std::uint32_t inode) {
+  return family == SocketFamily::unix_domain ? find_unix_peer(inode) : find_tcp_peer(inode);
+}
+
+SysResult<bool> leads_to_this_host(int socket) {
+  sockaddr_storage storage{};
+  auto* const peer = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  if (::getpeername(socket, peer, &size) != 0) return last_errno();
+  if (!is_ip(peer)) return peer->sa_family == AF_UNIX;
+
+  const IpAddress address = ip_address(*peer);
+  const bool is_ipv4 = address == ip_address(AF_INET, &address[3]);
+  if (is_ipv4 && ntohl(address[3]) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET) return true;
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return last_errno();
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> interfaces(first, ::freeifaddrs);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (is_ip(each->ifa_addr) && ip_address(*each->ifa_addr) == address) return true;
+  }
+  return false;
+}
+
+}  // namespace pinpool::os

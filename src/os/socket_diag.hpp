@@ -1,0 +1,23 @@
+// What the kernel tells of any process's stream sockets in this network namespace. A socket is
+// known by its inode, which it has for as long as a descriptor of it is open or in flight.
+#pragma once
+
+#include <cstdint>
+
+#include "os/descriptor.hpp"
+
+namespace pinpool::os {
+
+enum class SocketFamily : std::uint8_t { unix_domain, tcp };
+
+struct SocketPeer {
+  std::uint32_t inode = 0;  ///< 0 before the connection is accepted, and after the peer has closed
+  bool has_closed = false;
+};
+
+/// Gives ENOENT if there is no such socket. A TCP socket whose connection has ended counts as none.
+SysResult<SocketPeer> find_socket_peer(SocketFamily family, std::uint32_t inode);
+/// Whether a connected socket's peer has an address of this host.
+SysResult<bool> leads_to_this_host(int socket);
+
+}  // namespace pinpool::os

@@ -1,0 +1,84 @@
+#include "pool/carrier_id.hpp"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <pinpool/carrier.hpp>
+
+#include "core/error.hpp"
+#include "os/open_files.hpp"
+
+namespace pinpool {
+
+using pool::CarrierId;
+using pool::CarrierKind;
+
+os::SysResult<CarrierId> pool::socket_carrier(os::SocketFamily family, std::uint32_t writer) {
+  const bool is_unix = family == os::SocketFamily::unix_domain;
+  return os::find_socket_peer(family, writer).map([&](os::SocketPeer peer) -> CarrierId {
+    if (peer.has_closed) return expired;
+    if (peer.inode == 0)
+      return {is_unix ? CarrierKind::unix_writer : CarrierKind::tcp_writer, writer};
+    return {is_unix ? CarrierKind::unix_reader : CarrierKind::tcp_reader, peer.inode};
+  });
+}
+
+namespace {
+
+Result<CarrierId> carrier_behind(int descriptor) {
+  struct stat status{};
+  if (::fstat(descriptor, &status) != 0)
+    return core::fail_system(errno, "cannot tell what would carry the ticket");
+  // An inode that does not fit is found under neither name.
+  const auto inode = static_cast<std::uint32_t>(status.st_ino);
+  const std::string path = core::format("/proc/thread-self/fd/{}", descriptor);
+  if (os::leads_to(path, os::pipe_name(inode))) return CarrierId{CarrierKind::pipe, inode};
+  if (!S_ISSOCK(status.st_mode)) return pool::everlasting;
+
+  // A socket that is no longer connected takes no bytes, and the write will say so.
+  const auto is_local = os::leads_to_this_host(descriptor);
+  if (!is_local && is_local.error() == ENOTCONN) return pool::expired;
+  if (!is_local.value_or(true)) {
+    return core::fail_literal(Status::unsupported,
+                              "the socket leads to another host, where a ticket means nothing");
+  }
+  int domain = 0;
+  socklen_t size = sizeof domain;
+  if (::getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &size) != 0 ||
+      !os::leads_to(path, os::socket_name(inode))) {
+    return pool::everlasting;
+  }
+  const auto family = domain == AF_UNIX ? os::SocketFamily::unix_domain : os::SocketFamily::tcp;
+  return pool::socket_carrier(family, inode).value_or(pool::everlasting);
+}
+
+}  // namespace
+
+Carrier Carrier::this_member() noexcept { return Carrier(CarrierId{CarrierKind::member}.word()); }
+
+Carrier Carrier::lasting(TimeLimit lifetime) noexcept {
+  const Timeout now = core::monotonic_time();
+  const Timeout end = now + std::clamp<Timeout>(lifetime, {}, forever - now);
+  const auto ticks = std::chrono::floor<pool::DeadlineTicks>(end).count() + 1;
+  const auto id = static_cast<std::uint32_t>(std::min<std::int64_t>(ticks, pool::everlasting.id));
+  return Carrier(CarrierId{CarrierKind::deadline, id}.word());
+}
+
+Carrier Carrier::block(Reference block) noexcept {
+  return Carrier(pool::block_carrier(block).word());
+}
+
+Carrier Carrier::process(pid_t process) noexcept {
+  return Carrier(CarrierId{CarrierKind::process, static_cast<std::uint32_t>(process)}.word());
+}
+
+bool Carrier::is_provisional() const noexcept {
+  return CarrierId::from_word(word_).kind >= CarrierKind::unix_writer;
+}
+
+Result<Carrier> Carrier::writing_to(int descriptor) noexcept {
+  auto carrier = core::guarded([&] { return carrier_behind(descriptor); });
+  PINPOOL_TRY(carrier);
+  return Carrier(carrier->word());
+}
+
+}  // namespace pinpool

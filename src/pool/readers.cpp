@@ -1,0 +1,90 @@
+#include "pool/readers.hpp"
+
+#include "os/open_files.hpp"
+#include "os/socket_diag.hpp"
+#include "os/thread.hpp"
+#include "process/fork.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+// A search that cannot tell is repeated, but in no more than 2% of the time.
+constexpr unsigned vain_search_cost_factor = 50;
+constexpr Timeout vain_searches_in_burst = std::chrono::milliseconds(20);
+
+std::string name_in_proc(CarrierId carrier) {
+  return carrier.kind == CarrierKind::pipe ? os::pipe_name(carrier.id)
+                                           : os::socket_name(carrier.id);
+}
+
+bool is_unknown_socket(os::SocketFamily family, CarrierId carrier) {
+  const auto peer = os::find_socket_peer(family, carrier.id);
+  return !peer && peer.error() == ENOENT;
+}
+
+/// Fails if that descriptor does not tell, as when it has been closed.
+os::SysResult<bool> is_readable_by(CarrierId carrier, const std::string& path) {
+  if (carrier.kind == CarrierKind::pipe) {
+    const process::StateLock no_fork;
+    return os::has_reader(path, name_in_proc(carrier));
+  }
+  if (os::leads_to(path, name_in_proc(carrier))) return true;
+  return tl::unexpected<int>(ENOENT);
+}
+
+}  // namespace
+
+Readers::Readers(bool allows_others) noexcept
+    : allows_others_(allows_others),
+      vain_searches_(vain_search_cost_factor * vain_searches_in_burst) {}
+
+std::set<CarrierId> Readers::find_unreadable(const std::set<CarrierId>& carriers) {
+  Paths paths;
+  {
+    const process::StateLock lock;
+    std::erase_if(paths_, [&](const auto& entry) { return !carriers.contains(entry.first); });
+    paths = paths_;
+  }
+  std::set<CarrierId> unreadable;
+  std::set<CarrierId> lost;
+  for (const CarrierId carrier : carriers) {
+    if (carrier.kind == CarrierKind::unix_reader) {
+      if (is_unknown_socket(os::SocketFamily::unix_domain, carrier)) unreadable.insert(carrier);
+      continue;
+    }
+    const auto readable = is_readable_by(carrier, paths[carrier]);
+    if (!readable) lost.insert(carrier);
+    if (readable == false) unreadable.insert(carrier);
+  }
+  if (!lost.empty() && vain_searches_.has_tokens()) search(lost, paths, unreadable);
+  const process::StateLock lock;
+  paths_ = std::move(paths);
+  return unreadable;
+}
+
+void Readers::search(const std::set<CarrierId>& carriers, Paths& paths,
+                     std::set<CarrierId>& unreadable) {
+  const Timeout start = os::thread_cpu_time();
+  std::set<std::string> names;
+  for (const CarrierId carrier : carriers) names.insert(name_in_proc(carrier));
+  const os::OpenFiles found = os::find_open_files(std::move(names), allows_others_);
+
+  bool is_vain = false;
+  for (const CarrierId carrier : carriers) {
+    if (const auto path = found.paths.find(name_in_proc(carrier)); path != found.paths.end()) {
+      const auto readable = is_readable_by(carrier, paths[carrier] = path->second);
+      if (readable == false) unreadable.insert(carrier);
+      is_vain = is_vain || (!readable && readable.error() != ENOENT);
+    } else if (found.is_complete &&
+               // sock_diag also knows sockets in flight, but not those whose connection has ended.
+               (carrier.kind == CarrierKind::pipe ||
+                is_unknown_socket(os::SocketFamily::tcp, carrier))) {
+      unreadable.insert(carrier);
+    } else {
+      is_vain = true;
+    }
+  }
+  if (is_vain) vain_searches_.spend(vain_search_cost_factor * (os::thread_cpu_time() - start));
+}
+
+}  // namespace pinpool::pool
