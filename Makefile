@@ -109,7 +109,7 @@ bench-python:
 	@tools/install-packages build python
 	@tools/install-python $(PYTHON_ENV)
 	$(install_package)
-	$(PYTHON) bench/python/passing.py build/python.json
+	$(PYTHON) bench/python/main.py build/python.json
 	$(report) build/python.json
 
 # clang-tidy reads each file by itself, which also shows that it has the includes that it needs.

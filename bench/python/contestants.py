@@ -9,12 +9,12 @@ from typing import Protocol
 
 import numpy as np
 import numpy.typing as npt
+from rows import CONTEXT
 
 import pinpool
 
 Array = npt.NDArray[np.float32]
 Work = Callable[[Array], None]
-CONTEXT = multiprocessing.get_context("fork")
 
 
 class Contestant(Protocol):
