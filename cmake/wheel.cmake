@@ -6,13 +6,16 @@ if(PINPOOL_CLI)
 else()
   set(command pinpool_hold_only)
 endif()
-add_custom_target(wheel_contents DEPENDS _native ${command})
+add_custom_target(wheel_contents DEPENDS _native pinpool-keeper ${command})
 
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 # DT_RPATH, since DT_RUNPATH would hide the interpreter's own path. In a conda environment the
 # system's older libstdc++ would then be loaded, and PyTorch could not be imported afterwards.
 target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
 install(TARGETS _native DESTINATION .)
+
+set_target_properties(pinpool-keeper PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+install(TARGETS pinpool-keeper DESTINATION libexec)
 
 install(TARGETS ${command})
 # A second copy for the PATH, since an entry point would start Python first.

@@ -19,3 +19,6 @@ target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 # The shared library, so that C and C++ code in the same process sees the same pools.
 target_link_libraries(_native PRIVATE pinpool::pinpool ${CMAKE_DL_LIBS})
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+add_executable(pinpool-keeper keeper/main.cpp)
+target_link_libraries(pinpool-keeper PRIVATE pinpool::pinpool)

@@ -21,7 +21,7 @@ class Images:
 
 
 def main() -> None:
-    with pinpool.Pool.create(size="32MiB") as pool:
+    with pinpool.Pool.create() as pool:
         loader = DataLoader(
             Images(), batch_size=16, shuffle=True, num_workers=2, collate_fn=pinpool.Collate(pool)
         )
@@ -30,8 +30,6 @@ def main() -> None:
                 assert images in pool and labels in pool
                 assert torch.equal(images.amax(dim=(1, 2, 3)).long(), labels)
             print(f"epoch {epoch}: {len(loader)} batches of {images.dtype} arrived without a copy")
-            # Needed after a `break`, which leaves prefetched batches unread.
-            pool.reclaim(unreceived=True)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,6 @@ def worker(raw: pinpool.Receiver, done: pinpool.Sender) -> None:
 def main() -> None:
     context = multiprocessing.get_context("spawn")
     with pinpool.Pool.create(size="16MiB") as pool:
-        # Held open here, so that no process finds the other side gone while it is only starting.
         raw_in, raw_out = pool.sender("raw"), pool.receiver("raw")
         done_in, done_out = pool.sender("done"), pool.receiver("done")
         processes = [context.Process(target=camera, args=(pool, raw_in), daemon=True)]
@@ -46,16 +45,16 @@ def main() -> None:
         ]
         for process in processes:
             process.start()
+        for end in (raw_in, raw_out, done_in):
+            end.close()  # The processes have them now.
 
         seen = []
-        for _ in range(FRAMES):
-            middle = done_out.receive(timeout=60, readonly=True)
+        for middle in done_out:  # Until the last worker has closed its sender.
             assert middle in pool and middle.min() == middle.max()
             seen.append(255 - int(middle[0, 0, 0]))
         del middle
         assert sorted(seen) == list(range(FRAMES))
 
-        raw_in.close()  # The last sender has gone, which ends the workers' loops.
         for process in processes:
             process.join()
         pool.reclaim()

@@ -13,7 +13,7 @@ def fill_with_noise(rows: npt.NDArray[np.float64], seed: int) -> None:
 
 
 def main() -> None:
-    with ProcessPoolExecutor(2) as executor, pinpool.Pool.create(size="32MiB") as pool:
+    with ProcessPoolExecutor(2) as executor, pinpool.Pool.create() as pool:
         noise = pool.empty((2048, 2048), np.float64)
         noise[...] = np.nan
         parts = np.split(noise, 16)

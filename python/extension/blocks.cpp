@@ -4,7 +4,10 @@
 
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <map>
+
+#include "parts.hpp"
 
 namespace pinpool::python {
 namespace {
@@ -33,14 +36,20 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
                            buffer.is_read_only ? 1 : 0, flags);
 }
 
-nb::bytes issue_ticket(const HeldBlock& block) {
-  const Ticket ticket = value_of(block.membership().pool.issue_ticket(block.hold()));
-  return nb::bytes(&ticket, sizeof ticket);
-}
-
-nb::object locate(std::uintptr_t first, std::uintptr_t end) {
-  const HeldBlock* block = HeldBlock::around(first, end);
-  return block != nullptr ? nb::find(*block) : nb::none();
+/// The caller keeps whatever has that address.
+void copy_in(const HeldBlock& block, std::size_t offset, std::uintptr_t address, std::size_t size) {
+  if (offset > block.hold().size() || size > block.hold().size() - offset)
+    raise(Status::invalid_argument, "the copy would end beyond its block");
+  const auto copy = [&] {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return std::memcpy(block.hold().data() + offset, reinterpret_cast<const void*>(address), size);
+  };
+  // Getting the GIL back can take milliseconds, which is not worth it for a short copy.
+  if (size >= 256_KiB) {
+    without_gil(copy);
+  } else if (size != 0) {
+    copy();
+  }
 }
 
 }  // namespace
@@ -59,6 +68,10 @@ nb::object HeldBlock::of(const SharedMembership& membership, Hold hold) {
   std::construct_at(nb::inst_ptr<HeldBlock>(block), membership, std::move(hold));
   nb::inst_mark_ready(block);
   return block;
+}
+
+nb::object HeldBlock::of(const SharedMembership& membership, Block block) {
+  return of(membership, value_of(membership->pool.share(std::move(block))));
 }
 
 HeldBlock* HeldBlock::around(std::uintptr_t first, std::uintptr_t end) {
@@ -88,12 +101,23 @@ void HeldBlock::keep_for_ever(std::uintptr_t address) {
   if (const HeldBlock* block = around(address, address)) nb::find(*block).release();
 }
 
+nb::object make_block_object(nb::handle held, bool is_read_only) {
+  static nb::handle type;  // Guarded by the GIL, which the import may let go of.
+  if (!type) type = nb::object(nb::module_::import_("pinpool._blocks").attr("Block")).release();
+  nb::object block = nb::inst_alloc(type);
+  std::construct_at(
+      nb::inst_ptr<Buffer>(block),
+      Buffer{nb::borrow(held), nb::inst_ptr<HeldBlock>(held)->hold().bytes(), is_read_only});
+  nb::inst_mark_ready(block);
+  return block;
+}
+
 void bind_blocks(nb::module_& module) {
   nb::class_<HeldBlock>(module, "HeldBlock", nb::is_final())
       .def_prop_ro("address", &HeldBlock::address)
       .def_prop_ro("pool_name", [](const HeldBlock& block) { return block.membership().name; })
-      .def("issue_ticket", issue_ticket);
-  module.def("locate", locate);
+      .def_prop_ro("size", [](const HeldBlock& block) { return block.hold().size(); })
+      .def("copy_in", copy_in);
 
   static const std::array<PyType_Slot, 2> slots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};

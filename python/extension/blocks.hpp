@@ -10,6 +10,8 @@ class HeldBlock {
  public:
   /// The object that has this block already, or else a new one.
   static nb::object of(const SharedMembership& membership, Hold hold);
+  /// Shares it first.
+  static nb::object of(const SharedMembership& membership, Block block);
   /// The block in which that range lies, or null.
   static HeldBlock* around(std::uintptr_t first, std::uintptr_t end);
   static bool exists_any();
@@ -26,6 +28,7 @@ class HeldBlock {
   ~HeldBlock();
 
   [[nodiscard]] Membership& membership() const { return *membership_; }
+  [[nodiscard]] const SharedMembership& shared_membership() const { return membership_; }
   [[nodiscard]] const Hold& hold() const { return hold_; }
   [[nodiscard]] std::uintptr_t address() const {
     return reinterpret_cast<std::uintptr_t>(hold_.data());
@@ -36,6 +39,7 @@ class HeldBlock {
   Hold hold_;
 };
 
-void bind_blocks(nb::module_& module);
+/// A pinpool.Block of all the bytes of a HeldBlock.
+nb::object make_block_object(nb::handle held, bool is_read_only);
 
 }  // namespace pinpool::python

@@ -63,7 +63,12 @@ bool Wait::goes_on_after(Status status) {
 }
 
 void bind_waits(nb::module_& module) {
-  nb::class_<Wait>(module, "Wait", nb::is_final()).def(nb::init<nb::handle>());
+  nb::class_<Wait>(module, "Wait", nb::is_final())
+      .def(nb::init<nb::handle>(), nb::arg("timeout").none())
+      .def("seconds", [](const Wait& wait) -> nb::object {
+        if (wait.remaining() == forever) return nb::none();
+        return nb::float_(std::chrono::duration<double>(wait.remaining()).count());
+      });
 }
 
 }  // namespace pinpool::python

@@ -57,6 +57,7 @@ class Wait {
   explicit Wait(nb::handle timeout);
 
   [[nodiscard]] bool has_time() const { return remaining_ > Timeout::zero(); }
+  [[nodiscard]] Timeout remaining() const { return remaining_; }
   /// Runs `call(slice)` without the GIL, and counts its time.
   template <class Call>
   auto run(const Call& call, Timeout longest_slice = usual_slice) {

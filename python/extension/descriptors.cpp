@@ -6,16 +6,18 @@
 namespace pinpool::python {
 namespace {
 
-nb::bytes encode_descriptor(std::uint8_t type, std::size_t offset, std::vector<std::size_t> shape,
-                            std::vector<std::ptrdiff_t> strides, bool read_only, bool tensor) {
-  const auto bytes = value_of(ArrayDescriptor{.type = ElementType{type},
-                                              .shape = std::move(shape),
-                                              .strides = std::move(strides),
-                                              .offset = offset,
-                                              .read_only = read_only,
-                                              .tensor = tensor}
-                                  .encode());
-  return nb::bytes(bytes.data(), bytes.size());
+/// None if it has too many dimensions, or takes too many bytes.
+nb::object encode_descriptor(std::uint8_t type, std::size_t offset, std::vector<std::size_t> shape,
+                             std::vector<std::ptrdiff_t> strides, bool read_only, bool tensor) {
+  const auto bytes = ArrayDescriptor{.type = ElementType{type},
+                                     .shape = std::move(shape),
+                                     .strides = std::move(strides),
+                                     .offset = offset,
+                                     .read_only = read_only,
+                                     .tensor = tensor}
+                         .encode();
+  if (!bytes) return nb::none();
+  return nb::bytes(bytes->data(), bytes->size());
 }
 
 nb::object decode_descriptor(const nb::bytes& bytes, const HeldBlock& block) {
@@ -30,6 +32,7 @@ nb::object decode_descriptor(const nb::bytes& bytes, const HeldBlock& block) {
 }  // namespace
 
 void bind_descriptors(nb::module_& module) {
+  module.attr("max_inline_bytes") = max_inline_bytes;
   module.def("encode_descriptor", encode_descriptor);
   module.def("decode_descriptor", decode_descriptor);
 }

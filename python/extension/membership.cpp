@@ -1,55 +1,174 @@
 #include "membership.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <csignal>
 #include <list>
+#include <mutex>
+#include <thread>
 
 namespace pinpool::python {
 namespace {
 
+constexpr auto time_between_looks = std::chrono::milliseconds(50);
+/// Each costs descriptors and a thread, and a server may be sent arrays of any number of pools.
+constexpr std::size_t max_idle_visits = 16;
+
 struct Stay {
   std::unique_ptr<Membership> membership;
-  std::weak_ptr<Membership> users;
+  std::weak_ptr<Membership> references;
 };
 
-/// Never destroyed, since daemon threads may be in a pool while the program exits.
-std::list<Stay>& stays() {
-  static auto& all = *new std::list<Stay>;
-  return all;
-}
-
-/// If the last member left, the pool would take with it what has been pickled and not yet read.
-bool is_needed(Membership& membership) {
+bool is_needed(Membership& membership, bool may_idle) {
   if (membership.blocks_in_streams != 0) return true;
+  Pool& pool = membership.pool;
+  const bool has_users = !pool.has_only_visitors();
+  if (has_users && may_idle && membership.expects_arrivals && !membership.is_closed) return true;
+  // If the last member left, the pool would take with it what has been sent and not yet read.
+  if (pool.tickets_in_transit().value_or(0) != 0 && !has_users) return true;
   if (membership.is_closed) return false;
-  const auto tickets = membership.pool.tickets();
+  const auto tickets = pool.tickets();
   return tickets && !tickets->empty();
 }
 
-SharedMembership use(Stay& stay) {
-  SharedMembership users = stay.users.lock();
-  if (users) return users;
-  users = SharedMembership(stay.membership.get(), [](Membership*) { Membership::end_lingering(); });
-  stay.users = users;
-  return users;
-}
+/// This process's memberships, the last used first. Its thread touches nothing of Python's, so it
+/// also ends the visits of a worker that is blocked, or busy without letting go of the GIL.
+class Stays {
+ public:
+  /// Never destroyed, since daemon threads may be in a pool while the program exits.
+  static Stays& get() {
+    static auto& stays = *new Stays;
+    return stays;
+  }
+
+  SharedMembership add(std::unique_ptr<Membership> membership) {
+    const std::lock_guard lock(mutex_);
+    return refer_to(stays_.emplace_front(Stay{std::move(membership), {}}));
+  }
+
+  SharedMembership find(const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    const auto found =
+        std::ranges::find(stays_, name, [](const Stay& stay) { return stay.membership->name; });
+    if (found == stays_.end()) return nullptr;
+    stays_.splice(stays_.begin(), stays_, found);
+    return refer_to(*found);
+  }
+
+  std::vector<SharedMembership> all() {
+    std::vector<SharedMembership> all;
+    const std::lock_guard lock(mutex_);
+    for (Stay& stay : stays_) all.push_back(refer_to(stay));
+    return all;
+  }
+
+  void end_lingering() {
+    const std::lock_guard lock(mutex_);
+    (void)end_unneeded();
+  }
+
+ private:
+  Stays() {
+    const auto lock = [] { get().mutex_.lock(); };
+    const auto unlock = [] { get().mutex_.unlock(); };
+    if (::pthread_atfork(lock, unlock, [] { get().forget_parent(); }) != 0) throw std::bad_alloc();
+  }
+
+  SharedMembership refer_to(Stay& stay) {
+    SharedMembership references = stay.references.lock();
+    if (references) return references;
+    references =
+        SharedMembership(stay.membership.get(), [this](Membership* last) { let_go(last); });
+    stay.references = references;
+    return references;
+  }
+
+  void let_go(const Membership* membership) noexcept {
+    const std::lock_guard lock(mutex_);
+    const auto stay = std::ranges::find(stays_, membership,
+                                        [](const Stay& each) { return each.membership.get(); });
+    if (stay == stays_.end()) return;
+    // A worker comes here after each task, so its questions are left to the thread.
+    const bool is_between_tasks = membership->expects_arrivals && !membership->is_closed;
+    if (!is_between_tasks && !is_needed(*stay->membership, false)) {
+      stays_.erase(stay);
+    } else if (!has_thread_) {
+      start_thread();
+    }
+  }
+
+  /// Tells whether any still lingers.
+  bool end_unneeded() {
+    std::size_t lingering = 0;
+    stays_.remove_if([&](const Stay& stay) {
+      if (!stay.references.expired()) return false;
+      if (!is_needed(*stay.membership, lingering < max_idle_visits)) return true;
+      ++lingering;
+      return false;
+    });
+    return lingering != 0;
+  }
+
+  void start_thread() noexcept {
+    // The thread inherits the mask, and must take none of the program's signals.
+    sigset_t all_signals;
+    sigset_t mask;
+    ::sigfillset(&all_signals);
+    ::pthread_sigmask(SIG_SETMASK, &all_signals, &mask);
+    try {
+      std::thread([this] { watch(); }).detach();
+      has_thread_ = true;
+    } catch (
+        const std::exception&) {  // NOLINT(bugprone-empty-catch): the next let_go() tries again
+    }
+    ::pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+  }
+
+  void watch() noexcept {
+    ::pthread_setname_np(::pthread_self(), "pinpool-linger");
+    for (;;) {
+      std::this_thread::sleep_for(time_between_looks);
+      const std::lock_guard lock(mutex_);
+      has_thread_ = end_unneeded();
+      if (!has_thread_) return;
+    }
+  }
+
+  /// A child of fork would otherwise keep the pools in which its parent merely lingered.
+  void forget_parent() noexcept {
+    std::construct_at(&mutex_);
+    has_thread_ = false;
+    stays_.remove_if([](const Stay& stay) { return stay.references.expired(); });
+  }
+
+  // Recursive, since a failure to make a shared pointer calls its deleter.
+  std::recursive_mutex mutex_;
+  std::list<Stay> stays_;
+  bool has_thread_ = false;
+};
 
 }  // namespace
 
 SharedMembership Membership::make(Pool pool, std::string name) {
+  pool.set_visiting(true);
   // NOLINTNEXTLINE(modernize-make-unique): that cannot make an aggregate on Clang before 16.
   std::unique_ptr<Membership> membership(new Membership{std::move(pool), std::move(name), {}});
-  return use(stays().emplace_front(Stay{std::move(membership), {}}));
+  return Stays::get().add(std::move(membership));
 }
 
-SharedMembership Membership::find(const std::string& name) {
-  const auto found = std::ranges::find_if(
-      stays(), [&](const Stay& stay) { return stay.membership->name == name; });
-  return found != stays().end() ? use(*found) : nullptr;
-}
+SharedMembership Membership::find(const std::string& name) { return Stays::get().find(name); }
 
-void Membership::end_lingering() {
-  stays().remove_if(
-      [](const Stay& stay) { return stay.users.expired() && !is_needed(*stay.membership); });
+std::vector<SharedMembership> Membership::all() { return Stays::get().all(); }
+
+void Membership::end_lingering() { Stays::get().end_lingering(); }
+
+SharedMembership as_user(const SharedMembership& membership) {
+  if (membership->uses++ == 0) membership->pool.set_visiting(false);
+  return {membership.get(), [kept = membership](Membership* same) mutable {
+            if (--same->uses == 0) same->pool.set_visiting(true);
+            kept.reset();
+          }};
 }
 
 }  // namespace pinpool::python

@@ -1,6 +1,6 @@
 // The private half of the package. python/pinpool has the interface that programs see.
 
-#include "blocks.hpp"
+#include "arrays.hpp"
 #include "parts.hpp"
 
 NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
@@ -8,11 +8,15 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   // Arrays and daemon threads may outlast the interpreter.
   nb::set_leak_warnings(false);
   module.attr("version") = pinpool::version();
-  bind_blocks(module);
+  import_numpy();
   bind_waits(module);
+  bind_blocks(module);
+  bind_locations(module);
   bind_pools(module);
+  bind_tickets(module);
   bind_channels(module);
   bind_descriptors(module);
+  bind_pickling(module);
   bind_cuda(module);
   follow_forks();
 }

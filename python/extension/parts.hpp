@@ -1,15 +1,21 @@
 #pragma once
 
-#include "calls.hpp"
+#include <nanobind/nanobind.h>
 
 namespace pinpool::python {
 
-void bind_waits(nb::module_& module);
-void bind_pools(nb::module_& module);
-void bind_channels(nb::module_& module);
-void bind_descriptors(nb::module_& module);
-void bind_cuda(nb::module_& module);
-/// Gives every child of fork holds of its own on the blocks that it inherits.
+// Each adds one file's names to the module.
+void bind_waits(nanobind::module_& module);
+void bind_blocks(nanobind::module_& module);
+void bind_locations(nanobind::module_& module);
+void bind_tickets(nanobind::module_& module);
+void bind_pools(nanobind::module_& module);
+void bind_channels(nanobind::module_& module);
+void bind_descriptors(nanobind::module_& module);
+void bind_pickling(nanobind::module_& module);
+void bind_cuda(nanobind::module_& module);
+
+/// From now on a child of fork holds the blocks that it inherits.
 void follow_forks();
 
 }  // namespace pinpool::python

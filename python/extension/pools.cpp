@@ -1,18 +1,42 @@
 #include "pools.hpp"
 
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include <cstring>
+#include <thread>
 
-#include "blocks.hpp"
+#include "allocation.hpp"
+#include "arrays.hpp"
 #include "parts.hpp"
+#include "sizing.hpp"
 
 namespace pinpool::python {
 namespace {
 
 using namespace nb::literals;
+using namespace std::chrono_literals;
+
+/// Whether the pool of that name has ended, or is about to since only idle visitors are left.
+bool is_ending(const PoolOptions& options) {
+  auto pool = Pool::open(options.name.value_or(""), {.timeout = 0s,
+                                                     .stall_timeout = 100ms,
+                                                     .allow_users = options.allow_users,
+                                                     .allow_groups = options.allow_groups});
+  if (!pool) return pool.status() == Status::not_found;
+  pool->set_visiting(true);
+  return pool->has_only_visitors() && pool->tickets_in_transit() == 0U;
+}
+
+/// Visitors take a moment to leave a pool that has just been closed, and its name with it.
+Result<Pool> create_once_visitors_have_left(const PoolOptions& options) {
+  constexpr auto pause = 25ms;
+  for (auto patience = 1000ms;; patience -= pause) {
+    auto pool = Pool::create(options);
+    if (pool.status() != Status::already_exists || patience <= 0ms || !is_ending(options))
+      return pool;
+    std::this_thread::sleep_for(pause);
+  }
+}
 
 PoolHandle create_pool(const std::string& name, const OptionTexts& texts, bool may_exist) {
   Membership::end_lingering();
@@ -21,9 +45,11 @@ PoolHandle create_pool(const std::string& name, const OptionTexts& texts, bool m
   value_of(options.read_environment());
   // Workers end with os._exit, which drops no holds. Python passes no bare offsets, so it is safe.
   options.auto_reclaim = options.auto_reclaim.value_or(true);
-  auto pool = without_gil(
-      [&] { return may_exist ? Pool::open_or_create(options) : Pool::create(options); });
-  return {Membership::make(value_of(std::move(pool)), name)};
+  size_by_default(options);
+  auto pool = without_gil([&] {
+    return may_exist ? Pool::open_or_create(options) : create_once_visitors_have_left(options);
+  });
+  return PoolHandle::of_user(Membership::make(value_of(std::move(pool)), name));
 }
 
 PoolHandle open_pool(const std::string& name, const OptionTexts& texts, nb::handle timeout) {
@@ -41,42 +67,22 @@ PoolHandle open_pool(const std::string& name, const OptionTexts& texts, nb::hand
     auto pool = wait.run(open, longest_slice);
     const bool is_slow = pool.status() == Status::timed_out;
     if ((!is_slow && pool.status() != Status::not_found) || !wait.goes_on_after(Status::timed_out))
-      return {Membership::make(value_of(std::move(pool)), name)};
+      return PoolHandle::of_user(Membership::make(value_of(std::move(pool)), name));
     longest_slice = is_slow ? std::max<Timeout>(options.stall_timeout.value_or(Timeout::zero()),
                                                 slice_for_slow_members)
                             : Wait::usual_slice;
   }
 }
 
-std::optional<PoolHandle> find_pool(const std::string& name) {
-  auto membership = Membership::find(name);
-  if (!membership) return std::nullopt;
-  return PoolHandle{std::move(membership)};
-}
-
-nb::object allocate_block(const PoolHandle& handle, std::size_t size, std::size_t alignment,
-                          nb::handle timeout) {
-  Pool& pool = handle.pool();
-  const auto held = [&](Result<Block> block) {
-    return HeldBlock::of(handle.membership, value_of(pool.share(value_of(std::move(block)))));
-  };
-  std::optional<Wait> own_wait;
-  for (Wait& wait = Wait::of(timeout, own_wait); wait.has_time();) {
-    auto block = wait.run([&](Timeout slice) { return pool.allocate(size, slice, alignment); });
-    if (block.status() != Status::timed_out) return held(std::move(block));
-    // Behind a stopped member's lock, the try below would outlast the timeout.
-    if (!wait.goes_on_after(Status::timed_out) && !block.error().message().starts_with("no room"))
-      raise(block.error());
-  }
-  // The last try does not wait, so that it fails as a full pool does, with the figures.
-  return held(without_gil([&] { return pool.allocate(size, alignment); }));
-}
-
-nb::object redeem_ticket(const PoolHandle& handle, const nb::bytes& bytes) {
-  Ticket ticket;
-  if (bytes.size() != sizeof ticket) raise(Status::invalid_argument, "that is no ticket");
-  std::memcpy(&ticket, bytes.data(), sizeof ticket);
-  return HeldBlock::of(handle.membership, value_of(handle.pool().redeem(ticket)));
+/// The pool of that name, which this process joins as a visitor unless it is a member.
+PoolHandle visit_pool(const std::string& name) {
+  if (auto membership = Membership::find(name)) return {std::move(membership)};
+  auto pool = value_of(without_gil([&] { return Pool::open(name, {.timeout = 0s}); }));
+  // Another thread may have joined meanwhile, and a block must not be mapped twice.
+  if (auto membership = Membership::find(name)) return {std::move(membership)};
+  const SharedMembership membership = Membership::make(std::move(pool), name);
+  membership->expects_arrivals = true;
+  return {membership};
 }
 
 /// One that left with blocks of its own is no Python program, and may have meant them to stay.
@@ -124,10 +130,23 @@ nb::dict stats_of(const PoolHandle& handle) {
 void bind_pools(nb::module_& module) {
   module.def("create_pool", create_pool);
   module.def("open_pool", open_pool, "name"_a, "options"_a, "timeout"_a.none());
-  module.def("find_pool", find_pool);
+  module.def("visit_pool", visit_pool);
   nb::class_<PoolHandle>(module, "PoolHandle", nb::is_final())
-      .def("allocate", allocate_block, "size"_a, "alignment"_a, "timeout"_a.none())
-      .def("redeem", redeem_ticket)
+      .def("as_user",
+           [](const PoolHandle& handle) { return PoolHandle::of_user(handle.membership); })
+      .def(
+          "allocate",
+          [](const PoolHandle& handle, std::size_t size, std::size_t alignment,
+             nb::handle timeout) {
+            return allocate_block(handle.membership, size, alignment, timeout);
+          },
+          "size"_a, "alignment"_a, "timeout"_a.none())
+      .def(
+          "empty",
+          [](const PoolHandle& handle, nb::handle shape, nb::handle dtype, nb::handle timeout) {
+            return allocate_array(handle.membership, shape, dtype, timeout);
+          },
+          "shape"_a, "dtype"_a.none(), "timeout"_a.none())
       .def("reclaim", reclaim)
       .def("stats", stats_of)
       .def("trim",

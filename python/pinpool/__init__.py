@@ -1,44 +1,61 @@
 """Pools of shared memory that survive a crash, whose arrays pass between processes without a copy.
 
-Importing this makes multiprocessing send such arrays by reference.
+Importing this makes multiprocessing and joblib send such arrays by reference.
 """
 
-from . import _native, _pickling
+from . import _connections, _exit, _joblib, _native, _pickling, _starting, _teardown
+from ._arrays import readonly
 from ._batches import Collate
 from ._blocks import Block
 from ._channels import Receiver, Sender
 from ._cuda import keep_for_stream
 from ._errors import (
     AlreadyExistsError,
+    BusyError,
+    CorruptError,
     Error,
+    InterruptedCallError,
     InvalidArgumentError,
     LimitReachedError,
     NotFoundError,
     OutOfMemoryError,
     PeerGoneError,
+    PermissionDeniedError,
+    SystemCallError,
     TimedOutError,
+    UnsupportedError,
 )
 from ._paths import get_include, get_library_dir
+from ._pickling import dumps, loads
 from ._pools import Pool, Stats
 
 __all__ = [
     "AlreadyExistsError",
     "Block",
+    "BusyError",
     "Collate",
+    "CorruptError",
     "Error",
+    "InterruptedCallError",
     "InvalidArgumentError",
     "LimitReachedError",
     "NotFoundError",
     "OutOfMemoryError",
     "PeerGoneError",
+    "PermissionDeniedError",
     "Pool",
     "Receiver",
     "Sender",
     "Stats",
+    "SystemCallError",
     "TimedOutError",
+    "UnsupportedError",
+    "dumps",
     "get_include",
     "get_library_dir",
     "keep_for_stream",
+    "loads",
+    "readonly",
 ]
 __version__: str = _native.version
 
@@ -46,4 +63,5 @@ __version__: str = _native.version
 for _name in __all__:
     globals()[_name].__module__ = __name__
 
-_pickling.install()
+for _part in (_pickling, _connections, _starting, _teardown, _joblib, _exit):
+    _part.install()

@@ -3,8 +3,8 @@
 import math
 import operator
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, SupportsIndex
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from . import _native
 from ._blocks import Block
 from ._errors import InvalidArgumentError
 
-# A Wait is a timeout that several steps of one call share.
-Timeout = float | _native.Wait | None
-Shape = SupportsIndex | Iterable[SupportsIndex]
+Shape = SupportsIndex | Sequence[SupportsIndex]
+Allocate = Callable[[int], _native.HeldBlock]
+"""Gives a block of that many bytes, aligned for any array."""
+_Item = TypeVar("_Item")
 
 # A cache line, which is also what PyTorch's own allocator gives.
 ALIGNMENT = 64
@@ -45,31 +46,28 @@ def is_plain_tensor(tensor: Any) -> bool:
     )
 
 
+def extent_of(tensor: Any) -> int:
+    """The bytes from a tensor's first element to the end of its last. It has elements."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = sum((length - 1) * stride for length, stride in steps)
+    return int((last + 1) * tensor.element_size())
+
+
 def find_view(array: Any) -> View | None:
     """None unless it has elements, and all are in one block. It goes by their addresses."""
     if isinstance(array, np.ndarray):
-        if array.dtype.hasobject:
-            return None
-        address, readonly = array.__array_interface__["data"]
-        itemsize, strides = array.itemsize, array.strides
-    elif is_plain_tensor(array):
-        address, readonly = array.data_ptr(), False
-        itemsize = array.element_size()
-        strides = tuple(stride * itemsize for stride in array.stride())
+        location = _native.locate_array(array)
+        strides, is_readonly = array.strides, not array.flags.writeable
+    elif is_plain_tensor(array) and array.numel():
+        location = _native.locate(array.data_ptr(), array.data_ptr() + extent_of(array))
+        strides = tuple(stride * array.element_size() for stride in array.stride())
+        is_readonly = False
     else:
         return None
-
-    shape = tuple(array.shape)
-    first, end = address, address + itemsize
-    for length, stride in zip(shape, strides, strict=True):
-        if stride < 0:
-            first += stride * (length - 1)
-        else:
-            end += stride * (length - 1)
-    held = _native.locate(first, end) if first >= 0 and end < 2**64 and 0 not in shape else None
-    if held is None:
+    if location is None:
         return None
-    return View(held, array.dtype, address - held.address, shape, strides, readonly)
+    held, offset, is_private = location
+    return View(held, array.dtype, offset, tuple(array.shape), strides, is_readonly or is_private)
 
 
 def find_block(item: Any) -> _native.HeldBlock | None:
@@ -84,10 +82,10 @@ def find_block(item: Any) -> _native.HeldBlock | None:
 
 def make_array(view: View) -> Any:
     """A tensor for one of PyTorch's types, and else a NumPy array."""
-    held, dtype, offset, shape, strides, readonly = view
+    held, dtype, offset, shape, strides, is_readonly = view
     if is_torch(dtype, "dtype"):
         return _make_tensor(view)
-    return np.ndarray(shape, dtype, Block(held, readonly), offset, strides)
+    return np.ndarray(shape, dtype, Block(held, is_readonly), offset, strides)
 
 
 def _make_tensor(view: View) -> Any:
@@ -103,11 +101,42 @@ def _make_tensor(view: View) -> Any:
         )
     strides = [stride // itemsize for stride in view.strides]
     last = sum(stride * (length - 1) for length, stride in zip(view.shape, strides, strict=True))
-    elements = torch.frombuffer(
-        Block(view.held, False), dtype=view.dtype, count=last + 1, offset=view.offset
-    )
+    storage = make_storage(view.held, view.offset, (last + 1) * itemsize, view.readonly)
+    return tensor_over(storage, view.dtype, view.shape, strides)
+
+
+def make_storage(held: _native.HeldBlock, offset: int, size: int, is_readonly: bool) -> Any:
+    """PyTorch cannot refuse a write, so a read-only storage keeps writes to this process."""
+    import torch
+
+    if is_readonly:
+        private = _native.PrivateBytes(held, offset, size)
+        return torch.frombuffer(private, dtype=torch.uint8).untyped_storage()
+    block = Block(held, False)
+    return torch.frombuffer(block, dtype=torch.uint8, count=size, offset=offset).untyped_storage()
+
+
+def tensor_over(storage: Any, dtype: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """The strides count elements."""
     # Not as_strided, after which autograd would take it for a view of another tensor.
-    return elements.set_(elements.untyped_storage(), 0, view.shape, strides)
+    return sys.modules["torch"].empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
+
+
+def readonly(item: _Item) -> _Item:
+    """A view of a pool's array, tensor or Block, through which nobody can change the pool's bytes.
+
+    It stays so wherever it is sent. An array or a Block refuses writes. PyTorch cannot, so a write
+    to a tensor succeeds, and stays private to the writer as with a mapped weights file.
+    """
+    if isinstance(item, Block):
+        return cast(_Item, item.toreadonly())
+    if find_block(item) is None:
+        if 0 in cast(Any, item).shape:
+            return item
+        raise InvalidArgumentError(
+            f"this {type(item).__name__} does not lie in a pool; use pool.put(item, readonly=True)"
+        )
+    return cast(_Item, make_array(cast(View, find_view(item))._replace(readonly=True)))
 
 
 def _lengths(shape: Shape) -> tuple[int, ...]:
@@ -120,46 +149,24 @@ def _lengths(shape: Shape) -> tuple[int, ...]:
     return lengths
 
 
-def allocate_bytes(
-    pool: _native.PoolHandle, size: int, alignment: int, timeout: Timeout
-) -> _native.HeldBlock:
-    if not (0 <= size < 2**64 and 0 <= alignment < 2**64):
-        raise InvalidArgumentError(
-            f"cannot allocate {size} bytes aligned to {alignment}: both are from 0 to 2**64 - 1"
-        )
-    return pool.allocate(size, alignment, timeout)
-
-
-def allocate_view(pool: _native.PoolHandle, shape: Shape, dtype: Any, timeout: Timeout) -> View:
-    """Its elements lie row by row."""
-    lengths = _lengths(shape)
-    if is_torch(dtype, "dtype"):
-        # PyTorch crashes on such a tensor that has no scale.
-        if str(dtype).startswith("torch.q"):
-            raise TypeError(f"a tensor of {dtype} is more than its bytes; use its int_repr()")
-    else:
-        dtype = np.dtype(dtype)
-        if dtype.hasobject:
-            raise TypeError(f"{dtype!r} has pointers, which mean nothing in another process")
-        if dtype.shape or not dtype.itemsize:
-            # NumPy knows what types such as "(3,)f4" and "U" stand for.
-            sample = np.empty(0, dtype)
-            lengths, dtype = lengths + sample.shape[1:], sample.dtype
-    itemsize = step = dtype.itemsize
-    strides = []
+def allocate_view(allocate: Allocate, shape: Shape, dtype: Any) -> View:
+    """Its elements lie row by row. `dtype` is that of an array or of a tensor."""
+    # PyTorch crashes on such a tensor that has no scale.
+    if is_torch(dtype, "dtype") and str(dtype).startswith("torch.q"):
+        raise TypeError(f"a tensor of {dtype} is more than its bytes; use its int_repr()")
+    lengths, step, strides = _lengths(shape), dtype.itemsize, []
     for length in reversed(lengths):
         strides.append(step)
         step *= length or 1
-    held = allocate_bytes(pool, itemsize * math.prod(lengths), ALIGNMENT, timeout)
+    held = allocate(dtype.itemsize * math.prod(lengths))
     return View(held, dtype, 0, lengths, strides[::-1], False)
 
 
-def copy_into_pool(pool: _native.PoolHandle, source: Any, timeout: Timeout) -> View:
-    is_tensor = is_torch(source, "Tensor")
-    source = source.detach() if is_tensor else np.asarray(source)
-    view = allocate_view(pool, source.shape, source.dtype, timeout)
-    if is_tensor:
-        make_array(view).copy_(source)
+def copy_into_pool(allocate: Allocate, source: Any) -> View:
+    """`source` is a tensor, or an array without pointers."""
+    view = allocate_view(allocate, source.shape, source.dtype)
+    if is_torch(source, "Tensor"):
+        make_array(view).copy_(source.detach())
     else:
-        np.copyto(make_array(view), source)
+        np.copyto(make_array(view), np.asarray(source))
     return view

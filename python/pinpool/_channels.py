@@ -1,21 +1,26 @@
 """The two sides of a channel."""
 
 import errno
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
-from . import _arrays, _descriptors, _native
-from ._blocks import Block
-from ._errors import Error, InvalidArgumentError, PeerGoneError
+from . import _messages, _native, _references
+from ._awaiting import Waiter
+from ._errors import OutOfMemoryError, PeerGoneError, TimedOutError
 from ._options import checked_name
 
 _Self = TypeVar("_Self", bound="Endpoint")
 
+all_ends: "weakref.WeakSet[Endpoint]" = weakref.WeakSet()
+
+
+def _load_end(side: "type[Endpoint]", name: str, channel: str, options: dict[str, str]) -> Any:
+    return side(_references.visit(name), name, channel, options)
+
 
 class Endpoint:
-    """What a Sender and a Receiver have in common. Many threads may use one at once."""
+    """What a Sender and a Receiver have in common. Many threads and tasks may use one at once."""
 
     _end: "_native.SendingEnd | _native.ReceivingEnd"
     _open: Any
@@ -27,6 +32,9 @@ class Endpoint:
         self._pool_name = pool_name
         self._channel = channel
         self._options = options
+        self._wakers: set[Callable[[], None]] = set()
+        self._on_close: Callable[[], None] | None = None
+        all_ends.add(self)
 
     @property
     def capacity(self) -> int:
@@ -44,12 +52,17 @@ class Endpoint:
         return self._end.dropped()
 
     def fileno(self) -> int:
-        """For select and asyncio: it is readable when a call may not have to wait."""
+        """For select and poll: it is readable when a call may not have to wait."""
         return self._end.descriptor()
 
     def close(self) -> None:
-        """Also ends the calls in which other threads wait."""
+        """Also ends the calls in which other threads and tasks wait."""
         self._end.close()
+        for wake in list(self._wakers):
+            wake()
+        on_close, self._on_close = self._on_close, None
+        if on_close:
+            on_close()
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -57,8 +70,18 @@ class Endpoint:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    async def __aenter__(self: _Self) -> _Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+    def _reduce_by_name(self) -> tuple[Any, ...]:
+        self._end.capacity()  # Raises if it is closed.
+        return _load_end, (type(self), self._pool_name, self._channel, self._options)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("only multiprocessing can pickle a side of a channel")
+        raise TypeError("only multiprocessing and pinpool can pickle a side of a channel")
 
     def __repr__(self) -> str:
         return f"<pinpool.{type(self).__name__} of {self._channel!r} in {self._pool_name!r}>"
@@ -71,50 +94,44 @@ class Sender(Endpoint):
     _open = _native.SendingEnd
 
     def send(self, item: Any, timeout: float | None = None) -> None:
-        """Sends an array, a tensor, a Block, up to 40 bytes, or a tuple of a Block and such bytes.
+        """Sends an array, a tensor, a Block, bytes, or any object that can be pickled.
 
-        What lies in this pool goes by reference, and stays usable here. Any other array is copied
-        into the pool first. Raises TimedOutError if the channel stays full for `timeout` seconds.
+        What lies in this pool goes by reference, also within an object, and stays usable here. Any
+        other array is copied into the pool first.
+
+        With when_full="block" it waits up to `timeout` seconds. It then raises TimedOutError for a
+        full channel, and OutOfMemoryError for a full pool. Instead of waiting it raises
+        PeerGoneError if a receiver has died or all have gone.
         """
-        if isinstance(item, np.ndarray) or _arrays.is_torch(item, "Tensor"):
-            self._send_array(item, timeout)
-        elif isinstance(item, bytes):
-            self._end.send(None, item, timeout)
-        elif isinstance(item, Block):
-            self._send_block(item, b"", timeout)
-        elif isinstance(item, tuple) and list(map(type, item)) == [Block, bytes]:
-            self._send_block(item[0], item[1], timeout)
-        else:
-            raise TypeError(
-                "a channel carries an array, a tensor, a Block, bytes, or a tuple of a Block and "
-                f"bytes, and not this {type(item).__name__}"
-            )
+        end = self._end
+        if not end.try_to_send_array(item, timeout):
+            wait = None if timeout is None else _native.Wait(timeout)
+            held, inline = _messages.encode(item, self._pool_name, lambda n: end.allocate(n, wait))
+            end.send(held, inline, wait)
 
-    def _send_array(self, array: Any, timeout: float | None) -> None:
-        if type(array) is not np.ndarray and hasattr(array, "mask"):
-            raise TypeError("a channel would lose this array's mask; send its data and its mask")
-        wait: _arrays.Timeout = timeout
-        view = _arrays.find_view(array)
-        if view is None or view.held.pool_name != self._pool_name:
-            if timeout is not None:
-                wait = _native.Wait(timeout)
-            view = _arrays.copy_into_pool(self._end.handle(), array, wait)
-        self._end.send(view.held, _descriptors.encode(view), wait)
-
-    def _send_block(self, block: Block, inline: bytes, timeout: float | None) -> None:
-        if block._held.pool_name != self._pool_name:
-            raise InvalidArgumentError(
-                f"{self!r} cannot send {block!r}, which lies in another pool"
-            )
-        if block.readonly:
-            raise InvalidArgumentError(
-                "only an array's descriptor can say that it is read-only; send numpy.asarray(block)"
-            )
-        self._end.send(block._held, inline, timeout)
+    async def send_async(self, item: Any, timeout: float | None = None) -> None:
+        """As send, for asyncio. If it is cancelled, nothing has been sent."""
+        end, waiter, message = self._end, Waiter(timeout, self._wakers), None
+        await waiter.let_others_run()
+        while True:
+            try:
+                if message is None:
+                    message = _messages.encode(item, self._pool_name, lambda n: end.allocate(n, 0))
+                return end.send(*message, 0)
+            except (OutOfMemoryError, TimedOutError) as error:
+                # Without that errno, the block could never fit.
+                is_final = isinstance(error, OutOfMemoryError) and error.errno != errno.ENOMEM
+                if is_final or not end.waits_for_room() or not waiter.has_time():
+                    raise
+            await (waiter.nap() if message is None else waiter.until_readable(self.fileno()))
 
 
 class Receiver(Endpoint):
-    """What Pool.receiver gives."""
+    """What Pool.receiver gives.
+
+    `for` and `async for` receive until all senders have closed. A sender's death raises
+    PeerGoneError.
+    """
 
     _end: _native.ReceivingEnd
     _open = _native.ReceivingEnd
@@ -122,30 +139,46 @@ class Receiver(Endpoint):
     def receive(self, timeout: float | None = None, *, readonly: bool = False) -> Any:
         """Takes the oldest message, and gives what was sent.
 
-        With `readonly` that refuses writes, so a tensor comes as a NumPy array. Raises
-        TimedOutError if nothing comes for `timeout` seconds. Once the channel is empty, raises
-        PeerGoneError if a sender has died or all have gone.
-        """
-        held, inline = self._end.receive(timeout)
-        if held is None:
-            return inline
-        if not inline:
-            return Block(held, readonly)
-        try:
-            view = _descriptors.decode(held, inline, readonly)
-            if view is not None:
-                return _arrays.make_array(view)
-        except Error as error:
-            error.received = (Block(held, readonly), inline)
-            raise
-        return Block(held, readonly), inline
+        With `readonly` its arrays refuse writes. So a tensor comes as a NumPy array, unless it lies
+        within an object: there it comes as pinpool.readonly() gives it.
 
-    def __iter__(self) -> Iterator[Any]:
-        """Receives until all senders have closed. A sender's death raises PeerGoneError."""
+        Raises TimedOutError if nothing comes for `timeout` seconds. Once the channel is empty,
+        raises PeerGoneError if a sender has died or all have gone.
+        """
+        received = self._end.receive(timeout, readonly)
+        return _messages.decode(*received, readonly) if type(received) is tuple else received
+
+    async def receive_async(self, timeout: float | None = None, *, readonly: bool = False) -> Any:
+        """As receive, for asyncio. If it is cancelled, the message stays in the channel."""
+        waiter = Waiter(timeout, self._wakers)
+        await waiter.let_others_run()
         while True:
             try:
-                yield self.receive()
-            except PeerGoneError as error:
-                if error.errno == errno.EOWNERDEAD:
+                return self.receive(0, readonly=readonly)
+            except TimedOutError:
+                if not waiter.has_time():
                     raise
-                return
+            await waiter.until_readable(self.fileno())
+
+    def __iter__(self) -> "Receiver":
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return self.receive()
+        except PeerGoneError as error:
+            if error.errno == errno.EOWNERDEAD:
+                raise
+            raise StopIteration from None
+
+    def __aiter__(self) -> "Receiver":
+        return self
+
+    async def __anext__(self) -> Any:
+        # No generator, which a cancellation would end for good.
+        try:
+            return await self.receive_async()
+        except PeerGoneError as error:
+            if error.errno == errno.EOWNERDEAD:
+                raise
+            raise StopAsyncIteration from None

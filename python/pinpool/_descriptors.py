@@ -33,15 +33,11 @@ _TYPE_NAMES = (
 
 
 @functools.cache
-def _number_of(dtype: Any) -> int:
+def number_of(dtype: Any) -> int | None:
+    """None for a type that descriptors do not have."""
     # NumPy spells out a type in the other byte order as ">f4", so that has no number.
     name = str(dtype).removeprefix("torch.")
-    if name not in _TYPE_NAMES:
-        raise TypeError(
-            f"a channel carries no elements of {dtype!r}, only of {', '.join(_TYPE_NAMES)}; send "
-            "a view of the bytes, or use a multiprocessing queue"
-        )
-    return _TYPE_NAMES.index(name) + 1
+    return _TYPE_NAMES.index(name) + 1 if name in _TYPE_NAMES else None
 
 
 @functools.cache
@@ -59,19 +55,22 @@ def _dtype_of(number: int, tensor: bool) -> Any:
     return dtype if tensor else np.dtype(dtype)
 
 
-def encode(view: View) -> bytes:
-    tensor = not isinstance(view.dtype, np.dtype)
+def encode(view: View) -> bytes | None:
+    """None if no descriptor can tell of it."""
+    number, tensor = number_of(view.dtype), not isinstance(view.dtype, np.dtype)
+    if number is None:
+        return None
     return _native.encode_descriptor(
-        _number_of(view.dtype), view.offset, view.shape, view.strides, view.readonly, tensor
+        number, view.offset, view.shape, view.strides, view.readonly, tensor
     )
 
 
-def decode(held: _native.HeldBlock, inline: bytes, readonly: bool) -> View | None:
+def decode(held: _native.HeldBlock, inline: bytes, refuse_writes: bool) -> View | None:
     """None if the bytes are something else than a descriptor."""
     fields = _native.decode_descriptor(inline, held)
     if fields is None:
         return None
-    number, offset, shape, strides, sent_readonly, tensor = fields
-    readonly = readonly or sent_readonly
-    # A tensor cannot be read-only.
-    return View(held, _dtype_of(number, tensor and not readonly), offset, shape, strides, readonly)
+    number, offset, shape, strides, readonly, tensor = fields
+    # A tensor cannot refuse writes.
+    dtype = _dtype_of(number, tensor and not refuse_writes)
+    return View(held, dtype, offset, shape, strides, readonly or refuse_writes)

@@ -5,11 +5,11 @@ class Error(Exception):
     """A failure of the library. The message has the cause, the figures and the remedy."""
 
     status: str = "system_error"
-    """The library's name for the kind of failure, such as "permission_denied"."""
+    """The library's name for the kind of failure. Each has a subclass."""
     errno: int | None = None
     """That of the system call that failed, if one did."""
     received: object = None
-    """The block and the bytes of a message that arrived but could not be made an array."""
+    """The block and the bytes of a message that arrived but could not be unpacked."""
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -31,7 +31,7 @@ class LimitReachedError(Error):
 
 
 class NotFoundError(Error, LookupError):
-    """There is no such pool, or a pickled reference has been used or reclaimed."""
+    """There is no such pool, or a pickled reference has been used or cancelled."""
 
     status = "not_found"
 
@@ -40,6 +40,18 @@ class AlreadyExistsError(Error):
     """The pool's name is taken."""
 
     status = "already_exists"
+
+
+class PermissionDeniedError(Error, PermissionError):
+    """The pool does not admit this user, or the system refuses a call."""
+
+    status = "permission_denied"
+
+
+class UnsupportedError(Error):
+    """This host, or this kind of pool, cannot do that."""
+
+    status = "unsupported"
 
 
 class PeerGoneError(Error):
@@ -54,30 +66,36 @@ class TimedOutError(Error, TimeoutError):
     status = "timed_out"
 
 
-# In the order of pinpool::Status.
-_STATUSES = (
-    "ok",
-    "invalid_argument",
-    "out_of_memory",
-    "limit_reached",
-    "not_found",
-    "already_exists",
-    "permission_denied",
-    "unsupported",
-    "peer_gone",
-    "timed_out",
-    "corrupt",
-    "system_error",
-    "busy",
-    "interrupted",
-)
-_CLASSES = {kind.status: kind for kind in Error.__subclasses__()}
+class CorruptError(Error):
+    """Something has overwritten the pool's bookkeeping."""
+
+    status = "corrupt"
+
+
+class SystemCallError(Error):
+    """A system call has failed for a reason that no other class stands for; see `errno`."""
+
+    status = "system_error"
+
+
+class BusyError(Error):
+    """Another process has it, such as the exclusive side of a channel."""
+
+    status = "busy"
+
+
+class InterruptedCallError(Error):
+    """A signal has ended a system call that could not be made again."""
+
+    status = "interrupted"
+
+
+# They are defined in the order of pinpool::Status, which begins with "ok".
+_CLASSES = dict(enumerate(Error.__subclasses__(), 1))
 
 
 def from_status(number: int, message: bytes, errno: int) -> Error:
     """The extension raises what this gives."""
-    status = _STATUSES[number]
-    error = _CLASSES.get(status, Error)(message.decode(errors="backslashreplace"))
-    error.status = status
+    error = _CLASSES[number](message.decode(errors="backslashreplace"))
     error.errno = errno or None
     return error

@@ -2,11 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-Option = bool | int | float | str | os.PathLike[str] | Sequence[int | str] | None
+Name = str | os.PathLike[str]
+Size = int | float | str
+"""Bytes, or a text such as "256MiB"."""
+Time = int | float | str
+"""Seconds, or a text such as "20us"."""
+Accounts = int | str | Sequence[int | str]
+"""Users or groups, by number or by name."""
 
 
-def _as_text(value: Option) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, float):
         if abs(value) >= 1e16:  # With an exponent, or "inf": all its digits would be too many.
             return str(value)
@@ -16,9 +23,19 @@ def _as_text(value: Option) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
-def as_texts(options: Mapping[str, Option]) -> dict[str, str]:
+def as_texts(options: Mapping[str, object]) -> dict[str, str]:
     """Those that are None keep their defaults."""
     return {key: _as_text(value) for key, value in options.items() if value is not None}
+
+
+def keywords_in(arguments: Mapping[str, Any]) -> dict[str, str]:
+    """The options among the locals() of a method that has just begun.
+
+    Its `**unknown` go to the library's parser too, which names the key that was probably meant.
+    """
+    others = ("cls", "self", "name", "channel", "timeout", "unknown")
+    options = {key: value for key, value in arguments.items() if key not in others}
+    return as_texts(options | arguments["unknown"])
 
 
 def checked_name(name: object, of: str) -> str:

@@ -1,4 +1,4 @@
-"""Where the package has its command, its shared library and its headers."""
+"""Where the package has its keeper program, its shared library and its headers."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from . import _native
 # Not this file's folder, which in an editable install is the checkout's.
 _PREFIX = Path(_native.__file__).parent
 
-COMMAND: Path = _PREFIX / "bin" / "pinpool"
+KEEPER: Path = _PREFIX / "libexec" / "pinpool-keeper"
 
 
 def get_include() -> str:

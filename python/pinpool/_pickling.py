@@ -1,110 +1,202 @@
-"""Makes multiprocessing, and no other pickler, send what lies in a pool by reference."""
+"""Makes multiprocessing's pickler, and the one of dumps(), pass what lies in a pool by reference."""
 
-import importlib
+import io
+import operator
+import pickle
 import sys
+from collections.abc import Callable
+from multiprocessing import context
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from . import _arrays, _native
+from . import _arrays, _connections, _imports, _native, _references, _starting
 from ._blocks import Block
 from ._channels import Endpoint, Receiver, Sender
-from ._errors import NotFoundError
-from ._pools import Pool, reach
+from ._pools import Pool
+
+# The functions that pickle something and then write it to a connection, and their packages.
+_SENDING_FUNCTIONS = ("send", "put", "_feed")
+_SENDING_PACKAGES = ("multiprocessing", "joblib", "loky", "torch")
 
 
-def _reach(name: str) -> _native.PoolHandle:
-    try:
-        return reach(name)
-    except NotFoundError as cause:
-        raise NotFoundError(
-            f"something arrived from the pool {name!r}, which ended when its last process left or "
-            "closed it; make the pool in a process that outlasts the senders"
-        ) from cause
+class _Destination:
+    """Where the bytes of one pickler go, and the references that it has put in them."""
+
+    def __init__(self, carrier: _native.Carrier | None) -> None:
+        self.carrier = carrier  # None for another host.
+        self.references: list[bytes] = []
 
 
-def _load_block(name: str, ticket: bytes) -> _native.HeldBlock:
-    pool = _reach(name)
-    try:
-        return pool.redeem(ticket)
-    except NotFoundError as cause:
-        raise NotFoundError(
-            f"an array of the pool {name!r} has been unpickled before, or was reclaimed as "
-            "unreceived; each pickle that multiprocessing makes of one can be loaded once"
-        ) from cause
+def _find_destination() -> _Destination:
+    """Tells it by the pickler's caller, so that pickles without references pay nothing for it."""
+    if context.get_spawning_popen() is not None and (start := _starting.current()):
+        destination = _Destination(_references.THIS_PROCESS)
+        start.references.append(destination.references)
+        return destination
+    frame: FrameType | None = sys._getframe()
+    while frame and (frame.f_globals is globals() or frame.f_code.co_name in ("dump", "dumps")):
+        frame = frame.f_back
+    if (
+        frame is None
+        or frame.f_code.co_name not in _SENDING_FUNCTIONS
+        or frame.f_globals.get("__name__", "").partition(".")[0] not in _SENDING_PACKAGES
+    ):
+        # The program has the bytes, and nobody can tell when it has lost its last copy.
+        return _Destination(_native.Carrier.lasting(None))
+    sender = frame.f_locals.get("self")
+    if isinstance(sender, Connection) and _connections.carrier_of(sender) is None:
+        return _Destination(None)
+    return _Destination(_references.THIS_PROCESS)
+
+
+def _destination_of(pickler: Any) -> _Destination:
+    if pickler._pinpool_destination is None:
+        pickler._pinpool_destination = _find_destination()
+    destination: _Destination = pickler._pinpool_destination
+    return destination
+
+
+def _is_remote(pickler: Any) -> bool:
+    return _destination_of(pickler).carrier is None
+
+
+class _Call:
+    """Is loaded as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
 
 
 def _load_array(*view: Any) -> Any:
     return _arrays.make_array(_arrays.View(*view))
 
 
-def _load_storage(held: _native.HeldBlock, offset: int, size: int) -> Any:
-    torch = importlib.import_module("torch")
-    block = Block(held, False)
-    return torch.frombuffer(block, dtype=torch.uint8, count=size, offset=offset).untyped_storage()
+def _load_arrow_buffer(block: Block, offset: int, size: int) -> Any:
+    import pyarrow
+
+    return pyarrow.py_buffer(block).slice(offset, size)
 
 
-def _load_pool(name: str) -> Pool:
-    return Pool._of(_reach(name), name)
+def _reduce_held(pickler: Any, held: _native.HeldBlock) -> Any:
+    # A pickler does this once for each object, so all views of a block share one ticket.
+    destination = _destination_of(pickler)
+    assert destination.carrier is not None
+    destination.references.append(_references.issue(held, destination.carrier))
+    return _references.redeem, (destination.references[-1],)
 
 
-def _load_end(side: type[Endpoint], name: str, channel: str, options: dict[str, str]) -> Endpoint:
-    return side(_reach(name), name, channel, options)
-
-
-def _reduce_array(array: Any) -> Any:
+def _reduce_array(pickler: Any, array: Any) -> Any:
     view = _arrays.find_view(array)
-    if view is None:
+    if view is None or _is_remote(pickler):
         return NotImplemented
     held, dtype, *layout = view
     # A name is much faster to pickle than a type.
     return _load_array, (held, dtype.char if dtype.isbuiltin == 1 else dtype, *layout)
 
 
-def _reduce_storage(storage: Any) -> Any:
+def _reduce_storage(pickler: Any, storage: Any) -> Any:
     # PyTorch pickles the rest of a tensor. It would move these bytes to a segment of its own.
     start, size = storage.data_ptr(), storage.nbytes()
-    held = _native.locate(start, start + size) if size and storage.device.type == "cpu" else None
-    return NotImplemented if held is None else (_load_storage, (held, start - held.address, size))
+    is_host = size and storage.device.type == "cpu"
+    location = _native.locate(start, start + size) if is_host else None
+    if location is None:
+        return NotImplemented
+    held, offset, is_private = location
+    if not _is_remote(pickler):
+        return _arrays.make_storage, (held, offset, size, is_private)
+    values = np.ndarray(size, np.uint8, Block(held, False), offset)
+    tensor = _Call(sys.modules["torch"].from_numpy, values)
+    return operator.methodcaller("untyped_storage"), (tensor,)
 
 
-def _reduce_held(held: _native.HeldBlock) -> Any:
-    # A pickler does this once for each object, so all views of a block share one ticket.
-    return _load_block, (held.pool_name, held.issue_ticket())
+def _reduce_arrow_buffer(pickler: Any, buffer: Any) -> Any:
+    start, size = buffer.address, buffer.size
+    location = _native.locate(start, start + size) if size and buffer.is_cpu else None
+    if location is None or _is_remote(pickler):
+        return NotImplemented
+    held, offset, is_private = location
+    return _load_arrow_buffer, (Block(held, is_private or not buffer.is_mutable), offset, size)
 
 
-def _reduce_block(block: Block) -> Any:
-    return Block, (block._held, block.readonly)
+def _reduce_block(pickler: Any, block: Block) -> Any:
+    return NotImplemented if _is_remote(pickler) else (Block, (block._held, block.readonly))
 
 
-def _reduce_pool(pool: Pool) -> Any:
-    pool._opened()  # Raises if it is closed.
-    return _load_pool, (pool.name,)
+def _reduce_by_name(pickler: Any, item: Pool | Endpoint) -> Any:
+    if _is_remote(pickler):
+        raise TypeError(f"{item!r} cannot be sent to another host")
+    if isinstance(item, Endpoint) and context.get_spawning_popen() and _starting.current():
+        return _starting.reduce_for_child(item)
+    return item._reduce_by_name()
 
 
-def _reduce_end(end: Endpoint) -> Any:
-    end._end.handle()  # Raises if it is closed.
-    return _load_end, (type(end), end._pool_name, end._channel, end._options)
+def pass_by_reference(kind: Any) -> None:
+    """Changes a subclass of pickle.Pickler. All that lies in no pool is pickled as before."""
+    earlier_dump, earlier = kind.dump, getattr(kind, "reducer_override", None)
+    ours = _native.make_reducer_override(kind)
+
+    def reducer_override(pickler: Any, item: object) -> Any:
+        reduced = ours(pickler, item)
+        return earlier(pickler, item) if earlier and reduced is NotImplemented else reduced
+
+    def dump(pickler: Any, item: object) -> None:
+        try:
+            earlier_dump(pickler, item)
+        except BaseException:
+            if pickler._pinpool_destination:
+                _references.discard(pickler._pinpool_destination.references)
+            raise
+
+    kind._pinpool_destination = None
+    # It comes before the reducers that PyTorch and joblib register, whenever they do that.
+    kind.reducer_override = reducer_override if earlier else ours
+    kind.dump = dump
+
+
+class _ReferencePickler(pickle.Pickler):
+    _pinpool_destination: _Destination
+
+
+def dumps(item: object, *, expires: float | None = None) -> bytes:
+    """As pickle.dumps, but what lies in a pool goes by reference: for ZeroMQ, Redis and the like.
+
+    The bytes can be loaded once, on this host, for as long as the pool lasts, also after this
+    process has ended. Until then they keep their blocks. If they may get lost, pass `expires`: after
+    that many seconds the blocks come back, and loading raises NotFoundError.
+    """
+    file = io.BytesIO()
+    pickler = _ReferencePickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler._pinpool_destination = _Destination(_native.Carrier.lasting(expires))
+    pickler.dump(item)
+    return file.getvalue()
+
+
+def loads(pickled: bytes | bytearray | memoryview) -> Any:
+    """Gives what dumps() was given, with its arrays in place. It uses the bytes up, also if it fails.
+
+    As with any pickle, load only bytes that you trust.
+    """
+    return _connections.load_or_discard(pickled)
 
 
 def install() -> None:
-    ForkingPickler.register(_native.HeldBlock, _reduce_held)
-    ForkingPickler.register(Block, _reduce_block)
-    ForkingPickler.register(Pool, _reduce_pool)
-    ForkingPickler.register(Sender, _reduce_end)
-    ForkingPickler.register(Receiver, _reduce_end)
-
-    # Not registered, since PyTorch registers its own way whenever it is imported, and since other
-    # arrays must go on as before.
-    earlier = getattr(ForkingPickler, "reducer_override", None)
-
-    def reducer_override(pickler: ForkingPickler, item: object) -> Any:
-        reduced = NotImplemented
-        if type(item) is np.ndarray:
-            reduced = _reduce_array(item)
-        elif type(item) is getattr(sys.modules.get("torch"), "UntypedStorage", None):
-            reduced = _reduce_storage(item)
-        return earlier(pickler, item) if earlier and reduced is NotImplemented else reduced
-
-    ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign,assignment]
+    reducers = _native.reducers
+    reducers[np.ndarray] = _reduce_array
+    reducers[_native.HeldBlock] = _reduce_held
+    reducers[Block] = _reduce_block
+    reducers.update(dict.fromkeys((Pool, Sender, Receiver), _reduce_by_name))
+    _imports.when_imported(
+        "torch", lambda torch: reducers.update({torch.UntypedStorage: _reduce_storage})
+    )
+    _imports.when_imported(
+        "pyarrow", lambda arrow: reducers.update({arrow.Buffer: _reduce_arrow_buffer})
+    )
+    pass_by_reference(ForkingPickler)
+    pass_by_reference(_ReferencePickler)

@@ -117,24 +117,14 @@ def test_read_only_stays_read_only_down_a_pipeline(pool, channel):
 
 def test_what_cannot_be_sent_is_refused_and_stays(pool, channel):
     sender, receiver = channel
-    tangled = numbered(pool, (2,) * 16).T
-    for item, error, cause in [
-        (b"x" * 41, ValueError, "40"),
-        ("text", TypeError, "str"),
-        (np.array([None]), TypeError, "pointers"),
-        (pool.empty(2, ">f4"), TypeError, ">f4"),
-        (pool.empty(2, "M8[s]"), TypeError, "queue"),
-        (np.ma.array([1], mask=[True]), TypeError, "mask"),
-        (pool.empty((1,) * 17), ValueError, "16"),
-        (tangled, pinpool.LimitReachedError, "contiguous"),
-        (pool.allocate(1).toreadonly(), ValueError, "read-only"),
-        (pinpool.Pool.create(size=MIB).allocate(1), ValueError, "another pool"),
-    ]:
-        with pytest.raises(error, match=cause):
-            sender.send(item)
+    array = numbered(pool)
+    with pytest.raises(TypeError, match="lock"):
+        sender.send([array, threading.Lock()])
+    with pytest.raises(ValueError, match="another pool"):
+        sender.send(pinpool.Pool.create(size=MIB).allocate(1))
     with pytest.raises(TimeoutError):
         receiver.receive(timeout=0)
-    assert is_numbered(tangled.T)
+    assert is_numbered(array)
 
 
 @pytest.mark.parametrize(

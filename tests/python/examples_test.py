@@ -16,7 +16,11 @@ def run_example(name):
 
 @pytest.mark.parametrize(
     ("name", "ending"),
-    [("pipeline.py", "; 0 bytes are still in use\n"), ("process_pool.py", "deviation is 1.00\n")],
+    [
+        ("async_server.py", "100 of 100 replies were right\n"),
+        ("pipeline.py", "; 0 bytes are still in use\n"),
+        ("process_pool.py", "deviation is 1.00\n"),
+    ],
 )
 def test_a_numpy_example_runs(name, ending):
     assert run_example(name).endswith(ending)
@@ -36,11 +40,22 @@ def test_the_data_loader_says_that_it_lacks_pytorch():
     assert "needs PyTorch" in run_python(script, EXAMPLES / "data_loader.py")
 
 
-def test_every_contestant_of_the_benchmark_delivers():
-    script = """
+@pytest.mark.parametrize(
+    ("call", "count"),
+    [
+        ("passing.rows_of(MIB, 2, 5, rounds=1)", 6),
+        ("round_trips.all_rows(rounds=1, count=3)", 4),
+        ("loaders.all_rows(rounds=1, batches=3)", 6),
+    ],
+)
+def test_every_contestant_of_the_benchmarks_delivers(call, count):
+    if call.startswith("loaders"):
+        need_torch()
+    script = f"""
+        import warnings
+        warnings.simplefilter("ignore")
         sys.path.insert(0, str(ROOT / "bench/python"))
-        import passing
-        rows = list(passing.rows_of(MIB, 2, 5, rounds=1))
-        print(len(rows), sum(row["ratio"] > 0 for row in rows))
+        import {call.partition(".")[0]}
+        print(sum(row["ratio"] != 0 for row in {call}))
     """
-    assert run_python(script).split() == ["6", "6"]
+    assert run_python(script) == f"{count}\n"

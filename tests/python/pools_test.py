@@ -226,4 +226,4 @@ def test_errors_survive_a_process_pool(pool):
     with pytest.raises(pinpool.Error) as caught:
         pool.receiver("one", exclusive=True), pinpool.Pool.open(pool.name).receiver("one")
     error = pickle.loads(pickle.dumps(caught.value))
-    assert (type(error), error.status, str(error)) == (pinpool.Error, "busy", str(caught.value))
+    assert (type(error), error.status, str(error)) == (pinpool.BusyError, "busy", str(caught.value))

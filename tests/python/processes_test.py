@@ -19,16 +19,11 @@ from support import (
     overwrite_free_memory,
     python,
     run_python,
+    started,
     wait_until,
 )
 
 import pinpool
-
-
-def started(context, target, *arguments):
-    process = context.Process(target=target, args=arguments)
-    process.start()
-    return process
 
 
 def test_views_go_through_a_queue_and_back_by_reference(context):
@@ -111,14 +106,6 @@ def test_a_pool_that_has_ended_is_named():
         pickled = ForkingPickler.dumps(numbered(pool))
     with pytest.raises(pinpool.NotFoundError, match=f"{pool.name}.*ended"):
         pickle.loads(pickled)
-
-
-def test_a_worker_stays_in_the_last_four_pools_that_came_to_it(fork):
-    with fork.Pool(1) as processes:
-        pools = [pinpool.Pool.create(size=MIB) for _ in range(6)]
-        for pool in pools:
-            assert processes.apply(len, (pool.allocate(3),)) == 3
-        assert [pool.stats().members for pool in pools] == [1, 1, 2, 2, 2, 2]
 
 
 @pytest.mark.parametrize("auto_reclaim", [None, False])

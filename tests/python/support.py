@@ -54,6 +54,21 @@ def wait_until(condition):
         time.sleep(0.002)
 
 
+def wait_until_in_use(pool, size):
+    wait_until(lambda: pool.stats().in_use == size)
+
+
+def has_ended(name):
+    """Without joining, which would keep it."""
+    return name not in Path("/proc/net/unix").read_text()
+
+
+def started(context, target, *arguments):
+    process = context.Process(target=target, args=arguments)
+    process.start()
+    return process
+
+
 def finish(process, exit_code=0):
     process.join(PATIENCE)
     assert process.exitcode == exit_code

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import workers
-from support import MIB, PATIENCE, need_torch, overwrite_free_memory, run_python, wait_until
+from support import MIB, PATIENCE, need_torch, overwrite_free_memory, run_python, started, wait_until
 
 import pinpool
 
@@ -119,6 +119,132 @@ def test_pytorch_may_be_imported_before_or_after():
     assert run_python(script) == "True\n"
 
 
+def test_a_model_is_put_once_with_its_weights_tied(pool):
+    model = torch.nn.Sequential(torch.nn.Embedding(1024, 1024), torch.nn.Linear(1024, 1024))
+    model[1].weight = model[0].weight
+    shared, weights = pool.put(model), pool.put(model.state_dict())
+    assert 8 * MIB < pool.stats().in_use < 9 * MIB
+    assert all(each in pool and each.requires_grad for each in shared.parameters())
+    assert shared[1].weight is shared[0].weight
+    assert weights["0.weight"].data_ptr() == weights["1.weight"].data_ptr()
+    assert torch.equal(shared(torch.arange(9)), model(torch.arange(9)))
+    assert pool.put(shared)[0].weight.data_ptr() == shared[0].weight.data_ptr()
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+def odd_tensors():
+    grid = torch.arange(120.0).reshape(2, 3, 4, 5)
+    noted = grid.clone()
+    noted.note = "kept"
+    return [
+        grid[:, 1, ::2],
+        grid.contiguous(memory_format=torch.channels_last),
+        grid[0, 0, 0].expand(7, 5),
+        grid.bfloat16(),
+        grid[:0],
+        grid.as_subclass(Tagged),
+        (grid * 1j).conj(),
+        noted,
+    ]
+
+
+def test_any_tensor_goes_beside_an_id(pool, channel):
+    sender, receiver = channel
+    for tensor in odd_tensors():
+        sender.send({"id": 7, "tensor": tensor})
+        arrived = receiver.receive()["tensor"]
+        torch.testing.assert_close(arrived, tensor, rtol=0, atol=0)
+        assert (type(arrived), vars(arrived)) == (type(tensor), vars(tensor))
+        assert arrived.is_conj() or not tensor.numel() or arrived in pool
+    sender.send(torch.eye(3).to_sparse())
+    assert torch.equal(receiver.receive().to_dense(), torch.eye(3))
+
+
+def test_the_calls_that_make_arrays_make_tensors_too(pool):
+    overwrite_free_memory(pool)
+    source = torch.arange(6.0, requires_grad=True).reshape(2, 3).T
+    for made, model in [
+        (pool.zeros((99, 99), torch.bfloat16), torch.zeros((99, 99), dtype=torch.bfloat16)),
+        (pool.array(source), source.detach()),
+        (pool.array([1, 2], torch.int8), torch.tensor([1, 2], dtype=torch.int8)),
+        (pool.empty_like(source).fill_(1), torch.ones(3, 2)),
+    ]:
+        assert made in pool and made.dtype == model.dtype and torch.equal(made, model)
+
+
+def test_a_write_to_a_read_only_tensor_stays_private(pool, channel):
+    sender, receiver = channel
+    original = pool.zeros((512, 1024), torch.bfloat16)
+    frozen = pinpool.readonly(original[3:])
+    sender.send(frozen)
+    sender.send([original])
+    copies = [through_pickle(frozen), receiver.receive(), *receiver.receive(readonly=True)]
+    for each in (*copies, pool.put(original, readonly=True), frozen):
+        assert type(each) is torch.Tensor and each in pool
+        each += 1
+        assert bool((each == 1).all()) and not original.any()
+    assert pool.stats().in_use < 2 * MIB
+
+
+def test_a_read_only_tensor_that_was_written_to_travels_with_what_its_holder_sees(pool, channel):
+    sender, receiver = channel
+    frozen = pool.put(torch.zeros(MIB), readonly=True)
+    frozen[-1] = 5
+    sender.send(frozen)
+    sender.send([frozen])
+    for arrived in (receiver.receive(), *receiver.receive(), through_pickle(frozen)):
+        assert arrived.sum() == 5
+
+
+def test_a_read_only_tensor_keeps_its_block(pool):
+    frozen = pool.put(torch.ones(MIB // 4), readonly=True)
+    overwrite_free_memory(pool)
+    assert bool((frozen == 1).all())
+    del frozen
+    assert pool.stats().in_use == 0
+
+
+def test_collate_equals_the_default_in_every_type(pool):
+    grid = torch.arange(120.0).reshape(2, 3, 4, 5)
+    for values in [
+        [np.array([1], np.uint8), np.array([300], np.int64)],
+        [torch.tensor(1), torch.tensor(0.5)],
+        [torch.tensor(0.5), torch.tensor(1.0, requires_grad=True)],
+        [grid, grid.as_subclass(Tagged)],
+        [1, 2],
+        [0.5, 1],
+        [True, False],
+        [np.float16(1), np.float16(2)],
+        *([tensor, tensor] for tensor in odd_tensors()),
+    ]:
+        ours, model = pinpool.Collate(pool)(values), torch.utils.data.default_collate(values)
+        torch.testing.assert_close(ours, model, rtol=0, atol=0, check_stride=bool(model.numel()))
+        assert (type(ours), ours.requires_grad) == (type(model), model.requires_grad)
+        assert ours.requires_grad or not ours.numel() or ours in pool
+
+
+def pad(sequences):
+    padded = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True, padding_value=-1)
+    return {"padded": padded, "lengths": np.array([len(each) for each in sequences])}
+
+
+def test_collate_wraps_a_function_that_pads(pool, fork):
+    dataset = [torch.arange(length % 7 + 1) for length in range(20)]
+    models = torch.utils.data.DataLoader(dataset, batch_size=8, collate_fn=pad)
+    for batch, model in zip(loader_of(dataset, pinpool.Collate(pool, pad), fork), models, strict=True):
+        torch.testing.assert_close(batch, model, rtol=0, atol=0)
+        assert all(each in pool for each in batch.values())
+
+
+def test_a_default_pool_grows_for_all_of_a_loaders_batches(fork):
+    collate = pinpool.Collate(pinpool.Pool.create(), timeout=1)
+    loader = loader_of([torch.ones(MIB)] * 40, collate, fork, prefetch_factor=3)
+    assert [int(batch[-1, -1]) for batch in loader] == [1] * 5
+
+
 def samples(count):
     return [
         {
@@ -165,13 +291,15 @@ def test_a_batch_is_the_very_block_that_the_worker_filled(pool, fork):
     assert [batch.data_ptr() == address for batch, address in loader] == [True] * 3
 
 
-def test_a_reclaim_frees_the_batches_of_an_abandoned_epoch(pool, fork):
-    images = [each["image"] for each in samples(32)]
-    batches = iter(loader_of(images, pinpool.Collate(pool), fork))
-    wait_until(lambda: pool.stats().in_use == 2 * MIB)
-    del batches
-    pool.reclaim(unreceived=True)
-    assert pool.stats().in_use == 0
+def test_leaving_an_epoch_early_frees_its_batches(pool, fork):
+    loader = loader_of([each["image"] for each in samples(32)], pinpool.Collate(pool), fork)
+    for _ in range(3):
+        batches = iter(loader)
+        wait_until(lambda: pool.stats().in_use == 2 * MIB)
+        bystander = started(fork, workers.sleep_with)  # It inherits the loader's queues.
+        del batches
+        wait_until(lambda: pool.stats().in_use == 0)
+        assert bystander.is_alive()
 
 
 def test_a_loader_that_has_no_room_says_what_it_needs(pool, fork):

@@ -68,3 +68,51 @@ def churn(pool, channel, connection):
     while True:
         sender.send(pool.empty(50_000, timeout=None))
         connection.send(receiver.receive()[::2])
+
+
+def sleep_with(*arguments):
+    signal.pause()
+
+
+def receive_and_check(connection):
+    assert is_numbered(connection.recv())
+
+
+def take_bytes_and_sleep(connection):
+    connection.recv_bytes()
+    connection.send(None)
+    signal.pause()
+
+
+def put_from_own_pools(queue):
+    queue.put(from_own_pool())
+    with pinpool.Pool.create() as closed:
+        queue.put(numbered(closed))
+
+
+def send_from_own_pool(connection, name):
+    connection.send(numbered(pinpool.Pool.create(name)))
+
+
+def keep(array, kept=[]):  # noqa: B006 - it outlasts the call
+    kept[:] = [array]
+
+
+def send_when_told(nested, go):
+    assert go.wait(PATIENCE)
+    with nested["ends"][0] as sender:
+        sender.send("late")
+
+
+def refuse():
+    raise ImportError("it is not installed here")
+
+
+class Unloadable:
+    def __reduce__(self):
+        return refuse, ()
+
+
+class SlowToLoad:
+    def __reduce__(self):
+        return signal.pause, ()

@@ -1,0 +1,61 @@
+"""Waiting in an event loop for one side of a channel.
+
+Nothing here takes or gives a message. The callers do that between two waits, without an await, so a
+cancellation cannot come between a message and its receiver.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+from . import _native
+
+_LONGEST_NAP = 0.02
+
+
+class Waiter:
+    """The waits of one call. `wakers` has a function for each wait under way, which ends it."""
+
+    def __init__(self, timeout: float | None, wakers: set[Callable[[], None]]) -> None:
+        seconds = _native.Wait(timeout).seconds()
+        self._deadline = None if seconds is None else time.monotonic() + seconds
+        self._wakers = wakers
+        self._nap = _LONGEST_NAP / 32
+
+    def has_time(self) -> bool:
+        return self._deadline is None or time.monotonic() < self._deadline
+
+    async def let_others_run(self) -> None:
+        """A task whose channel is always ready would otherwise keep the loop to itself."""
+        import asyncio  # It takes longer to import than this package does.
+
+        await asyncio.sleep(0)
+
+    async def nap(self) -> None:
+        """For room in a pool, which has no descriptor to poll."""
+        import asyncio
+
+        await asyncio.sleep(self._nap)
+        self._nap = min(2 * self._nap, _LONGEST_NAP)
+
+    async def until_readable(self, descriptor: int) -> None:
+        import asyncio
+
+        loop, is_due = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(is_due.set)
+
+        with contextlib.ExitStack() as undo:
+            # A loop has one reader for a number, and other tasks may wait on the same side.
+            own = os.dup(descriptor)
+            undo.callback(os.close, own)
+            loop.add_reader(own, is_due.set)
+            undo.callback(loop.remove_reader, own)
+            self._wakers.add(wake)
+            undo.callback(self._wakers.discard, wake)
+            if self._deadline is not None:
+                undo.callback(loop.call_later(self._deadline - time.monotonic(), is_due.set).cancel)
+            await is_due.wait()

@@ -1,0 +1,65 @@
+"""Follows references into and out of multiprocessing's connections, and so of its queues."""
+
+import io
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from . import _native, _references
+
+# Ends a message that has references, so that the receiver need not search the others. A receiver
+# that has not imported pinpool yet leaves it there, and pickle stops before it.
+_TRAILER = b"\x93pinpool tickets"
+
+_send_bytes = Connection._send_bytes  # type: ignore[attr-defined]
+_recv_bytes = Connection._recv_bytes  # type: ignore[attr-defined]
+_loads = ForkingPickler.loads
+
+
+def carrier_of(connection: Any) -> _native.Carrier | None:
+    """None if it leads to another host."""
+    carrier: _native.Carrier | None
+    if "_pinpool_carrier" in vars(connection):
+        carrier = connection._pinpool_carrier
+    else:
+        carrier = _native.Carrier.writing_to(connection.fileno())
+        if carrier is None or not carrier.is_provisional:
+            connection._pinpool_carrier = carrier
+    return carrier
+
+
+def _send_with_references(connection: Any, message: _references.Pickled) -> None:
+    if _references.in_hand:
+        references = [each for each in _references.find_all(message) if each in _references.in_hand]
+        if references and (carrier := carrier_of(connection)):
+            _references.hand_over(references, carrier)
+            message = b"".join((message, _TRAILER))
+        else:
+            _references.discard(references)
+    _send_bytes(connection, message)
+
+
+def _receive_with_references(connection: Any, maxsize: int | None = None) -> io.BytesIO | None:
+    received: io.BytesIO | None = _recv_bytes(connection, maxsize)
+    if received is not None and received.getvalue().endswith(_TRAILER):
+        if references := _references.find_all(received.getvalue()):
+            received.truncate(received.seek(-len(_TRAILER), io.SEEK_END))
+            # Only now, since it is a measurable part of loading a small object.
+            ForkingPickler.loads = staticmethod(load_or_discard)  # type: ignore[assignment]
+            _references.take(references)
+    return received
+
+
+def load_or_discard(pickled: _references.Pickled, /, **terms: Any) -> Any:
+    """As pickle.loads. A pickle that fails halfway gives up the references in its other half."""
+    try:
+        return _loads(pickled, **terms)
+    except BaseException:
+        if isinstance(pickled, _references.Pickled):
+            _references.discard(_references.find_all(pickled))
+        raise
+
+
+def install() -> None:
+    Connection._send_bytes = _send_with_references  # type: ignore[attr-defined]
+    Connection._recv_bytes = _receive_with_references  # type: ignore[attr-defined]

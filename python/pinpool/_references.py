@@ -1,0 +1,98 @@
+"""References: a ticket and its pool's name, as bytes that can be found again in a pickle.
+
+One that multiprocessing makes has a carrier at every moment: the process that has its bytes in
+hand, the pipe or socket that they are in, or the process that they are the arguments of. The pool
+cancels it once that carrier has gone.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+
+from . import _native
+from ._errors import Error, NotFoundError
+
+Pickled = bytes | bytearray | memoryview
+
+THIS_PROCESS = _native.Carrier.this_member()
+
+# The program itself carries the bytes of a reference with the second mark, so nothing moves it.
+_FOLLOWED, _UNFOLLOWED = b"\x93pinpool ticket+", b"\x93pinpool ticket-"
+_TICKET = slice(len(_FOLLOWED), len(_FOLLOWED) + 24)
+# The ticket is followed by the name's length.
+_PATTERN = re.compile(b"\x93pinpool ticket[+-].{24}(.)", re.DOTALL)
+
+in_hand: dict[bytes, _native.PoolHandle] = {}
+"""The references that this process carries. Each keeps it in their pool."""
+os.register_at_fork(after_in_child=in_hand.clear)
+
+
+def visit(name: str) -> _native.PoolHandle:
+    """The pool of that name, from which something has arrived."""
+    try:
+        return _native.visit_pool(name)
+    except NotFoundError as cause:
+        raise NotFoundError(
+            f"something arrived from the pool {name!r}, which ended when its last process was "
+            "killed, left or closed it; make the pool in a process that outlasts the senders"
+        ) from cause
+
+
+def issue(held: _native.HeldBlock, carrier: _native.Carrier) -> bytes:
+    name = held.pool_name.encode()
+    mark = _FOLLOWED if carrier is THIS_PROCESS else _UNFOLLOWED
+    reference = mark + _native.issue_ticket(held, carrier) + bytes([len(name)]) + name
+    if carrier is THIS_PROCESS:
+        in_hand[reference] = _native.pool_of(held)
+    return reference
+
+
+def _pool_name(reference: bytes) -> str:
+    return reference[_TICKET.stop + 1 :].decode(errors="replace")
+
+
+def redeem(reference: bytes) -> _native.HeldBlock:
+    name = _pool_name(reference)
+    pool = in_hand.pop(reference, None) or visit(name)
+    try:
+        return _native.redeem_ticket(pool, reference[_TICKET])
+    except NotFoundError as cause:
+        raise NotFoundError(
+            f"an array of the pool {name!r} has been unpickled before, has expired, or was "
+            "reclaimed as unreceived; a pickle that has one by reference can be loaded once"
+        ) from cause
+
+
+def find_all(pickled: Pickled) -> list[bytes]:
+    found = _PATTERN.finditer(pickled)
+    return [bytes(pickled[each.start() : each.end() + each[1][0]]) for each in found]
+
+
+def take(references: Iterable[bytes]) -> None:
+    """For references whose bytes have just arrived."""
+    for reference in references:
+        if not reference.startswith(_FOLLOWED):
+            continue
+        try:
+            pool = visit(_pool_name(reference))
+            if _native.move_ticket(pool, reference[_TICKET], THIS_PROCESS):
+                in_hand[reference] = pool
+        except Error:
+            continue  # Loading it will raise the same.
+
+
+def hand_over(references: Iterable[bytes], carrier: _native.Carrier) -> None:
+    """Passes over those that are not in hand."""
+    for reference in references:
+        if pool := in_hand.pop(reference, None):
+            _native.move_ticket(pool, reference[_TICKET], carrier)
+
+
+def discard(references: Iterable[bytes]) -> None:
+    """Passes over those that have been redeemed, or whose pool has ended."""
+    for reference in references:
+        try:
+            pool = in_hand.pop(reference, None) or visit(_pool_name(reference))
+            _native.discard_ticket(pool, reference[_TICKET])
+        except Error:
+            continue
