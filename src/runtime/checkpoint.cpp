@@ -1,5 +1,7 @@
 #include <pinpool/checkpoint.hpp>
 
+#include <optional>
+
 #include "backends/io_uring/ring_copy.hpp"
 #include "runtime/decision.hpp"
 #include "runtime/parts.hpp"
@@ -15,12 +17,12 @@ class Outcome {
  public:
   explicit Outcome(const char* unfinished) noexcept : unfinished_(unfinished) {}
 
-  void note(Result<> result) noexcept {
-    if (first_) first_ = std::move(result);
+  void note(const Result<>& result) noexcept {
+    if (!first_ && !result) first_ = result.error();
   }
   [[nodiscard]] Result<> result() const {
-    if (first_) return {};
-    const Error& error = first_.error();
+    if (!first_) return {};
+    const Error& error = *first_;
     // `busy` would say that nothing has changed.
     return core::Failure(
         Error(error.status() == Status::busy ? Status::system_error : error.status(),
@@ -29,7 +31,7 @@ class Outcome {
 
  private:
   const char* unfinished_;
-  Result<> first_;
+  std::optional<Error> first_;
 };
 
 class Events {
