@@ -1,7 +1,7 @@
 # Each target installs the packages that it needs. CMake does the building; see README.md.
 
-.PHONY: demo package test test-all test-slow test-sanitizers test-fuzz test-python test-aarch64 \
-        soak bench bench-compare bench-python lint format clean
+.PHONY: demo package wheel test test-all test-slow test-sanitizers test-fuzz test-python test-wheel \
+        test-aarch64 soak bench bench-compare bench-python lint format clean
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -80,6 +80,16 @@ test-python:
 	$(install_package)
 	$(PYTHON) -m pytest $(PYTEST_OPTIONS)
 
+# The wheel of 3.12 has the stable ABI, and serves every later release.
+WHEEL_PYTHONS = 3.10 3.11 3.12
+wheel:
+	@tools/install-packages build
+	@tools/install-manylinux build/manylinux $(WHEEL_PYTHONS)
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tools/build-wheels build/manylinux $(WHEEL_PYTHONS)
+
+test-wheel: wheel
+	for version in $(WHEEL_PYTHONS); do tests/wheel/installed.sh build/manylinux $$version || exit; done
+
 soak:
 	@tools/install-packages build test
 	$(call build,test,,pinpool_soak)
@@ -127,4 +137,4 @@ format:
 	git ls-files -z '*.c' '*.h' '*.cpp' '*.hpp' | xargs -0 clang-format-19 -i
 
 clean:
-	rm -rf build
+	rm -rf build dist
