@@ -1,12 +1,7 @@
 # What the Python package has besides its modules. Its folder is the prefix of the installation.
 include(CMakePackageConfigHelpers)
 
-if(PINPOOL_CLI)
-  set(command pinpool_cli)
-else()
-  set(command pinpool_hold_only)
-endif()
-add_custom_target(wheel_contents DEPENDS _native pinpool-keeper ${command})
+add_custom_target(wheel_contents DEPENDS _native pinpool-keeper)
 
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 # DT_RPATH, since DT_RUNPATH would hide the interpreter's own path. In a conda environment the
@@ -17,9 +12,11 @@ install(TARGETS _native DESTINATION .)
 set_target_properties(pinpool-keeper PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 install(TARGETS pinpool-keeper DESTINATION libexec)
 
-install(TARGETS ${command})
-# A second copy for the PATH, since an entry point would start Python first.
-install(TARGETS ${command} DESTINATION ${SKBUILD_SCRIPTS_DIR})
+if(PINPOOL_CLI)
+  add_dependencies(wheel_contents pinpool_cli)
+  # The program itself, since an entry point would start Python first.
+  install(TARGETS pinpool_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()
 
 # A wheel cannot have symbolic links. So the library's file bears its soname, and -lpinpool finds
 # a linker script.

@@ -53,6 +53,57 @@ TEST(BackPressure, AWaitingAllocationGetsWhatADeadHolderIsReclaimedOf) {
   EXPECT_TRUE(hog.was_killed());
 }
 
+TEST(BackPressure, ASoftLimitStopsOnlyThoseWhoCanWait) {
+  Pool pool = Pool::create({.size = 1_MiB, .max_size = 256_MiB, .soft_limit = 8_MiB}).value();
+  std::vector<Block> blocks;
+  while (auto block = pool.allocate(1_MiB, 0s, 4_KiB)) blocks.push_back(std::move(*block));
+  EXPECT_LE(pool.size(), 8_MiB);
+  EXPECT_GE(blocks.size(), 7U);
+  EXPECT_FAILS(pool.allocate(1_MiB, 0s), timed_out, "soft_limit");
+  EXPECT_OK(pool.allocate(1_MiB));
+}
+
+TEST(BackPressure, ASoftLimitLeavesRoomForTwoOfALargerBlock) {
+  Pool pool = Pool::create({.size = 1_MiB, .max_size = 256_MiB, .soft_limit = 8_MiB}).value();
+  const Block consumed = pool.allocate(20_MiB, 0s).value();
+  const Block next = pool.allocate(20_MiB, 0s).value();
+  EXPECT_FAILS(pool.allocate(20_MiB, 0s), timed_out, "soft_limit");
+}
+
+TEST(BackPressure, ASenderThatWaitsForThePoolHearsOfADeadReceiver) {
+  Pool pool = make_pool(1_MiB);
+  auto sender = pool.sender("c").value();
+  Child receiver([&] {
+    const Receiver end = pool.receiver("c").value();
+    ASSERT_TRUE(comes_to_wait(pool));
+    die();
+  });
+  ASSERT_TRUE(eventually([&] { return sender.peers() == 1U; }));
+  sender.send(sender.allocate(600_KiB).value()).value();
+  EXPECT_FAILS(sender.allocate(600_KiB), peer_gone, "died");
+  EXPECT_TRUE(receiver.was_killed());
+}
+
+TEST(BackPressure, ASenderDropsForRoomInThePoolOnlyWhileThatMakesEnough) {
+  Pool pool = make_pool(1_MiB);
+  auto sender = pool.sender("c", {.when_full = WhenFull::drop_oldest}).value();
+  for (int count = 0; count < 10; ++count) sender.send(sender.allocate(300_KiB).value()).value();
+  EXPECT_EQ(sender.dropped(), 7U);
+
+  const Block kept = sender.allocate(300_KiB).value();
+  EXPECT_FAILS(sender.allocate(900_KiB), timed_out, "cannot allocate");
+  EXPECT_EQ(sender.dropped(), 8U);
+}
+
+TEST(BackPressure, ASenderDropsNoMessageWhoseBlockOthersHold) {
+  Pool pool = make_pool(1_MiB);
+  auto sender = pool.sender("c", {.when_full = WhenFull::drop_oldest}).value();
+  const Hold hold = share_sealed(pool, 600_KiB);
+  sender.send(hold).value();
+  EXPECT_FAILS(sender.allocate(600_KiB), timed_out, "cannot allocate");
+  EXPECT_EQ(sender.dropped(), 0U);
+}
+
 TEST(BackPressure, AChannelCanFailAtOnce) {
   Pool pool = make_pool(1_MiB);
   auto sender = pool.sender("c", {.capacity = 1, .when_full = WhenFull::fail}).value();

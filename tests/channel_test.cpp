@@ -354,5 +354,18 @@ TEST_F(Channel, AnEndKeepsItsPoolOpen) {
   EXPECT_FAILS(receiver.receive(0s), timed_out, "empty");
 }
 
+TEST(Channel, AStandInKeepsASideOpenAndCanTellOfADeath) {
+  Pool pool = make_pool(1_MiB);
+  auto receiver = pool.receiver("c").value();
+  std::optional<StandIn> stand_in = pool.sender("c")->stand_in().value();
+  EXPECT_FAILS(receiver.receive(0s), timed_out, "");
+  Pool other = join(pool);
+  EXPECT_OK(other.sender("c", {.exclusive = true}));
+  stand_in->report_death();
+  EXPECT_EQ(receiver.receive(0s).error().system_errno(), EOWNERDEAD);
+  stand_in.reset();
+  EXPECT_FAILS(receiver.receive(0s), peer_gone, "gone");
+}
+
 }  // namespace
 }  // namespace test

@@ -149,6 +149,16 @@ class Stat(LookingTest):
             "8 MiB in 2 runs, the longest 4 MiB; fragmentation 50%", self.text("stat", self.name)
         )
 
+    def test_where_the_room_is_and_how_to_get_it_back(self):
+        self.hold()
+        self.worker("own 1048576")
+        self.worker("own 8388608").kill()
+        stat = self.stat()
+        self.assertEqual(sum(stat["room"].values()), stat["size"])
+        self.assert_has(stat["room"], live_members=MIB, departed_members=8 * MIB)
+        self.assertIn("reclaim", stat["remedy"])
+        self.assertIn("To make room: " + stat["remedy"], self.text("stat", self.name))
+
     def test_channels(self):
         self.hold()
         self.worker(f"send {b'frames'.hex()} 4 7")

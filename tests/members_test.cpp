@@ -276,5 +276,22 @@ TEST(Members, AJoinTimesOutIfEveryMemberIsStopped) {
   EXPECT_OK(Pool::open(name));
 }
 
+TEST(Members, OnlyLiveMembersThatAreNoVisitorsCountAsUsers) {
+  Pool pool = make_pool(1_MiB);
+  EXPECT_FALSE(pool.has_only_visitors());
+  pool.set_visiting(true);
+  EXPECT_TRUE(pool.has_only_visitors());
+  const Flag joined;
+  Child user([&] {
+    const Pool own = join(pool);
+    joined.raise();
+    sleep_for_ever();
+  });
+  joined.await();
+  EXPECT_FALSE(pool.has_only_visitors());
+  user.kill();
+  EXPECT_TRUE(eventually([&] { return pool.has_only_visitors(); }));
+}
+
 }  // namespace
 }  // namespace test

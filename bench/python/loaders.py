@@ -78,7 +78,9 @@ def run_loader(work: Work, uses_pool: bool, batches: int) -> tuple[float, float]
         persistent_workers=True,
         multiprocessing_context="fork",
         collate_fn=(
-            pinpool.Collate(pinpool.Pool.create(), work.collate_fn) if uses_pool else work.collate_fn
+            pinpool.Collate(pinpool.Pool.create(), work.collate_fn)
+            if uses_pool
+            else work.collate_fn
         ),
     )
 

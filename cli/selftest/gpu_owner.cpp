@@ -140,9 +140,11 @@ GpuViews GpuOwner::look() { return ask(look_request); }
 
 GpuViews GpuOwner::ask(char request) {
   Answer answer;
-  const auto received = ::send(socket_.get(), &request, 1, MSG_NOSIGNAL) < 0
+  const int socket = socket_.get();
+  require(socket >= 0, "the socket to the second process is closed");
+  const auto received = ::send(socket, &request, 1, MSG_NOSIGNAL) < 0
                             ? -1
-                            : TEMP_FAILURE_RETRY(::recv(socket_.get(), &answer, sizeof answer, 0));
+                            : TEMP_FAILURE_RETRY(::recv(socket, &answer, sizeof answer, 0));
   if (received < 0 && errno == EAGAIN) {
     ::kill(process_, SIGKILL);
     throw std::runtime_error("the second process does not answer");

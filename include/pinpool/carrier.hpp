@@ -28,8 +28,8 @@ class PINPOOL_API Carrier {
   /// the kernel has no sock_diag. Gives `unsupported` if the socket leads to another host.
   static Result<Carrier> writing_to(int descriptor) noexcept;
 
-  /// True of a socket whose connection has not been accepted yet. Its tickets stay for ever if the
-  /// sender closes it before a member has seen the accept, so ask again for the next ticket.
+  /// True of a socket whose connection has not been accepted yet. Ask again for the next ticket:
+  /// those of a Unix socket stay if the sender closes it before a member has seen the accept.
   [[nodiscard]] bool is_provisional() const noexcept;
 
   bool operator==(const Carrier&) const = default;

@@ -1,6 +1,7 @@
 """The two sides of a channel."""
 
 import errno
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -112,18 +113,21 @@ class Sender(Endpoint):
     async def send_async(self, item: Any, timeout: float | None = None) -> None:
         """As send, for asyncio. If it is cancelled, nothing has been sent."""
         end, waiter, message = self._end, Waiter(timeout, self._wakers), None
+        allocate = functools.partial(end.allocate, timeout=0)
         await waiter.let_others_run()
-        while True:
-            try:
-                if message is None:
-                    message = _messages.encode(item, self._pool_name, lambda n: end.allocate(n, 0))
-                return end.send(*message, 0)
-            except (OutOfMemoryError, TimedOutError) as error:
-                # Without that errno, the block could never fit.
-                is_final = isinstance(error, OutOfMemoryError) and error.errno != errno.ENOMEM
-                if is_final or not end.waits_for_room() or not waiter.has_time():
-                    raise
-            await (waiter.nap() if message is None else waiter.until_readable(self.fileno()))
+        try:
+            while True:
+                try:
+                    message = message or _messages.encode(item, self._pool_name, allocate)
+                    return end.send(*message, 0)
+                except (OutOfMemoryError, TimedOutError) as error:
+                    # Without that errno, the block could never fit.
+                    is_final = isinstance(error, OutOfMemoryError) and error.errno != errno.ENOMEM
+                    if is_final or not end.waits_for_room() or not waiter.has_time():
+                        raise
+                await (waiter.until_readable(self.fileno()) if message else waiter.nap())
+        finally:
+            message = None  # A traceback would keep its block.
 
 
 class Receiver(Endpoint):

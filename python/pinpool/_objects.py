@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _native
+from . import _arrays, _arrow, _native
 from ._blocks import Block
 
 
@@ -113,9 +113,13 @@ class _Pickler(pickle.Pickler):
             return self._reduce_array(item) if is_bytes else NotImplemented
         if kind is Block and item._held.pool_name == self._pool_name:
             location = item._held, 0, False
-            return _load_block, (self._stand_in(_Source(item, 0, len(item), item.readonly, location)),)
+            return _load_block, (
+                self._stand_in(_Source(item, 0, len(item), item.readonly, location)),
+            )
         if hasattr(kind, "_reduce_by_name"):
             return item._reduce_by_name()
+        if hasattr(kind, "__arrow_array__") and kind in _arrow.column_types():
+            return _arrow.reduce_column(item)
         torch = sys.modules.get("torch")
         if torch is not None and kind is torch.Tensor:
             is_bytes = _arrays.is_plain_tensor(item) and item.numel() and not vars(item)

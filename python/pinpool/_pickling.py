@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _connections, _imports, _native, _references, _starting
+from . import _arrays, _arrow, _connections, _imports, _native, _references, _starting
 from ._blocks import Block
 from ._channels import Endpoint, Receiver, Sender
 from ._pools import Pool
@@ -47,7 +47,8 @@ def _find_destination() -> _Destination:
     ):
         # The program has the bytes, and nobody can tell when it has lost its last copy.
         return _Destination(_native.Carrier.lasting(None))
-    sender = frame.f_locals.get("self")
+    # Not for a queue's feeder, whose frame would keep this copy of its locals, and so the array.
+    sender = frame.f_locals.get("self") if frame.f_code.co_name == "send" else None
     if isinstance(sender, Connection) and _connections.carrier_of(sender) is None:
         return _Destination(None)
     return _Destination(_references.THIS_PROCESS)
@@ -76,12 +77,6 @@ class _Call:
 
 def _load_array(*view: Any) -> Any:
     return _arrays.make_array(_arrays.View(*view))
-
-
-def _load_arrow_buffer(block: Block, offset: int, size: int) -> Any:
-    import pyarrow
-
-    return pyarrow.py_buffer(block).slice(offset, size)
 
 
 def _reduce_held(pickler: Any, held: _native.HeldBlock) -> Any:
@@ -117,12 +112,17 @@ def _reduce_storage(pickler: Any, storage: Any) -> Any:
 
 
 def _reduce_arrow_buffer(pickler: Any, buffer: Any) -> Any:
-    start, size = buffer.address, buffer.size
-    location = _native.locate(start, start + size) if size and buffer.is_cpu else None
+    location = _arrow.locate(buffer)
     if location is None or _is_remote(pickler):
         return NotImplemented
     held, offset, is_private = location
-    return _load_arrow_buffer, (Block(held, is_private or not buffer.is_mutable), offset, size)
+    block = Block(held, is_private or not buffer.is_mutable)
+    return _arrow.load_buffer, (block, offset, buffer.size)
+
+
+def _reduce_arrow_column(pickler: Any, column: Any) -> Any:
+    reduced = _arrow.reduce_column(column)
+    return NotImplemented if reduced is NotImplemented or _is_remote(pickler) else reduced
 
 
 def _reduce_block(pickler: Any, block: Block) -> Any:
@@ -197,6 +197,10 @@ def install() -> None:
     )
     _imports.when_imported(
         "pyarrow", lambda arrow: reducers.update({arrow.Buffer: _reduce_arrow_buffer})
+    )
+    _imports.when_imported(
+        "pandas",
+        lambda _: reducers.update(dict.fromkeys(_arrow.column_types(), _reduce_arrow_column)),
     )
     pass_by_reference(ForkingPickler)
     pass_by_reference(_ReferencePickler)

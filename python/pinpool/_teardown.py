@@ -20,7 +20,9 @@ def _cancelling(ending: Callable[..., Any], queues_of: Callable[..., Iterable[An
 
     @functools.wraps(ending)
     def end_and_cancel(*arguments: Any) -> None:
-        readers = [] if is_finalizing() else [getattr(q, "_reader", None) for q in queues_of(*arguments)]
+        readers = (
+            [] if is_finalizing() else [getattr(q, "_reader", None) for q in queues_of(*arguments)]
+        )
         carriers = [_connections.carrier_of(each) for each in readers if each and not each.closed]
         ending(*arguments)
         for carrier in carriers:

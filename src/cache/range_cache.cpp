@@ -72,7 +72,7 @@ Hold RangeCache::add(core::Range range, std::uint32_t bits, std::span<Part* cons
   entry.end.store(range.end, std::memory_order_relaxed);
   try {
     entry.parts.assign(parts);
-    if ((bits & state::kept) != 0 && late_candidates_left_ != 0) {
+    if ((bits & state::kept) != 0 && late_candidates_left_ != 0 && candidates_) {
       candidates_->push_front({&entry, now});
       --late_candidates_left_;
     }

@@ -40,9 +40,7 @@ class CallLimit {
   /// Even a call that must not wait gives a lock's holder this long to get a processor again.
   static constexpr Timeout grace = std::chrono::milliseconds(20);
 
-  explicit CallLimit(Timeout timeout) noexcept : timeout_(timeout), outer_(current) {
-    current = this;
-  }
+  explicit CallLimit(Timeout timeout) noexcept : timeout_(timeout) { current = this; }
   CallLimit(const CallLimit&) = delete;
   CallLimit& operator=(const CallLimit&) = delete;
   ~CallLimit() { current = outer_; }
@@ -57,7 +55,7 @@ class CallLimit {
   static inline constinit thread_local CallLimit* current [[gnu::tls_model("initial-exec")]] =
       nullptr;
   Timeout timeout_;
-  CallLimit* outer_;
+  CallLimit* outer_ = current;
   std::optional<Countdown> countdown_;
 };
 

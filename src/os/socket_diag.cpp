@@ -11,6 +11,7 @@
 #include <linux/unix_diag.h>
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <functional>
 #include <memory>
@@ -123,9 +124,17 @@ struct TcpSocket {
   std::pair<IpAddress, std::uint16_t> peer;
   std::uint32_t inode;
   std::uint8_t state;
+
+  [[nodiscard]] std::uint32_t ports() const noexcept {
+    return std::uint32_t{own.second} << 16U | peer.second;
+  }
+  /// Whether its own side has yet to close or shut down.
+  [[nodiscard]] bool is_open() const noexcept {
+    return state == TCP_ESTABLISHED || state == TCP_CLOSE_WAIT || state == TCP_SYN_RECV;
+  }
 };
 
-SysResult<SocketPeer> find_tcp_peer(std::uint32_t inode) {
+SysResult<std::vector<TcpSocket>> list_tcp_sockets() {
   std::vector<TcpSocket> sockets;
   for (const int family : {AF_INET, AF_INET6}) {
     inet_diag_req_v2 request{};
@@ -141,20 +150,38 @@ SysResult<SocketPeer> find_tcp_peer(std::uint32_t inode) {
     });
     if (!asked) return tl::unexpected<int>(asked.error());
   }
-  const auto own = std::ranges::find(sockets, inode, &TcpSocket::inode);
-  if (own == sockets.end()) return tl::unexpected<int>(ENOENT);
-  const auto peer = std::ranges::find_if(sockets, [&](const TcpSocket& each) {
+  return sockets;
+}
+
+SysResult<SocketPeer> find_tcp_peer(std::uint32_t inode) {
+  const auto sockets = list_tcp_sockets();
+  if (!sockets) return tl::unexpected<int>(sockets.error());
+  const auto own = std::ranges::find(*sockets, inode, &TcpSocket::inode);
+  if (own == sockets->end()) return tl::unexpected<int>(ENOENT);
+  const auto peer = std::ranges::find_if(*sockets, [&](const TcpSocket& each) {
     return each.own == own->peer && each.peer == own->own;
   });
-  if (peer != sockets.end() && peer->inode != 0) return SocketPeer{peer->inode};
+  if (peer != sockets->end() && peer->inode != 0) return SocketPeer{peer->inode};
   // Only a peer that has been accepted can have sent the FIN that leads to this state.
-  return SocketPeer{.has_closed = own->state == TCP_CLOSE_WAIT};
+  return SocketPeer{.has_closed = own->state == TCP_CLOSE_WAIT, .ports = own->ports()};
 }
 
 }  // namespace
 
 SysResult<SocketPeer> find_socket_peer(SocketFamily family, std::uint32_t inode) {
   return family == SocketFamily::unix_domain ? find_unix_peer(inode) : find_tcp_peer(inode);
+}
+
+SysResult<SocketPeer> find_tcp_peer_by_ports(std::uint32_t ports) {
+  const auto sockets = list_tcp_sockets();
+  if (!sockets) return tl::unexpected<int>(sockets.error());
+  const auto is_peer = [&](const TcpSocket& each) { return each.ports() == std::rotl(ports, 16); };
+  if (std::ranges::count_if(*sockets, is_peer) > 1) return tl::unexpected<int>(EEXIST);
+  if (const auto peer = std::ranges::find_if(*sockets, is_peer); peer != sockets->end())
+    return SocketPeer{peer->inode, peer->inode == 0 && !peer->is_open(), ports};
+  // A listener whose queue is full has no socket for a connection that the caller's side has.
+  const bool is_pending = std::ranges::find(*sockets, ports, &TcpSocket::ports) != sockets->end();
+  return SocketPeer{0, !is_pending, ports};
 }
 
 SysResult<bool> leads_to_this_host(int socket) {

@@ -13,10 +13,15 @@ enum class SocketFamily : std::uint8_t { unix_domain, tcp };
 struct SocketPeer {
   std::uint32_t inode = 0;  ///< 0 before the connection is accepted, and after the peer has closed
   bool has_closed = false;
+  /// Of a TCP connection: the caller's port in the high half, and the peer's in the low one.
+  std::uint32_t ports = 0;
 };
 
 /// Gives ENOENT if there is no such socket. A TCP socket whose connection has ended counts as none.
 SysResult<SocketPeer> find_socket_peer(SocketFamily family, std::uint32_t inode);
+/// The same by SocketPeer::ports, which still name a connection after the caller has closed it.
+/// Gives EEXIST if several connections have those ports.
+SysResult<SocketPeer> find_tcp_peer_by_ports(std::uint32_t ports);
 /// Whether a connected socket's peer has an address of this host.
 SysResult<bool> leads_to_this_host(int socket);
 

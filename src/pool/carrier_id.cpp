@@ -6,23 +6,24 @@
 
 #include "core/error.hpp"
 #include "os/open_files.hpp"
+#include "os/socket_diag.hpp"
 
 namespace pinpool {
 
 using pool::CarrierId;
 using pool::CarrierKind;
 
-os::SysResult<CarrierId> pool::socket_carrier(os::SocketFamily family, std::uint32_t writer) {
-  const bool is_unix = family == os::SocketFamily::unix_domain;
-  return os::find_socket_peer(family, writer).map([&](os::SocketPeer peer) -> CarrierId {
-    if (peer.has_closed) return expired;
-    if (peer.inode == 0)
-      return {is_unix ? CarrierKind::unix_writer : CarrierKind::tcp_writer, writer};
-    return {is_unix ? CarrierKind::unix_reader : CarrierKind::tcp_reader, peer.inode};
-  });
-}
-
 namespace {
+
+CarrierId carrier_for(os::SocketFamily family, std::uint32_t writer, os::SocketPeer peer) {
+  if (peer.has_closed) return pool::expired;
+  if (family == os::SocketFamily::unix_domain) {
+    return peer.inode == 0 ? CarrierId{CarrierKind::unix_writer, writer}
+                           : CarrierId{CarrierKind::unix_reader, peer.inode};
+  }
+  return peer.inode == 0 ? CarrierId{CarrierKind::tcp_writer, peer.ports}
+                         : CarrierId{CarrierKind::tcp_reader, peer.inode};
+}
 
 Result<CarrierId> carrier_behind(int descriptor) {
   struct stat status{};
@@ -48,10 +49,19 @@ Result<CarrierId> carrier_behind(int descriptor) {
     return pool::everlasting;
   }
   const auto family = domain == AF_UNIX ? os::SocketFamily::unix_domain : os::SocketFamily::tcp;
-  return pool::socket_carrier(family, inode).value_or(pool::everlasting);
+  const auto peer = os::find_socket_peer(family, inode);
+  return peer ? carrier_for(family, inode, *peer) : pool::everlasting;
 }
 
 }  // namespace
+
+CarrierId pool::carrier_after_accept(CarrierId writer) {
+  const bool is_unix = writer.kind == CarrierKind::unix_writer;
+  const auto family = is_unix ? os::SocketFamily::unix_domain : os::SocketFamily::tcp;
+  const auto peer =
+      is_unix ? os::find_socket_peer(family, writer.id) : os::find_tcp_peer_by_ports(writer.id);
+  return peer ? carrier_for(family, writer.id, *peer) : writer;
+}
 
 Carrier Carrier::this_member() noexcept { return Carrier(CarrierId{CarrierKind::member}.word()); }
 

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "core/deadline.hpp"
-#include "os/socket_diag.hpp"
 #include "pool/share_layout.hpp"
 
 namespace pinpool::pool {
@@ -25,8 +24,8 @@ constexpr CarrierId block_carrier(Reference block) noexcept {
   return {CarrierKind::block, static_cast<std::uint32_t>(block.generation * golden_ratio >> 32U)};
 }
 
-/// The socket from which what is written to `writer` is read. While the connection has not been
-/// accepted there is none, and this gives the writer's own. Gives ENOENT if that has been closed.
-os::SysResult<CarrierId> socket_carrier(os::SocketFamily family, std::uint32_t writer);
+/// For a unix_writer or tcp_writer: the socket that reads its connection, or `expired` if that has
+/// been closed. Gives `writer` itself before the accept, and where the kernel does not tell.
+CarrierId carrier_after_accept(CarrierId writer);
 
 }  // namespace pinpool::pool

@@ -93,12 +93,7 @@ void Carriers::follow_accepts(std::vector<Carried>& tickets) {
     const CarrierId writer = each.ticket.carrier();
     if (writer.kind < CarrierKind::unix_writer) continue;
     const auto [reader, is_new] = readers.try_emplace(writer);
-    if (is_new) {
-      const bool is_unix = writer.kind == CarrierKind::unix_writer;
-      reader->second =
-          socket_carrier(is_unix ? os::SocketFamily::unix_domain : os::SocketFamily::tcp, writer.id)
-              .value_or(writer);
-    }
+    if (is_new) reader->second = carrier_after_accept(writer);
     if (reader->second == writer) continue;
     announce(reader->second);
     const Holder moved =

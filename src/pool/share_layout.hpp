@@ -87,7 +87,7 @@ enum class CarrierKind : std::uint8_t {
   unix_reader,  ///< the inode of the socket from which the ticket is to be read
   tcp_reader,
   unix_writer,  ///< that of the sender's socket, whose connection had not been accepted yet
-  tcp_writer,
+  tcp_writer,   ///< the two ports of such a connection
 };
 
 /// A pinpool::Carrier, as it fits into a ticket's Holder.

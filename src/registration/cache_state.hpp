@@ -81,6 +81,7 @@ enum class Events { unchecked, complete, incomplete };
 namespace pinpool::detail {
 
 /// One registration cache: lookups, releases and invalidation. Miss does the registering.
+// NOLINTNEXTLINE(misc-multiple-inheritance): the first base has no behaviour.
 class CacheState final : public pinpool_cache, private process::MemoryListener {
  public:
   using Hold = cache::Hold;

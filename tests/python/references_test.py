@@ -31,6 +31,11 @@ from support import (
 import pinpool
 
 
+def assert_numbered(array):
+    """pytest keeps the operands of an assertion until their function returns."""
+    assert is_numbered(array)
+
+
 def over_tcp(host, family=socket.AF_INET):
     try:
         listener = socket.create_server((host, 0), family=family)
@@ -93,7 +98,8 @@ def test_a_killed_senders_reference_lasts_as_long_as_its_reader(pool, link, fork
     writer.close()
     pool.reclaim()
     overwrite_free_memory(pool)
-    assert is_numbered(reader.recv()) and pool.stats().in_use == MIB
+    assert_numbered(reader.recv())
+    assert pool.stats().in_use == MIB
     reader.close()
     assert pool.stats().in_use == 0
 
@@ -166,7 +172,8 @@ def test_bytes_that_are_sent_on_or_loaded_late_stay_valid(pool):
     assert second_out.recv_bytes() == pickled
     second_out.close()
     overwrite_free_memory(pool)
-    assert is_numbered(pickle.loads(pickled)) and pool.stats().in_use == 0
+    assert_numbered(pickle.loads(pickled))
+    assert pool.stats().in_use == 0
 
 
 def test_bytes_that_only_look_like_references_arrive_whole(pool):

@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pytest
+import workers
 from support import MIB, PATIENCE, finish, numbered, run_python, started
 
 import pinpool
@@ -77,12 +78,10 @@ def test_a_pool_keeps_within_the_address_space_limit():
 @pytest.mark.parametrize("wrap", [np.asarray, lambda array: {"array": array}])
 def test_a_send_that_waits_for_room_hears_of_a_dead_receiver(pool, fork, wrap):
     sender = pool.sender("test")
-    process = started(fork, lambda: (pool.receiver("test").receive(), signal.pause()))
+    process = started(fork, workers.sleep_with, pool.receiver("test"))
     with pytest.raises(pinpool.OutOfMemoryError):
         while True:
             sender.send(wrap(np.zeros(3 * MIB, np.uint8)), timeout=0.1)
-    with pool.receiver("test"):
-        pass
     process.kill()
     with pytest.raises(pinpool.PeerGoneError):
         while True:

@@ -8,7 +8,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 import workers
-from support import MIB, PATIENCE, need_torch, overwrite_free_memory, run_python, started, wait_until
+from support import (
+    MIB,
+    PATIENCE,
+    need_torch,
+    overwrite_free_memory,
+    run_python,
+    started,
+    wait_until,
+)
 
 import pinpool
 
@@ -234,7 +242,9 @@ def pad(sequences):
 def test_collate_wraps_a_function_that_pads(pool, fork):
     dataset = [torch.arange(length % 7 + 1) for length in range(20)]
     models = torch.utils.data.DataLoader(dataset, batch_size=8, collate_fn=pad)
-    for batch, model in zip(loader_of(dataset, pinpool.Collate(pool, pad), fork), models, strict=True):
+    for batch, model in zip(
+        loader_of(dataset, pinpool.Collate(pool, pad), fork), models, strict=True
+    ):
         torch.testing.assert_close(batch, model, rtol=0, atol=0)
         assert all(each in pool for each in batch.values())
 

@@ -23,16 +23,15 @@ bare pip install --quiet --disable-pip-version-check --no-compile --only-binary 
 
 include=$(bare python -c 'import pinpool; print(pinpool.get_include())')
 libraries=$(bare python -c 'import pinpool; print(pinpool.get_library_dir())')
-command=$(bare python -c 'import pinpool._paths; print(pinpool._paths.COMMAND)')
-cmp "$command" env/bin/pinpool
-bare "$command" --version
+keeper=$libraries/../libexec/pinpool-keeper
+bare pinpool --version
 ls "$libraries"/../../pinpool-*.dist-info/licenses/python/THIRD-PARTY-NOTICES
 
 # Nothing is needed but glibc and libgcc_s, and nothing is looked for on the host that built it.
-readelf --dynamic "$command" "$libraries/libpinpool.so.0" "$libraries"/../_native*.so >dynamic
+readelf --dynamic env/bin/pinpool "$keeper" "$libraries"/{libpinpool.so.0,../_native*.so} >dynamic
 grep 'SONAME.*\[libpinpool\.so\.0\]' dynamic
 if grep NEEDED dynamic | grep -vE '\[(lib(c|m|dl|pthread|rt|gcc_s|pinpool)|ld-linux.*)\.so'; then exit 1; fi
-if grep -E 'R(UN)?PATH' dynamic | grep -v '\[.ORIGIN/lib\]'; then exit 1; fi
+if grep -E 'R(UN)?PATH' dynamic | grep -vE '\[.ORIGIN(/\.\.)?/lib\]'; then exit 1; fi
 if [[ $(echo ./*.whl) == *-abi3-* ]]; then
   "$folder/tools/bin/abi3audit" --strict --assume-minimum-abi3 3.12 "$libraries/../_native.abi3.so"
 fi
@@ -73,7 +72,7 @@ use_package
 
 # Again on the sysroot's glibc 2.28, whose loader these copies of the programs now name.
 sysroot=$(echo "$folder"/toolchain/*/sysroot)
-for program in env/bin/python env/bin/pinpool "$command"; do
+for program in env/bin/python env/bin/pinpool "$keeper"; do
   "$folder/tools/bin/patchelf" --set-interpreter "$sysroot/lib64/ld-linux-x86-64.so.2" "$program"
 done
 old_glibc=LD_LIBRARY_PATH=$sysroot/lib64:$interpreter/lib:$folder/toolchain/lib
