@@ -33,7 +33,7 @@ TEST(BackPressure, AnAllocationTimesOutWithTheFigures) {
   const auto start = std::chrono::steady_clock::now();
   EXPECT_FAILS(pool.allocate(100, 30ms), timed_out, "1 MiB is in use");
   EXPECT_GE(std::chrono::steady_clock::now() - start, 30ms);
-  EXPECT_FAILS(pool.allocate(100, 1ms), timed_out, "no room came within 1 ms");
+  EXPECT_FAILS(pool.allocate(100, 1ms), timed_out, "no room came within 0.001 s");
   EXPECT_EQ(pool.allocate(100, 0s).error().system_errno(), ENOMEM);
   EXPECT_FAILS(pool.allocate(2_MiB, forever), out_of_memory, "max_size is 1 MiB");
   EXPECT_FAILS(pool.allocate(100, forever, 3), invalid_argument, "power of two");

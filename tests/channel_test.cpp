@@ -354,7 +354,7 @@ TEST_F(Channel, AnEndKeepsItsPoolOpen) {
   EXPECT_FAILS(receiver.receive(0s), timed_out, "empty");
 }
 
-TEST(Channel, AStandInKeepsASideOpenAndCanTellOfADeath) {
+TEST(StandIn, KeepsASideOpenAndCanTellOfADeath) {
   Pool pool = make_pool(1_MiB);
   auto receiver = pool.receiver("c").value();
   std::optional<StandIn> stand_in = pool.sender("c")->stand_in().value();

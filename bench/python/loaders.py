@@ -1,4 +1,4 @@
-"""Times a DataLoader with two workers on samples that are ready in memory, and weighs its memory."""
+"""Times a DataLoader with two workers on samples that are ready, and weighs its memory."""
 
 import functools
 import multiprocessing

@@ -105,7 +105,7 @@ def _link(loan: Any, poll: Any, payload: Any, makes_arrays: bool) -> Link:
 
 
 def measure(way: Way, count: int, expected: object) -> float:
-    """Microseconds for a round trip, after as many to warm up. `expected` is None for any message."""
+    """Microseconds for a round trip, after a warm-up. `expected` is None for any message."""
     open_side, is_done = way(), CONTEXT.Event()
 
     def ask() -> float:

@@ -1,4 +1,4 @@
-"""An asyncio server that answers requests, each of them an id beside an array that is never copied."""
+"""An asyncio server whose requests each have an id beside an array that is never copied."""
 
 import asyncio
 import multiprocessing

@@ -13,8 +13,14 @@ int main(int count, char** words) {
   auto pool = pinpool::Pool::open(words[1], {.timeout = pinpool::TimeLimit()});
   if (!pool) return 1;
   pool->set_visiting(true);
-  ::close(STDOUT_FILENO);
-  while (pool->tickets_in_transit().value_or(0) != 0)
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  const auto is_needed = [&] { return pool->tickets_in_transit().value_or(0) != 0; };
+  // One keeper is enough, and an exclusive side of a channel is a lock that its death releases.
+  // Each looks again after releasing it, for a newcomer that found it taken.
+  while (is_needed()) {
+    const auto lock = pool->receiver("pinpool-keeper", {.capacity = 1, .exclusive = true});
+    if (lock.status() == pinpool::Status::busy) return 0;
+    ::dup2(STDIN_FILENO, STDOUT_FILENO);  // Ends the pipe, and keeps the number taken.
+    while (is_needed()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
   return 0;
 }

@@ -32,7 +32,7 @@ def _load_column(kind: type, attributes: dict[str, Any]) -> Any:
 
 
 def reduce_column(column: Any) -> Any:
-    """pandas joins a column's chunks before it pickles them, which would copy them out of the pool."""
+    """pandas joins a column's chunks to pickle them, which would copy them out of the pool."""
     chunks = column.__arrow_array__().chunks
     if any(locate(buffer) for chunk in chunks for buffer in chunk.buffers()):
         return _load_column, (type(column), vars(column))

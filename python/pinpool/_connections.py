@@ -5,7 +5,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from . import _native, _references
+from . import _imports, _native, _references
 
 # Ends a message that has references, so that the receiver need not search the others. A receiver
 # that has not imported pinpool yet leaves it there, and pickle stops before it.
@@ -28,9 +28,14 @@ def carrier_of(connection: Any) -> _native.Carrier | None:
     return carrier
 
 
+def _in_hand_in(message: _references.Pickled) -> list[bytes]:
+    """Any other reference there is a part of the program's own data."""
+    return [each for each in _references.find_all(message) if each in _references.in_hand]
+
+
 def _send_with_references(connection: Any, message: _references.Pickled) -> None:
     if _references.in_hand:
-        references = [each for each in _references.find_all(message) if each in _references.in_hand]
+        references = _in_hand_in(message)
         if references and (carrier := carrier_of(connection)):
             _references.hand_over(references, carrier)
             message = b"".join((message, _TRAILER))
@@ -41,25 +46,31 @@ def _send_with_references(connection: Any, message: _references.Pickled) -> None
 
 def _receive_with_references(connection: Any, maxsize: int | None = None) -> io.BytesIO | None:
     received: io.BytesIO | None = _recv_bytes(connection, maxsize)
-    if received is not None and received.getvalue().endswith(_TRAILER):
-        if references := _references.find_all(received.getvalue()):
-            received.truncate(received.seek(-len(_TRAILER), io.SEEK_END))
-            # Only now, since it is a measurable part of loading a small object.
-            ForkingPickler.loads = staticmethod(load_or_discard)  # type: ignore[assignment]
-            _references.take(references)
+    message = received.getvalue() if received else b""
+    if message.endswith(_TRAILER) and (references := _references.find_all(message)):
+        # Only now, since it is a measurable part of loading a small object.
+        ForkingPickler.loads = staticmethod(_load_or_discard)  # type: ignore[assignment]
+        _references.take(references)
+        received = io.BytesIO(message[: -len(_TRAILER)])
+        received.seek(0, io.SEEK_END)  # recv_bytes_into takes the position for the size.
     return received
 
 
-def load_or_discard(pickled: _references.Pickled, /, **terms: Any) -> Any:
+def _load_or_discard(pickled: _references.Pickled, /, **terms: Any) -> Any:
     """As pickle.loads. A pickle that fails halfway gives up the references in its other half."""
     try:
         return _loads(pickled, **terms)
     except BaseException:
         if isinstance(pickled, _references.Pickled):
-            _references.discard(_references.find_all(pickled))
+            _references.discard(_in_hand_in(pickled))
         raise
+
+
+def _change_torch_queues(module: Any) -> None:
+    module.ConnectionWrapper.recv = lambda wrapper: _load_or_discard(wrapper.recv_bytes())
 
 
 def install() -> None:
     Connection._send_bytes = _send_with_references  # type: ignore[attr-defined]
     Connection._recv_bytes = _receive_with_references  # type: ignore[attr-defined]
+    _imports.when_imported("torch.multiprocessing.queue", _change_torch_queues)

@@ -2,9 +2,10 @@
 
 import os
 import subprocess
+import threading
 from multiprocessing import util
 
-from . import _native, _paths
+from . import _native, _paths, _references
 
 # Multiprocessing runs finalizers of negative priority once its children have ended, the highest
 # first, and flushes its queues at -5. Unlike atexit, it also runs them in its own children.
@@ -13,6 +14,7 @@ _LAST = -100
 
 
 def _start_keepers() -> None:
+    _references.leave_unloaded_behind()
     for name in _native.leave_tickets_behind():
         keeper = subprocess.Popen(
             [_paths.KEEPER, name],
@@ -27,8 +29,28 @@ def _start_keepers() -> None:
         keeper.returncode = 0  # Or Python would warn that it is still running.
 
 
+def _other_threads() -> list[threading.Thread]:
+    """Those that the exit waits for."""
+    own = (threading.main_thread(), threading.current_thread())
+    return [each for each in threading.enumerate() if not each.daemon and each not in own]
+
+
+def _start_keepers_last() -> None:
+    """A child of multiprocessing runs its finalizers first, and then waits for its threads."""
+
+    def wait_and_start() -> None:
+        while threads := _other_threads():
+            threads[0].join()
+        _start_keepers()
+
+    if _other_threads():
+        threading.Thread(target=wait_and_start, name="pinpool exit", daemon=False).start()
+    else:
+        _start_keepers()
+
+
 def _register(_: object = None) -> None:
-    util.Finalize(None, _start_keepers, exitpriority=_LAST)
+    util.Finalize(None, _start_keepers_last, exitpriority=_LAST)
 
 
 def install() -> None:

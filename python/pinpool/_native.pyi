@@ -1,9 +1,9 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, final
+from typing import Any, TypeAlias, final
 
 import numpy.typing as npt
 
-_Timeout = float | Wait | None
+_Timeout: TypeAlias = float | Wait | None
 # The block, the offset in it, and whether the addresses are those of a PrivateBytes.
 _Location = tuple[HeldBlock, int, bool]
 

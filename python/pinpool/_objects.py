@@ -1,4 +1,4 @@
-"""Any object as a pickle, and the bytes of its arrays apart from that, so that they can lie in place."""
+"""Any object as a pickle, with its arrays' bytes out of band so that they can lie in place."""
 
 import dataclasses
 import io
@@ -68,15 +68,33 @@ def _load_array(buffer: memoryview, dtype: Any, shape: Any, offset: int, strides
     return np.ndarray(shape, dtype, buffer, offset, strides)
 
 
+def _load_masked_array(data: Any, mask: Any, fill_value: Any) -> Any:
+    return np.ma.MaskedArray(data, mask, fill_value=fill_value)
+
+
+def _reduce_subclass(array: Any) -> Any:
+    """To plain arrays, since NumPy would pickle the bytes in band."""
+    kind = type(array)
+    if kind is np.ma.MaskedArray:
+        return _load_masked_array, (array.data, np.ma.getmask(array), array.fill_value)
+    hooks = ("__reduce__", "__reduce_ex__", "__setstate__")
+    if any(getattr(kind, hook) is not getattr(np.ndarray, hook) for hook in hooks):
+        return NotImplemented
+    # A memmap's copy has no file.
+    return np.ndarray.view, (np.asarray(array), np.ndarray if kind is np.memmap else kind)
+
+
 class _Pickler(pickle.Pickler):
     """Lists a source for each out-of-band buffer, in their order.
 
-    NumPy's own pickles leave some types and all strided arrays in band, and PyTorch's everything, so
-    this reduces those itself, each to an empty buffer that stands in for its source.
+    NumPy's own pickles leave some types and all strided arrays in band, and PyTorch's everything,
+    so this reduces those itself, each to an empty buffer that stands in for its source.
     """
 
     def __init__(self, file: io.BytesIO, pool_name: str, sources: list[_Source]) -> None:
         stand_ins: dict[int, _Source] = {}
+        # The chunks of an Arrow column may all be slices of one buffer.
+        foreign: dict[tuple[int, int], _Source] = {}
 
         # No method, or the pickler would refer to itself and keep all blocks until a collection.
         def take_buffer(buffer: pickle.PickleBuffer) -> bool:
@@ -85,8 +103,8 @@ class _Pickler(pickle.Pickler):
                 with memoryview(buffer) as view:
                     if not view.nbytes:
                         return True
-                    address = _native.address_of(view)
-                    source = _source_at(pool_name, buffer, address, view.nbytes)
+                    extent = _native.address_of(view), view.nbytes
+                    source = foreign.setdefault(extent, _source_at(pool_name, buffer, *extent))
             sources.append(source)
             return False
 
@@ -111,6 +129,8 @@ class _Pickler(pickle.Pickler):
         if kind is np.ndarray:
             is_bytes = item.size and item.itemsize and not item.dtype.hasobject
             return self._reduce_array(item) if is_bytes else NotImplemented
+        if issubclass(kind, np.ndarray):
+            return _reduce_subclass(item)
         if kind is Block and item._held.pool_name == self._pool_name:
             location = item._held, 0, False
             return _load_block, (
@@ -130,8 +150,8 @@ class _Pickler(pickle.Pickler):
 
     def _reduce_array(self, array: Any) -> Any:
         source = self._source_of(array)
-        # The gaps of a slice are not worth copying.
-        if source.location is None and source.size > array.nbytes:
+        # A slice's gaps are not worth copying, and a writable copy's elements must not overlap.
+        if source.location is None and not array.flags.forc:
             array = array.copy(order="K")
             source = self._source_of(array)
         source.readonly = source.location is not None and not array.flags.writeable
@@ -182,18 +202,20 @@ class Packed:
         self.size_to_copy = 0
         self._offsets: dict[_Source, int] = {}
         for source in self._sources:
-            if source.location is None:
+            if source.location is None and source not in self._offsets:
                 self._offsets[source] = self.size_to_copy + -self.size_to_copy % _arrays.ALIGNMENT
                 self.size_to_copy = self._offsets[source] + source.size
 
     def place(self, held: _native.HeldBlock | None) -> list[Piece]:
-        """Copies what does not lie in the pool yet to the start of a block of size_to_copy or more."""
+        """Copies what is not in the pool yet to the start of a block of size_to_copy or more."""
+        for source, offset in self._offsets.items():
+            assert held is not None
+            held.copy_in(offset, source.address, source.size)
         pieces = []
         for source in self._sources:
             if source.location is None:
                 assert held is not None
                 block, offset, is_private = held, self._offsets[source], False
-                held.copy_in(offset, source.address, source.size)
             else:
                 block, offset, is_private = source.location
             pieces.append(Piece(block, offset, source.size, source.readonly or is_private))

@@ -1,4 +1,4 @@
-"""Makes multiprocessing's pickler, and the one of dumps(), pass what lies in a pool by reference."""
+"""Makes the picklers of multiprocessing and of dumps() pass what lies in a pool by reference."""
 
 import io
 import operator
@@ -48,9 +48,13 @@ def _find_destination() -> _Destination:
         # The program has the bytes, and nobody can tell when it has lost its last copy.
         return _Destination(_native.Carrier.lasting(None))
     # Not for a queue's feeder, whose frame would keep this copy of its locals, and so the array.
-    sender = frame.f_locals.get("self") if frame.f_code.co_name == "send" else None
-    if isinstance(sender, Connection) and _connections.carrier_of(sender) is None:
-        return _Destination(None)
+    sender = None if frame.f_code.co_name == "_feed" else frame.f_locals.get("self")
+    connection = getattr(sender, "_writer", sender)
+    if isinstance(connection, Connection):
+        if connection.closed:  # A SimpleQueue pickles before it notices that.
+            return _Destination(_native.Carrier.lasting(0))
+        if _connections.carrier_of(connection) is None:
+            return _Destination(None)
     return _Destination(_references.THIS_PROCESS)
 
 
@@ -168,8 +172,8 @@ def dumps(item: object, *, expires: float | None = None) -> bytes:
     """As pickle.dumps, but what lies in a pool goes by reference: for ZeroMQ, Redis and the like.
 
     The bytes can be loaded once, on this host, for as long as the pool lasts, also after this
-    process has ended. Until then they keep their blocks. If they may get lost, pass `expires`: after
-    that many seconds the blocks come back, and loading raises NotFoundError.
+    process has ended. Until then they keep their blocks. If they may get lost, pass `expires`:
+    after that many seconds the blocks come back, and loading raises NotFoundError.
     """
     file = io.BytesIO()
     pickler = _ReferencePickler(file, pickle.HIGHEST_PROTOCOL)
@@ -179,11 +183,16 @@ def dumps(item: object, *, expires: float | None = None) -> bytes:
 
 
 def loads(pickled: bytes | bytearray | memoryview) -> Any:
-    """Gives what dumps() was given, with its arrays in place. It uses the bytes up, also if it fails.
+    """Gives what dumps() was given, with its arrays in place. Even a failure uses the bytes up.
 
     As with any pickle, load only bytes that you trust.
     """
-    return _connections.load_or_discard(pickled)
+    try:
+        return pickle.loads(pickled)
+    except BaseException:
+        if isinstance(pickled, _references.Pickled):
+            _references.discard(_references.find_all(pickled))
+        raise
 
 
 def install() -> None:

@@ -54,8 +54,8 @@ def _load_pool(name: str) -> "Pool":
 class Pool:
     """Memory that processes share. It lasts until the last of them has let go, or has died.
 
-    An option that is None takes the value of its PINPOOL_ variable, or else its default. A call with
-    a `timeout` waits that many seconds for room, or for ever with None, and then raises
+    An option that is None takes the value of its PINPOOL_ variable, or else its default. A call
+    with a `timeout` waits that many seconds for room, or for ever with None, and then raises
     OutOfMemoryError.
     """
 
@@ -156,7 +156,7 @@ class Pool:
         restore: Name | None = None,
         **unknown: NoReturn,
     ) -> "Pool":
-        """Joins the pool as it is, or else makes it as create() does. Racing callers get the same."""
+        """Joins the pool as it is, or makes it as create() does. Racing callers get the same."""
         options = keywords_in(locals())
         name = _resolved(name)
         return cls._of(_native.create_pool(name, options, True), name)
@@ -224,7 +224,7 @@ class Pool:
         return self.empty(model.shape, model.dtype if dtype is None else dtype, timeout=timeout)
 
     def array(self, values: Any, dtype: Any = None, *, timeout: float | None = 0) -> Any:
-        """As numpy.array: always a copy, in a new block. A tensor or a PyTorch type gives a tensor."""
+        """As numpy.array: a copy in a new block. A tensor or a PyTorch type gives a tensor."""
         if _arrays.is_torch(dtype, "dtype"):
             values = sys.modules["torch"].as_tensor(values, dtype=dtype)
         elif dtype is not None or not _arrays.is_torch(values, "Tensor"):
@@ -279,7 +279,7 @@ class Pool:
         wait_for_peers: bool | None = None,
         **unknown: NoReturn,
     ) -> Receiver:
-        """Opens the receiving side, with options as for sender(). A message goes to one receiver."""
+        """Opens the receiving side, with sender()'s options. A message goes to one receiver."""
         options = keywords_in(locals())
         return Receiver(self._opened(), self._name, channel, options)
 
@@ -289,8 +289,9 @@ class Pool:
     def reclaim(self, *, unreceived: bool = False, end_quarantine: bool = False) -> None:
         """Lets go of what dead processes held, at once.
 
-        With `unreceived`, also of what could still be read and never will be: all that this process,
-        or one that has gone, has pickled by reference, and what waits in channels without a receiver.
+        With `unreceived`, also of what could still be read and never will be: all that this
+        process, or one that has gone, has pickled by reference, and what waits in channels without
+        a receiver.
         With `end_quarantine`, also of what dead processes held that had page-locked the pool.
         """
         self._opened().reclaim(bool(unreceived), bool(end_quarantine))

@@ -8,6 +8,7 @@ cancels it once that carrier has gone.
 import os
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from . import _native
 from ._errors import Error, NotFoundError
@@ -22,7 +23,13 @@ _TICKET = slice(len(_FOLLOWED), len(_FOLLOWED) + 24)
 # The ticket is followed by the name's length.
 _PATTERN = re.compile(b"\x93pinpool ticket[+-].{24}(.)", re.DOTALL)
 
-in_hand: dict[bytes, _native.PoolHandle] = {}
+
+class _InHand(NamedTuple):
+    pool: _native.PoolHandle
+    has_arrived: bool
+
+
+in_hand: dict[bytes, _InHand] = {}
 """The references that this process carries. Each keeps it in their pool."""
 os.register_at_fork(after_in_child=in_hand.clear)
 
@@ -43,7 +50,7 @@ def issue(held: _native.HeldBlock, carrier: _native.Carrier) -> bytes:
     mark = _FOLLOWED if carrier is THIS_PROCESS else _UNFOLLOWED
     reference = mark + _native.issue_ticket(held, carrier) + bytes([len(name)]) + name
     if carrier is THIS_PROCESS:
-        in_hand[reference] = _native.pool_of(held)
+        in_hand[reference] = _InHand(_native.pool_of(held), has_arrived=False)
     return reference
 
 
@@ -51,15 +58,20 @@ def _pool_name(reference: bytes) -> str:
     return reference[_TICKET.stop + 1 :].decode(errors="replace")
 
 
+def _give_up(reference: bytes) -> _native.PoolHandle:
+    """Takes it out of hand, if it is there, and gives its pool."""
+    entry = in_hand.pop(reference, None)
+    return entry.pool if entry else visit(_pool_name(reference))
+
+
 def redeem(reference: bytes) -> _native.HeldBlock:
-    name = _pool_name(reference)
-    pool = in_hand.pop(reference, None) or visit(name)
+    pool = _give_up(reference)
     try:
         return _native.redeem_ticket(pool, reference[_TICKET])
     except NotFoundError as cause:
         raise NotFoundError(
-            f"an array of the pool {name!r} has been unpickled before, has expired, or was "
-            "reclaimed as unreceived; a pickle that has one by reference can be loaded once"
+            f"an array of the pool {_pool_name(reference)!r} has been unpickled before, has "
+            "expired, or was reclaimed; a pickle that has one by reference can be loaded once"
         ) from cause
 
 
@@ -76,7 +88,7 @@ def take(references: Iterable[bytes]) -> None:
         try:
             pool = visit(_pool_name(reference))
             if _native.move_ticket(pool, reference[_TICKET], THIS_PROCESS):
-                in_hand[reference] = pool
+                in_hand[reference] = _InHand(pool, has_arrived=True)
         except Error:
             continue  # Loading it will raise the same.
 
@@ -84,15 +96,20 @@ def take(references: Iterable[bytes]) -> None:
 def hand_over(references: Iterable[bytes], carrier: _native.Carrier) -> None:
     """Passes over those that are not in hand."""
     for reference in references:
-        if pool := in_hand.pop(reference, None):
-            _native.move_ticket(pool, reference[_TICKET], carrier)
+        if entry := in_hand.pop(reference, None):
+            _native.move_ticket(entry.pool, reference[_TICKET], carrier)
+
+
+def leave_unloaded_behind() -> None:
+    """For an orderly exit: the program may have stored the bytes that it never loaded."""
+    arrived = [reference for reference, entry in in_hand.copy().items() if entry.has_arrived]
+    hand_over(arrived, _native.Carrier.lasting(None))
 
 
 def discard(references: Iterable[bytes]) -> None:
     """Passes over those that have been redeemed, or whose pool has ended."""
     for reference in references:
         try:
-            pool = in_hand.pop(reference, None) or visit(_pool_name(reference))
-            _native.discard_ticket(pool, reference[_TICKET])
+            _native.discard_ticket(_give_up(reference), reference[_TICKET])
         except Error:
             continue

@@ -1,14 +1,15 @@
-"""What a process is given as its arguments belongs to it from its start, before it has loaded them."""
+"""A process's arguments belong to it from its start, before it has loaded them."""
 
 import collections
 import contextlib
 import functools
+import gc
 import itertools
 import multiprocessing
 import os
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing import reduction, util
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -20,6 +21,7 @@ from ._exit import AFTER_CHILDREN_HAVE_ENDED
 
 # A dataset may have millions of objects, and the ends of channels lie near the top.
 _MAX_OBJECTS_SEARCHED = 100_000
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 
 class _Handover:
@@ -87,23 +89,30 @@ def reduce_for_child(end: Endpoint) -> tuple[Any, ...]:
     return _load_for_child, (load, arguments, reduction.DupFd(handover.opened))
 
 
-def _parts_of(item: Any) -> Any:
-    # By its type, since a proxy would take isinstance and getattr for requests.
-    kind = type(item)
+def _parts_of(item: Any) -> Iterable[Any]:
+    """About what pickling would reach. It calls no method, since the item may be a proxy."""
+    kind: Any = type(item)
     if issubclass(kind, dict):
         return dict.values(item)
     for container in (list, tuple, set, frozenset, collections.deque):
         if issubclass(kind, container):
             return container.__iter__(item)
-    if kind is functools.partial:
-        return item.args, item.keywords
-    if issubclass(kind, type | types.ModuleType | types.FunctionType) or not kind.__dictoffset__:
-        return ()
-    return object.__getattribute__(item, "__dict__").values()
+    if kind in (functools.partial, types.MethodType, types.SimpleNamespace):
+        return gc.get_referents(item)
+    is_written_in_python = not kind.__flags__ & _IMMUTABLE_TYPE
+    # A logger, for one, is pickled as its name, and leads to every other logger's handlers.
+    is_pickled_by_parts = kind.__reduce__ is object.__reduce__
+    if (
+        is_written_in_python
+        and is_pickled_by_parts
+        and not issubclass(kind, type | types.ModuleType)
+    ):
+        return gc.get_referents(item)
+    return ()
 
 
 def _ends_given_to(process: BaseProcess) -> Iterator[Endpoint]:
-    """Under fork nothing is pickled, so this looks into containers and attributes, breadth first."""
+    """Under fork nothing is pickled, so this searches the arguments, breadth first."""
     seen, waiting, room = set(), collections.deque[Any]([process]), _MAX_OBJECTS_SEARCHED
     while waiting:
         item = waiting.popleft()

@@ -113,7 +113,8 @@ Result<> Residency::grow_to(std::size_t size, const Approval& approve) {
 std::size_t Residency::limit_for_waiters(std::size_t block_size) const noexcept {
   const std::size_t soft_limit = tables_.geometry.soft_limit;
   if (soft_limit == 0) return tables_.geometry.max_size;
-  const std::size_t two_blocks = 2 * std::max(block_size, read(tables_.header->largest_waiter));
+  const std::size_t two_blocks =
+      block_size + std::max(block_size, read(tables_.header->largest_waiter));
   const std::size_t growth = read(tables_.header->growth_at_once);
   return std::min((two_blocks < soft_limit ? soft_limit : two_blocks + soft_limit / 4) +
                       (growth > soft_limit ? growth : 0),

@@ -35,9 +35,9 @@ class Residency {
   /// Grows unless the request fits by now. False if it would not fit within max_size, or if the
   /// caller can wait and the request would take the bytes in use beyond limit_for_waiters().
   Result<bool> grow_for(RunRequest request, Urgency urgency);
-  /// The soft limit, raised where it would otherwise leave a waiter no hope: to room for two of the
-  /// largest blocks, since a consumer keeps one while it waits for the next, and by all that the
-  /// pool has grown for those who could not wait, once that is more than the soft limit itself.
+  /// The soft limit, raised where it would otherwise leave a waiter no hope: to room for this block
+  /// and the largest one, since a consumer keeps one while it waits for the next, and by all that
+  /// the pool has grown for those who could not wait, once that is more than the soft limit itself.
   [[nodiscard]] std::size_t limit_for_waiters(std::size_t block_size) const noexcept;
 
   /// Call on newly allocated pages before using them.

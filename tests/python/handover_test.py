@@ -1,9 +1,14 @@
 """The side of a channel that a process is given is open from that process's start."""
 
+import asyncio
+import dataclasses
 import errno
+import functools
+import logging
 import multiprocessing
 import signal
 import threading
+import types
 
 import pytest
 import workers
@@ -57,6 +62,41 @@ def test_a_sender_that_a_fork_merely_inherits_is_not_open(pool, fork):
     with pool.sender("test"):
         process = started(fork, workers.sleep_with)
     assert list(receiver) == [] and process.is_alive()
+
+
+@dataclasses.dataclass(slots=True)
+class Job:
+    part: object
+
+    def run(self):
+        signal.pause()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Job,
+        lambda end: Job(end).run,
+        lambda end: functools.partial(print, end),
+        lambda end: {1: end},
+    ],
+)
+def test_a_fork_finds_a_sender_within_its_arguments(pool, fork, wrap):
+    receiver, loop = pool.receiver("test"), asyncio.new_event_loop()
+    with pool.sender("test") as sender:
+        bystander = types.SimpleNamespace(future=loop.create_future())
+        started(fork, workers.sleep_with, wrap(sender), bystander)
+    loop.close()
+    with pytest.raises(pinpool.TimedOutError):
+        receiver.receive(0)
+
+
+def test_a_logger_does_not_pass_on_the_senders_of_all_handlers(pool, fork, monkeypatch):
+    receiver, handler = pool.receiver("test"), logging.Handler()
+    monkeypatch.setattr(logging.getLogger("audit"), "handlers", [handler])
+    with pool.sender("test") as handler.sender:
+        started(fork, workers.sleep_with, logging.getLogger("other"))
+    assert list(receiver) == []
 
 
 def test_the_parent_stops_standing_in_once_the_child_has_opened(pool, context):

@@ -240,3 +240,32 @@ def test_joblib_may_be_imported_before_or_after():
         print(is_numbered(-array))
     """
     assert run_python(script) == "True\n"
+
+
+def test_the_copy_of_an_array_whose_elements_overlap_has_its_own(carry):
+    windows = np.lib.stride_tricks.sliding_window_view(np.arange(5.0), 3)
+    arrived = carry({"windows": windows, "rows": np.broadcast_to(np.zeros(2), (3, 2))})
+    arrived["windows"] -= arrived["windows"].mean(1, keepdims=True)
+    arrived["rows"][0, 0] = 1
+    assert arrived["windows"].tolist() == [[-1, 0, 1]] * 3 and arrived["rows"].sum() == 1
+
+
+def test_subclasses_of_arrays_lie_in_place(pool, carry, tmp_path):
+    np.save(tmp_path / "weights.npy", np.arange(9.0))
+    mapped, records, masked, unmasked = carry(
+        [
+            np.load(tmp_path / "weights.npy", mmap_mode="r"),
+            np.rec.array([(1, 2.0)] * 9, names="n,x"),
+            np.ma.array([1, 2, 3], mask=[0, 1, 0], fill_value=7),
+            np.ma.array([1, 2, 3]),
+        ]
+    )
+    assert all(each in pool for each in (mapped, records, masked.data, masked.mask, unmasked.data))
+    assert mapped.tolist() == list(range(9)) and records.x.sum() == 18
+    assert masked.filled().tolist() == [1, 7, 3] and unmasked.mask is np.ma.nomask
+
+
+def test_chunks_that_share_a_buffer_share_its_copy(pool, carry):
+    whole = pa.table({"n": np.arange(MIB // 8)})
+    arrived = carry(pa.Table.from_batches(whole.to_batches(max_chunksize=2048)))
+    assert arrived.equals(whole) and pool.stats().in_use < 2 * MIB

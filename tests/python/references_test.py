@@ -143,6 +143,32 @@ def test_a_load_that_fails_halfway_keeps_nothing(pool):
     assert pool.stats().in_use == 0
 
 
+def test_a_closed_queue_keeps_nothing(pool):
+    queue = multiprocessing.SimpleQueue()
+    queue.close()
+    with pytest.raises(OSError, match="closed"):
+        queue.put(numbered(pool))
+    wait_until_in_use(pool, 0)
+
+
+def test_a_load_that_fails_spares_the_references_in_the_programs_own_bytes(pool):
+    reader, writer = multiprocessing.Pipe()
+    pickled = pinpool.dumps(numbered(pool))
+    writer.send((numbered(pool), workers.Unloadable(), pickled))
+    with pytest.raises(ImportError):
+        reader.recv()
+    assert is_numbered(pinpool.loads(pickled))
+
+
+def test_bytes_that_a_reader_has_stored_outlast_its_exit(pool, fork, tmp_path):
+    reader, writer = fork.Pipe()
+    writer.send(numbered(pool))
+    finish(started(fork, lambda: (tmp_path / "message").write_bytes(reader.recv_bytes())))
+    pool.reclaim()
+    overwrite_free_memory(pool)
+    assert is_numbered(pickle.loads((tmp_path / "message").read_bytes()))
+
+
 def test_a_reader_that_is_killed_with_the_bytes_in_hand_keeps_nothing(pool, fork):
     here, there = fork.Pipe()
     process = started(fork, workers.take_bytes_and_sleep, there)
@@ -272,9 +298,10 @@ def remote(parent):
     ip("address add 192.0.2.2/24 dev there\\nlink set there up")
     with socket.create_connection(("192.0.2.1", 7000)) as link:
         parent.send_bytes(Connection(link.detach()).recv_bytes())
+    parent.recv()  # The link ends with this process.
 
 here, there = multiprocessing.Pipe()
-other = multiprocessing.get_context("fork").Process(target=remote, args=(there,))
+other = multiprocessing.get_context("fork").Process(target=remote, args=(there,), daemon=True)
 other.start()
 here.recv()
 ip(f"link add here type veth peer there netns {other.pid}\\naddress add 192.0.2.1/24 dev here\\n"
@@ -302,7 +329,7 @@ def test_another_host_gets_the_bytes_and_this_one_a_reference():
     pytest.importorskip("torch")
     apart = ["unshare", "--user", "--map-root-user", "--net"]
     with contextlib.suppress(FileNotFoundError):
-        probe = [*apart, "ip", "link", "add", "a", "type", "veth", "peer", "b"]
+        probe = [*apart, "ip", "link", "add", "name", "one", "type", "veth"]
         if subprocess.run(probe, check=False).returncode == 0:
             command = [*apart, sys.executable, "-W", "ignore", "-c", ANOTHER_HOST]
             assert subprocess.check_output(command, text=True, timeout=PATIENCE).splitlines() == [

@@ -124,3 +124,14 @@ def test_it_drops_nothing_where_that_frees_too_little(pool):
     with pytest.raises(pinpool.OutOfMemoryError):
         sender.send(np.zeros(3 * MIB, np.uint8))
     assert receiver.dropped == 0
+
+
+def test_one_large_message_does_not_double_what_small_ones_may_queue():
+    pool = pinpool.Pool.create()
+    receiver, sender = pool.receiver("test"), pool.sender("test")
+    sender.send(np.zeros(100 * MIB, np.uint8))
+    receiver.receive()
+    with pytest.raises(pinpool.OutOfMemoryError):
+        while True:
+            sender.send(np.zeros(2 * MIB, np.uint8), timeout=0)
+    assert pool.stats().size <= 120 * MIB

@@ -2,6 +2,7 @@
 
 import secrets
 import signal
+import threading
 
 import pytest
 import workers
@@ -107,6 +108,29 @@ def test_workers_that_serve_one_task_can_each_make_a_pool(fork):
     with fork.Pool(2, maxtasksperchild=1) as processes:
         arrays = [processes.apply_async(workers.from_own_pool) for _ in range(30)]
         assert all(is_numbered(array.get(PATIENCE)) for array in arrays)
+
+
+def test_so_can_a_thread_that_outlasts_the_workers_target(fork):
+    reader, writer = fork.Pipe()
+
+    def send_late():
+        threading.main_thread().join()
+        writer.send(numbered(pinpool.Pool.create()))
+
+    finish(started(fork, lambda: threading.Thread(target=send_late).start()))
+    assert is_numbered(reader.recv())
+
+
+def test_one_keeper_serves_all_who_exit(fork):
+    reader, writer = fork.Pipe()
+    pool = pinpool.Pool.create()
+    name, array = pool.name, numbered(pool)
+    pool.close()
+    for _ in range(5):
+        finish(started(fork, writer.send, array))
+    with pinpool.Pool.open(name) as pool:
+        wait_until(lambda: pool.stats().members == 2)
+    assert all(is_numbered(reader.recv()) for _ in range(5))
 
 
 def test_a_program_that_exits_with_its_own_queue_unread_leaves_nothing(name):
