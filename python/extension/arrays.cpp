@@ -15,6 +15,14 @@ constexpr std::array<int, 14> numpy_types{
     NPY_BOOL,   NPY_INT8,   NPY_INT16,   NPY_INT32,   NPY_INT64,   NPY_UINT8,     NPY_UINT16,
     NPY_UINT32, NPY_UINT64, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64, NPY_COMPLEX64, NPY_COMPLEX128};
 
+/// The arrays of a stream mostly lie alike, so each direction remembers one descriptor. Guarded by
+/// the GIL.
+struct LastDescriptor {
+  ArrayDescriptor fields;
+  InlineBytes bytes;
+  std::size_t block_size = 0;  ///< against which it was checked
+};
+
 PyArrayObject* as_array(nb::handle item) { return reinterpret_cast<PyArrayObject*>(item.ptr()); }
 PyArray_Descr* as_dtype(nb::handle item) { return reinterpret_cast<PyArray_Descr*>(item.ptr()); }
 
@@ -81,27 +89,50 @@ std::optional<Location> locate_array(nb::handle item) {
   return location;
 }
 
-std::optional<ArrayDescriptor> describe_array(nb::handle item, const Location& location) {
+std::optional<InlineBytes> encode_descriptor_of(nb::handle item, const Location& location) {
   PyArrayObject* const array = as_array(item);
-  const auto* const type = std::ranges::find(numpy_types, PyArray_TYPE(array));
-  if (type == numpy_types.end() || !PyArray_ISNOTSWAPPED(array)) return std::nullopt;
-  const int count = PyArray_NDIM(array);
-  return ArrayDescriptor{.type = static_cast<ElementType>(type - numpy_types.begin() + 1),
-                         .shape = {PyArray_DIMS(array), PyArray_DIMS(array) + count},
-                         .strides = {PyArray_STRIDES(array), PyArray_STRIDES(array) + count},
-                         .offset = location.offset,
-                         .read_only = location.is_private || !PyArray_ISWRITEABLE(array)};
+  const auto* const found = std::ranges::find(numpy_types, PyArray_TYPE(array));
+  if (found == numpy_types.end() || !PyArray_ISNOTSWAPPED(array)) return std::nullopt;
+  const auto type = static_cast<ElementType>(found - numpy_types.begin() + 1);
+  const auto count = static_cast<std::size_t>(PyArray_NDIM(array));
+  const std::span shape(reinterpret_cast<const std::size_t*>(PyArray_DIMS(array)), count);
+  const std::span strides(PyArray_STRIDES(array), count);
+  const bool is_read_only = location.is_private || !PyArray_ISWRITEABLE(array);
+
+  static auto& last = *new LastDescriptor;
+  const ArrayDescriptor& known = last.fields;
+  if (last.bytes.view().empty() || known.type != type || known.offset != location.offset ||
+      known.read_only != is_read_only || !std::ranges::equal(known.shape, shape) ||
+      !std::ranges::equal(known.strides, strides)) {
+    ArrayDescriptor fields{.type = type,
+                           .shape = {shape.begin(), shape.end()},
+                           .strides = {strides.begin(), strides.end()},
+                           .offset = location.offset,
+                           .read_only = is_read_only};
+    const auto bytes = fields.encode();
+    if (!bytes) return std::nullopt;
+    last = {std::move(fields), InlineBytes(*bytes)};
+  }
+  return last.bytes;
 }
 
-nb::object make_array(nb::handle held, const ArrayDescriptor& descriptor) {
-  const auto number = static_cast<std::size_t>(descriptor.type);
-  if (descriptor.tensor || number > numpy_types.size()) return {};
-  std::array<npy_intp, max_array_dimensions> shape{};
-  std::ranges::transform(descriptor.shape, shape.begin(),
-                         [](std::size_t length) { return static_cast<npy_intp>(length); });
-  return array_over(held, checked(PyArray_DescrFromType(numpy_types[number - 1])),
-                    descriptor.offset, std::span(shape).first(descriptor.shape.size()),
-                    descriptor.strides.data(), descriptor.read_only);
+nb::object decode_array(nb::handle held, std::span<const std::byte> bytes, bool is_read_only) {
+  const std::size_t block_size = nb::inst_ptr<HeldBlock>(held)->hold().size();
+  static auto& last = *new LastDescriptor;
+  if (bytes.empty() || block_size != last.block_size ||
+      !std::ranges::equal(bytes, last.bytes.view())) {
+    auto fields = ArrayDescriptor::decode(bytes, block_size);
+    if (!fields) return {};
+    last = {std::move(*fields), InlineBytes(bytes), block_size};
+  }
+  const ArrayDescriptor& fields = last.fields;
+  const auto number = static_cast<std::size_t>(fields.type);
+  if (fields.tensor || number > numpy_types.size()) return {};
+  // NumPy has copied the shape and the strides before any Python can run and change `last`.
+  const std::span shape(reinterpret_cast<const npy_intp*>(fields.shape.data()),
+                        fields.shape.size());
+  return array_over(held, checked(PyArray_DescrFromType(numpy_types[number - 1])), fields.offset,
+                    shape, fields.strides.data(), is_read_only || fields.read_only);
 }
 
 nb::object allocate_array(const SharedMembership& membership, nb::handle shape, nb::handle dtype,

@@ -70,6 +70,13 @@ class Wait {
       return result;
     });
   }
+  /// As run(), after one attempt with the GIL and no time. Getting the GIL back would cost more
+  /// than a call that need not wait, and milliseconds beside a busy thread.
+  template <class Call>
+  auto try_or_run(const Call& call) {
+    auto result = call(Timeout::zero());
+    return result.status() != Status::timed_out || !has_time() ? std::move(result) : run(call);
+  }
   /// Whether a call that gave this should be made again. Raises what a signal's handler raises.
   [[nodiscard]] bool goes_on_after(Status status);
 

@@ -1,15 +1,27 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
+#include <cstring>
+
 #include "allocation.hpp"
 #include "arrays.hpp"
 #include "parts.hpp"
+#include "plain_objects.hpp"
 #include "pools.hpp"
 
 namespace pinpool::python {
 namespace {
 
 using namespace nb::literals;
+
+/// Begins the inline bytes of a pickled object; pinpool/_messages.py has the format.
+constexpr std::array object_mark{std::byte{0x93}, std::byte{'P'}, std::byte{'O'}, std::byte{1}};
+/// Up to this size, copying a pickle out of its block is faster than making an object of the block.
+constexpr std::size_t longest_copied_pickle = 4_KiB;
+
+std::span<const std::byte> bytes_in(const nb::bytes& bytes) {
+  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
+}
 
 /// One side of a channel, which one thread may close while others wait on it.
 template <class Side>
@@ -47,58 +59,87 @@ struct StandInHandle {
   }
 };
 
-void send_message(const End<Sender>& end, const HeldBlock* block, std::span<const std::byte> bytes,
-                  nb::handle timeout) {
-  std::optional<Wait> own_wait;
-  for (Wait& wait = Wait::of(timeout, own_wait);;) {
+/// Calls `send(sender, slice)` until it succeeds or the wait is over.
+template <class Send>
+void send_within(const End<Sender>& end, Wait& wait, const Send& send) {
+  for (;;) {
     const auto open = end.use();
-    auto sent = wait.run([&](Timeout slice) {
-      return block != nullptr ? open->side.send(block->hold(), bytes, slice)
-                              : open->side.send(bytes, slice);
-    });
+    auto sent = wait.try_or_run([&](Timeout slice) { return send(open->side, slice); });
     if (!wait.goes_on_after(sent.status())) return value_of(std::move(sent));
   }
 }
 
-/// The commonest send. False, with nothing done, unless it is a plain array in this pool that a
-/// descriptor can tell of.
-bool try_to_send_array(const End<Sender>& end, nb::handle item, nb::handle timeout) {
-  const auto location = is_exact_array(item) ? locate_array(item) : std::nullopt;
-  if (!location || &location->block->membership() != end.use()->handle.membership.get())
-    return false;
-  const auto descriptor = describe_array(item, *location);
-  if (!descriptor) return false;
-  const auto bytes = descriptor->encode();
-  if (!bytes) return false;
-  const nb::object kept = nb::find(*location->block);  // Also if the array is not based on it.
-  send_message(end, location->block, *bytes, timeout);
-  return true;
+void send_message(const End<Sender>& end, const HeldBlock* block, std::span<const std::byte> bytes,
+                  nb::handle timeout) {
+  std::optional<Wait> own_wait;
+  send_within(end, Wait::of(timeout, own_wait), [&](Sender& sender, Timeout slice) {
+    return block != nullptr ? sender.send(block->hold(), bytes, slice) : sender.send(bytes, slice);
+  });
+}
+
+Block allocate_for(const End<Sender>& end, std::size_t size, Wait& wait) {
+  return allocate_within(wait, end.use()->waits_for_room, [&](Wait& same) {
+    const auto open = end.use();
+    const auto attempt = [&](Timeout slice) {
+      return open->side.allocate(size, slice, array_alignment);
+    };
+    // A large block may take long even without a wait, to grow the pool.
+    return size <= longest_copied_pickle ? same.try_or_run(attempt) : same.run(attempt);
+  });
 }
 
 nb::object allocate_message(const End<Sender>& end, std::size_t size, nb::handle timeout) {
   const SharedMembership membership = end.use()->handle.membership;
   std::optional<Wait> own_wait;
-  const auto attempt = [&](Wait& wait) {
-    const auto open = end.use();
-    return wait.run(
-        [&](Timeout slice) { return open->side.allocate(size, slice, array_alignment); });
-  };
-  return HeldBlock::of(
-      membership, allocate_within(Wait::of(timeout, own_wait), end.use()->waits_for_room, attempt));
+  return HeldBlock::of(membership, allocate_for(end, size, Wait::of(timeout, own_wait)));
 }
 
-/// A NumPy array if the message is one, and else a tuple of a HeldBlock or None, and the inline
-/// bytes.
-nb::object unpack(const SharedMembership& membership, Message message, bool is_read_only) {
+bool try_to_send_array(const End<Sender>& end, nb::handle item, nb::handle timeout) {
+  const auto location = locate_array(item);
+  if (!location || &location->block->membership() != end.use()->handle.membership.get())
+    return false;
+  const auto descriptor = encode_descriptor_of(item, *location);
+  if (!descriptor) return false;
+  const nb::object kept = nb::find(*location->block);  // Also if the array is not based on it.
+  send_message(end, location->block, descriptor->view(), timeout);
+  return true;
+}
+
+void send_pickle(const End<Sender>& end, std::span<const std::byte> pickled, nb::handle timeout) {
+  if (object_mark.size() + pickled.size() <= max_inline_bytes) {
+    InlineBytes bytes(object_mark);
+    bytes.append(pickled);
+    return send_message(end, nullptr, bytes.view(), timeout);
+  }
+  const SharedMembership kept = end.use()->handle.membership;  // For the block, past a close.
+  Wait wait(timeout);
+  Block block = allocate_for(end, pickled.size(), wait);
+  std::memcpy(block.data(), pickled.data(), pickled.size());
+  send_within(end, wait, [&](Sender& sender, Timeout slice) {
+    return sender.send(std::move(block), object_mark, slice);  // Takes it only if it succeeds.
+  });
+}
+
+/// The commonest sends, of an array in this pool or of a small plain object. False, with nothing
+/// done, for any other.
+bool try_to_send(const End<Sender>& end, nb::handle item, nb::handle timeout) {
+  if (is_exact_array(item)) return try_to_send_array(end, item, timeout);
+  const nb::object pickled = PyBytes_CheckExact(item.ptr()) ? nb::object() : pickle_if_plain(item);
+  if (pickled) send_pickle(end, bytes_in(nb::borrow<nb::bytes>(pickled)), timeout);
+  return pickled.is_valid();
+}
+
+/// A NumPy array if the message is one, the bytes of a short pickle that has no arrays, and else a
+/// tuple of a HeldBlock or None, and the inline bytes.
+nb::object unpack(const SharedMembership& membership, Message& message, bool is_read_only) {
   nb::object held = nb::none();
   if (message.block() || message.hold()) {
-    auto descriptor = ArrayDescriptor::decode(message.bytes(), message.payload().size());
+    const std::span payload = message.payload();
+    if (payload.size() <= longest_copied_pickle && std::ranges::equal(message.bytes(), object_mark))
+      return nb::bytes(payload.data(), payload.size());
     held = message.block() ? HeldBlock::of(membership, std::move(message.block()))
                            : HeldBlock::of(membership, std::move(message.hold()));
-    if (descriptor) {
-      descriptor->read_only = descriptor->read_only || is_read_only;
-      if (nb::object array = make_array(held, *descriptor)) return array;
-    }
+    if (nb::object array = decode_array(held, message.bytes(), is_read_only)) return array;
   }
   return nb::make_tuple(held, nb::bytes(message.bytes().data(), message.bytes().size()));
 }
@@ -106,9 +147,9 @@ nb::object unpack(const SharedMembership& membership, Message message, bool is_r
 nb::object receive_message(const End<Receiver>& end, nb::handle timeout, bool is_read_only) {
   for (Wait wait(timeout);;) {
     const auto open = end.use();
-    auto received = wait.run([&](Timeout slice) { return open->side.receive(slice); });
-    if (!wait.goes_on_after(received.status()))
-      return unpack(open->handle.membership, value_of(std::move(received)), is_read_only);
+    auto received = wait.try_or_run([&](Timeout slice) { return open->side.receive(slice); });
+    if (received) return unpack(open->handle.membership, *received, is_read_only);
+    if (!wait.goes_on_after(received.status())) raise(received.error());
   }
 }
 
@@ -140,19 +181,17 @@ nb::class_<End<Side>> bind_end(nb::module_& module, const char* name) {
 }  // namespace
 
 void bind_channels(nb::module_& module) {
+  module.attr("object_mark") = nb::bytes(object_mark.data(), object_mark.size());
   nb::class_<StandInHandle>(module, "StandIn", nb::is_final())
       .def("close", &StandInHandle::close, "has_died"_a);
   bind_end<Sender, &Pool::sender>(module, "SendingEnd")
       .def("waits_for_room", [](const End<Sender>& end) { return end.use()->waits_for_room; })
       .def("allocate", allocate_message, "size"_a, "timeout"_a.none())
-      .def("try_to_send_array", try_to_send_array, "item"_a.none(), "timeout"_a.none())
+      .def("try_to_send", try_to_send, "item"_a.none(), "timeout"_a.none())
       .def(
           "send",
           [](const End<Sender>& end, const HeldBlock* block, const nb::bytes& bytes,
-             nb::handle timeout) {
-            send_message(end, block, {static_cast<const std::byte*>(bytes.data()), bytes.size()},
-                         timeout);
-          },
+             nb::handle timeout) { send_message(end, block, bytes_in(bytes), timeout); },
           "block"_a.none(), "inline"_a, "timeout"_a.none());
   bind_end<Receiver, &Pool::receiver>(module, "ReceivingEnd")
       .def("receive", receive_message, "timeout"_a.none(), "readonly"_a);

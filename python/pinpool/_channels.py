@@ -104,11 +104,13 @@ class Sender(Endpoint):
         full channel, and OutOfMemoryError for a full pool. Instead of waiting it raises
         PeerGoneError if a receiver has died or all have gone.
         """
+        if not self._end.try_to_send(item, timeout):
+            self._encode_and_send(item, None if timeout is None else _native.Wait(timeout))
+
+    def _encode_and_send(self, item: Any, wait: _native.Wait | None) -> None:
         end = self._end
-        if not end.try_to_send_array(item, timeout):
-            wait = None if timeout is None else _native.Wait(timeout)
-            held, inline = _messages.encode(item, self._pool_name, lambda n: end.allocate(n, wait))
-            end.send(held, inline, wait)
+        held, inline = _messages.encode(item, self._pool_name, lambda n: end.allocate(n, wait))
+        end.send(held, inline, wait)
 
     async def send_async(self, item: Any, timeout: float | None = None) -> None:
         """As send, for asyncio. If it is cancelled, nothing has been sent."""
@@ -150,7 +152,9 @@ class Receiver(Endpoint):
         raises PeerGoneError if a sender has died or all have gone.
         """
         received = self._end.receive(timeout, readonly)
-        return _messages.decode(*received, readonly) if type(received) is tuple else received
+        if type(received) is tuple:
+            return _messages.decode(*received, readonly)
+        return _messages.load(received) if type(received) is bytes else received
 
     async def receive_async(self, timeout: float | None = None, *, readonly: bool = False) -> Any:
         """As receive, for asyncio. If it is cancelled, the message stays in the channel."""

@@ -22,7 +22,7 @@ from ._errors import Error, InvalidArgumentError
 
 Message = tuple[_native.HeldBlock | None, bytes]
 
-_OBJECT = b"\x93PO\x01"
+_OBJECT = _native.object_mark
 _TRAILER = struct.Struct("=QQ")  # Where the pieces begin, and where the pickle does.
 _PIECE = struct.Struct("=24sQQ?")  # A ticket or zeroes, the offset, the size, and read-only.
 _NO_TICKET = bytes(24)
@@ -32,8 +32,6 @@ def encode(item: Any, pool_name: str, allocate: _arrays.Allocate) -> Message:
     kind = type(item)
     if kind is bytes and len(item) <= _native.max_inline_bytes and not item.startswith(_OBJECT):
         return None, item
-    if _native.is_small_and_plain(item):
-        return _encode_pickle(pickle.dumps(item, 5), allocate)
     if kind is Block:
         message = _encode_block(item, b"", pool_name)
     elif kind is tuple and len(item) == 2 and (type(item[0]), type(item[1])) == (Block, bytes):
@@ -114,6 +112,14 @@ def decode(held: _native.HeldBlock | None, inline: bytes, readonly: bool) -> Any
         failure.received = (Block(held, readonly), inline)
         raise
     return Block(held, readonly), inline
+
+
+def load(pickled: bytes) -> Any:
+    """For a pickle that has been copied out of its message."""
+    try:
+        return pickle.loads(pickled)
+    except Exception as cause:
+        raise _unreadable(cause, None, _OBJECT + pickled) from cause
 
 
 def _unreadable(cause: Exception, block: Block | None, inline: bytes) -> Error:

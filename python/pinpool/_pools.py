@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast, overloa
 import numpy as np
 import numpy.typing as npt
 
-from . import _arrays, _native, _objects, _references
+from . import _arrays, _imports, _native, _objects, _references
 from ._blocks import Block
 from ._channels import Receiver, Sender
 from ._errors import InvalidArgumentError
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 _Item = TypeVar("_Item")
+
+# Asking for it by name in each call would be a tenth of an allocation's time.
+_torch_dtype: set[type] = set()
+_imports.when_imported("torch", lambda torch: _torch_dtype.add(torch.dtype))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -204,9 +208,9 @@ class Pool:
     ) -> "torch.Tensor": ...
     def empty(self, shape: _arrays.Shape, dtype: Any = float, *, timeout: float | None = 0) -> Any:
         """As numpy.empty, in a new block. One of PyTorch's types gives a tensor."""
-        if type(dtype).__module__ == "torch":
+        if type(dtype) in _torch_dtype:
             return _arrays.make_array(_arrays.allocate_view(self._allocator(timeout), shape, dtype))
-        return self._opened().empty(shape, dtype, timeout)
+        return (self._handle or self._opened()).empty(shape, dtype, timeout)
 
     def zeros(self, shape: _arrays.Shape, dtype: Any = float, *, timeout: float | None = 0) -> Any:
         """As numpy.zeros, in a new block. One of PyTorch's types gives a tensor."""

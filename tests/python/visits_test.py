@@ -129,7 +129,7 @@ def test_one_keeper_serves_all_who_exit(fork):
     for _ in range(5):
         finish(started(fork, writer.send, array))
     with pinpool.Pool.open(name) as pool:
-        wait_until(lambda: pool.stats().members == 2)
+        wait_until(lambda: pool.stats().members == 3)  # This process has joined twice.
     assert all(is_numbered(reader.recv()) for _ in range(5))
 
 

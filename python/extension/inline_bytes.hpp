@@ -1,0 +1,27 @@
+#pragma once
+
+#include <pinpool/channel.hpp>
+
+#include <algorithm>
+
+namespace pinpool::python {
+
+/// Up to max_inline_bytes, without an allocation.
+class InlineBytes {
+ public:
+  InlineBytes() = default;
+  explicit InlineBytes(std::span<const std::byte> bytes) { append(bytes); }
+
+  /// They must fit.
+  void append(std::span<const std::byte> bytes) {
+    std::ranges::copy(bytes, bytes_.data() + size_);
+    size_ += bytes.size();
+  }
+  [[nodiscard]] std::span<const std::byte> view() const { return {bytes_.data(), size_}; }
+
+ private:
+  std::array<std::byte, max_inline_bytes> bytes_{};
+  std::size_t size_ = 0;
+};
+
+}  // namespace pinpool::python
