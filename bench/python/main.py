@@ -10,7 +10,12 @@ from pathlib import Path
 
 # Each benchmark's module, and the package that it needs. They are imported in turn, since a process
 # that has imported PyTorch takes longer to fork.
-BENCHMARKS = {"passing": "numpy", "round_trips": "iceoryx2", "loaders": "torch"}
+BENCHMARKS = {
+    "passing": "numpy",
+    "pickling": "numpy",
+    "round_trips": "iceoryx2",
+    "loaders": "torch",
+}
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import iceoryx2
 import numpy as np
@@ -22,16 +22,25 @@ Way = Callable[[], Callable[[int], Link]]
 """Runs before the fork, and gives the function that opens side 0 or 1."""
 
 
-def over_channels(is_array: bool) -> Callable[[int], Link]:
+def over_channels(message: Literal["new array", "same array", "dict"]) -> Callable[[int], Link]:
     pool = pinpool.Pool.create()
 
     def open_side(side: int) -> Link:
         # It spins as iceoryx2 does, which has no other way to be this fast.
         send = pool.sender(f"from {side}", spin=PATIENCE).send
         receive = pool.receiver(f"from {1 - side}", spin=PATIENCE).receive
-        if is_array:
+        if message == "new array":
             return lambda: send(pool.empty(MIB, np.uint8)), receive
-        return lambda: send(MESSAGE), receive
+        if message == "dict":
+            return lambda: send(MESSAGE), receive
+        # Neither side keeps the array between its turns, so each receive takes a new hold.
+        in_hand = [] if side else [pool.empty(MIB, np.uint8)]
+
+        def keep_received() -> Any:
+            in_hand.append(receive())
+            return in_hand[0]
+
+        return lambda: send(in_hand.pop()), keep_received
 
     return open_side
 
@@ -150,19 +159,25 @@ def _rows_of(
 
 def all_rows(rounds: int, count: int = 20_000) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
+        # iceoryx2 cannot send on what it has received, so it loans a new sample in both works.
+        peers: dict[str, tuple[Way, float | None]] = {
+            "iceoryx2": (lambda: over_iceoryx2(Mebibyte, folder, makes_arrays=True), 0.5),
+            "iceoryx2 without arrays": (lambda: over_iceoryx2(Mebibyte, folder), None),
+        }
+        timer = functools.partial(measure, count=count, expected=None)
         yield from _rows_of(
-            "a 1 MiB array",
-            functools.partial(over_channels, is_array=True),
-            {
-                "iceoryx2": (lambda: over_iceoryx2(Mebibyte, folder, makes_arrays=True), 0.5),
-                "iceoryx2 without arrays": (lambda: over_iceoryx2(Mebibyte, folder), None),
-            },
-            functools.partial(measure, count=count, expected=None),
+            "a 1 MiB array there and back",
+            lambda: over_channels("same array"),
+            peers,
+            timer,
             rounds,
         )
         yield from _rows_of(
+            "a new 1 MiB array each way", lambda: over_channels("new array"), peers, timer, rounds
+        )
+        yield from _rows_of(
             "a small dict",
-            functools.partial(over_channels, is_array=False),
+            lambda: over_channels("dict"),
             {"iceoryx2": (lambda: over_iceoryx2(ShortMessage, folder), 1), "Pipe": (over_pipe, 1)},
             functools.partial(measure, count=count, expected=MESSAGE),
             rounds,

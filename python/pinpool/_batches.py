@@ -2,12 +2,17 @@
 
 import functools
 import importlib
+import time
 from collections.abc import Callable
 from typing import Any
 
 from . import _arrays, _native, _objects
 from ._errors import OutOfMemoryError
 from ._pools import Pool
+
+_LARGE_BLOCK = 1 << 20
+# A growth lasts, so it is put off by a few times as long as it takes.
+_SECONDS_PER_BYTE, _LONGEST_DELAY = 0.004 / _LARGE_BLOCK, 0.02
 
 
 class Collate:
@@ -48,7 +53,18 @@ class Collate:
         }
         return collation.collate(samples, collate_fn_map=ways)
 
+    def _wait_briefly_for_room(self, size: int) -> None:
+        """A trainer orders a batch just before it drops the last, whose room spares a growth."""
+        deadline = time.monotonic() + min(size * _SECONDS_PER_BYTE, _LONGEST_DELAY)
+        while time.monotonic() < deadline:
+            stats = self._pool.stats()
+            if stats.size - stats.in_use >= size:
+                return
+            time.sleep(0.0002)
+
     def _allocate(self, size: int) -> _native.HeldBlock:
+        if size >= _LARGE_BLOCK:
+            self._wait_briefly_for_room(size)
         # A loader bounds its own batches. Waiting at a soft limit could only make it hang, with the
         # room in later batches that the trainer cannot take before this one.
         try:

@@ -145,7 +145,9 @@ Result<bool> Residency::grow_for(RunRequest request, Urgency urgency) {
   if (needed > max_size || bytes_of(read(header.in_use_pages)) + bytes > limit) return false;
 
   const std::size_t size = bytes_of(tables_.size_pages());
-  const std::size_t spare = std::clamp(size / 4, least_growth, most_spare_growth);
+  // A pool with a soft limit is meant to stay small, and a large block repays a growth by itself.
+  const bool is_exact = tables_.geometry.soft_limit != 0 && bytes >= least_growth / 2;
+  const std::size_t spare = is_exact ? 0 : std::clamp(size / 4, least_growth, most_spare_growth);
   const std::size_t generous = core::round_up(std::min(size + spare, limit), granule_);
   if (generous <= needed || !extend(generous)) PINPOOL_TRY(extend(needed));
   if (urgency == Urgency::at_once) {

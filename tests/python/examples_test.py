@@ -44,7 +44,8 @@ def test_the_data_loader_says_that_it_lacks_pytorch():
     ("call", "count"),
     [
         ("passing.rows_of(MIB, 2, 5, rounds=1)", 6),
-        ("round_trips.all_rows(rounds=1, count=3)", 4),
+        ("pickling.all_rows(rounds=1, repeats=1)", 4),
+        ("round_trips.all_rows(rounds=1, count=3)", 6),
         ("loaders.all_rows(rounds=1, batches=3)", 6),
     ],
 )
