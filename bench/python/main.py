@@ -26,16 +26,17 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds is 1 or more")
-    versions, rows = [f"Python {platform.python_version()}"], []
+    versions, rows = {"Python": platform.python_version()}, []
     for name, package in BENCHMARKS.items():
         if arguments.only not in (None, name):
             continue
         if importlib.util.find_spec(package) is None:
             print(f"skipped {name}, which needs {package}")
             continue
-        versions.append(f"{package} {importlib.metadata.version(package)}")
+        versions[package] = importlib.metadata.version(package)
         rows += importlib.import_module(name).all_rows(arguments.rounds)
-    arguments.file.write_text(json.dumps({"versions": ", ".join(versions), "rows": rows}))
+    used = ", ".join(map(" ".join, versions.items()))
+    arguments.file.write_text(json.dumps({"versions": used, "rows": rows}))
 
 
 if __name__ == "__main__":

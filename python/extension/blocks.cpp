@@ -4,9 +4,9 @@
 
 #include <array>
 #include <cerrno>
-#include <cstring>
 #include <map>
 
+#include "bulk_copy.hpp"
 #include "parts.hpp"
 
 namespace pinpool::python {
@@ -42,7 +42,8 @@ void copy_in(const HeldBlock& block, std::size_t offset, std::uintptr_t address,
     raise(Status::invalid_argument, "the copy would end beyond its block");
   const auto copy = [&] {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return std::memcpy(block.hold().data() + offset, reinterpret_cast<const void*>(address), size);
+    bulk_copy(block.hold().data() + offset, reinterpret_cast<const std::byte*>(address), size);
+    return size;
   };
   // Getting the GIL back can take milliseconds, which is not worth it for a short copy.
   if (size >= 256_KiB) {

@@ -269,3 +269,8 @@ def test_chunks_that_share_a_buffer_share_its_copy(pool, carry):
     whole = pa.table({"n": np.arange(MIB // 8)})
     arrived = carry(pa.Table.from_batches(whole.to_batches(max_chunksize=2048)))
     assert arrived.equals(whole) and pool.stats().in_use < 2 * MIB
+
+
+def test_a_large_copy_of_an_odd_size_from_an_odd_address_is_whole(carry):
+    values = np.random.default_rng(1).integers(0, 256, 4 * MIB + 30, np.uint8)[3:]
+    assert np.array_equal(carry([values])[0], values)
