@@ -13,6 +13,7 @@ namespace test {
 Daemon::Daemon(const std::function<void()>& before, const std::function<void()>& body,
                const std::function<void()>& end_parent) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const Flag has_forked;
   Child parent([&] {
     before();
     if (const pid_t child = ::fork(); child != 0) {
@@ -20,9 +21,12 @@ Daemon::Daemon(const std::function<void()>& before, const std::function<void()>&
       return end_parent();
     }
     ::alarm(120);  // Nothing else would end it if the test crashed.
+    has_forked.raise();
     body();
   });
   EXPECT_TRUE(parent.succeeds());
+  // Until its fork handlers have run, the child has the locks by which its parent counts as alive.
+  if (*pid_ > 0) has_forked.await();
 }
 
 bool Daemon::succeeds() {
