@@ -44,7 +44,6 @@ Input Input::open(const std::string& path) {
 
 Input Input::of(os::Descriptor file, std::string label) {
   struct stat status{};
-  // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): a lost one is to give EBADF.
   or_throw(::fstat(file.get(), &status), "cannot read " + label);
   if (S_ISDIR(status.st_mode))
     throw std::runtime_error("cannot send " + label + ": it is a folder");

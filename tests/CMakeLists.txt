@@ -81,9 +81,9 @@ if(PINPOOL_CLI)
 endif()
 
 # Never built: it tells clang-tidy how to read them.
-add_library(release_sources OBJECT EXCLUDE_FROM_ALL releases/owner.c releases/peer_0_1.c
-                                                    releases/program.cpp)
-target_link_libraries(release_sources PRIVATE pinpool_internals)
+add_library(scripts_sources OBJECT EXCLUDE_FROM_ALL releases/owner.c releases/peer_0_1.c
+                                                    releases/program.cpp wheel/neighbour.cpp)
+target_link_libraries(scripts_sources PRIVATE pinpool_internals)
 if(NOT PINPOOL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME other_releases COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/releases/other_releases.sh
                                        $<TARGET_FILE:pinpool>)

@@ -108,6 +108,7 @@ TEST_F(GrowingPool, KeysHoldWhileOtherThreadsAllocateAndGrowIt) {
   const RecordingDevice shared({.threads = Threads::any});
   Attachment attachment = pool.attach(shared.registrar(), writable).value();
   std::vector<std::jthread> threads;
+  threads.reserve(3);
   for (unsigned seed = 0; seed < 3; ++seed) {
     threads.emplace_back([&, seed] {
       std::mt19937_64 random(seed);

@@ -36,7 +36,6 @@ Link unaccepted_tcp_link() {
   address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
-  // NOLINTBEGIN(clang-analyzer-unix.StdCLibraryFunctions): a bad descriptor fails the test.
   EXPECT_EQ(::bind(link.reader.get(), generic, size), 0);
   EXPECT_EQ(::listen(link.reader.get(), 1), 0);
   EXPECT_EQ(::getsockname(link.reader.get(), generic, &size), 0);
@@ -46,7 +45,6 @@ Link unaccepted_tcp_link() {
 
 void accept_in(Link& link) {
   link.reader = os::Descriptor(::accept(link.reader.get(), nullptr, nullptr));
-  // NOLINTEND(clang-analyzer-unix.StdCLibraryFunctions)
 }
 
 Link tcp_link() {

@@ -95,7 +95,9 @@ TEST(Options, CountsTimesAndPositionsTakeTheSameNumbers) {
 
 TEST(Options, EveryKindOfVariableMayComeFromAnEnvFile) {
   for (const std::string quote : {"", "\"", "'"}) {
-    const auto as_left = [&](const char* text) { return quote + text + quote + "\r"; };
+    const auto as_left = [&](const char* text) {
+      return std::string(quote).append(text).append(quote).append("\r");
+    };
     const Variable name("PINPOOL_NAME", as_left("Frames").c_str());
     const Variable numa("PINPOOL_NUMA", as_left("1").c_str());
     const Variable mlock("PINPOOL_MLOCK", as_left("on").c_str());

@@ -82,7 +82,7 @@ TEST_P(Reachable, AMappingKeepsTheBlocksOfOthersThanTheExposer) {
   const Shared<Token> token;
   const Flag exposed;
   const std::span both(first, last + reached_size);
-  Child exposer([&] {
+  const Child exposer([&] {
     *token = expose(both, Rights::read)->release();
     exposed.raise();
     sleep_for_ever();

@@ -135,7 +135,7 @@ TEST_F(Saving, BytesThatChangeAndChangeBackGiveNoStateThatNeverWas) {
       EXPECT_FAILS(saved, busy, "with the option fuzzy");
       continue;
     }
-    Pool restored = restore().value();
+    const Pool restored = restore().value();
     const auto* copy = static_cast<const char*>(restored.address(offset));
     EXPECT_LE(copy[0] + copy[last], 1);
   }

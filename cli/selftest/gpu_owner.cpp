@@ -141,7 +141,6 @@ GpuViews GpuOwner::look() { return ask(look_request); }
 GpuViews GpuOwner::ask(char request) {
   Answer answer;
   const int socket = socket_.get();
-  require(socket >= 0, "the socket to the second process is closed");
   const auto received = ::send(socket, &request, 1, MSG_NOSIGNAL) < 0
                             ? -1
                             : TEMP_FAILURE_RETRY(::recv(socket, &answer, sizeof answer, 0));

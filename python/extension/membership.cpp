@@ -119,8 +119,8 @@ class Stays {
     try {
       std::thread([this] { watch(); }).detach();
       has_thread_ = true;
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): the next let_go() tries again
+    } catch (const std::exception&) {
+      has_thread_ = false;  // The next let_go() tries again.
     }
     ::pthread_sigmask(SIG_SETMASK, &mask, nullptr);
   }

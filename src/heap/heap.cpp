@@ -380,9 +380,10 @@ Result<Sighting> Heap::transfer(const void* block, Owner owner, const char* acti
   }
 }
 
-bool Heap::make_raw(std::uint64_t offset, Owner owner) noexcept {
+bool Heap::make_raw(std::uint64_t offset, Owner owner) const noexcept {
   auto [place, state] = observe(tables(), offset);
-  return as_raw(state) == owned_by(owner) && change_state(*place.state, state, owned_by(owner));
+  return place && as_raw(state) == owned_by(owner) &&
+         change_state(*place.state, state, owned_by(owner));
 }
 
 Result<> Heap::free(void* block) {

@@ -61,7 +61,7 @@ class Heap {
   /// One that changes hands becomes raw.
   Result<Sighting> transfer(const void* block, Owner owner, const char* action);
   /// False unless `owner` owns a block there.
-  bool make_raw(std::uint64_t offset, Owner owner) noexcept;
+  [[nodiscard]] bool make_raw(std::uint64_t offset, Owner owner) const noexcept;
 
   [[nodiscard]] std::uint64_t offset_of(const void* address) const noexcept {
     return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_);

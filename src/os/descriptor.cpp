@@ -42,6 +42,8 @@ void Descriptor::guard() noexcept {
   if (number_ >= 0 && !is_guarded_) is_guarded_ = ::fcntl(number_, F_SETSIG, mark) == 0;
 }
 
+int Descriptor::get() const noexcept { return is_lost() ? -1 : number_; }
+
 bool Descriptor::is_lost() const noexcept {
   if (number_ < 0 || !is_guarded_) return false;
   const std::uint64_t taker = last_taker_of(number_);

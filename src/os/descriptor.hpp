@@ -53,7 +53,7 @@ class Descriptor {
   /// True of a lost one too.
   explicit operator bool() const noexcept { return number_ >= 0; }
   /// -1 once it is lost, so that the system call gives EBADF. Do not keep the number.
-  [[nodiscard]] int get() const noexcept { return is_lost() ? -1 : number_; }
+  [[nodiscard]] int get() const noexcept;
   int release() noexcept { return std::exchange(number_, -1); }
 
  private:

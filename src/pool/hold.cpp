@@ -68,45 +68,50 @@ Result<Offset> Pool::give_to_pool(Block&& block) noexcept {
   });
 }
 
+namespace {
+
+Result<std::vector<BlockExtent>> list_blocks(detail::PoolState& pool, MemberId owner) {
+  const pool::Membership& membership = pool.membership();
+  if (owner != the_pool && !membership.was_ever_member(owner)) {
+    return core::fail(Status::not_found, "cannot list blocks: the pool never had a member {}",
+                      static_cast<std::uint64_t>(owner));
+  }
+  const heap::Tables& tables = pool.heap().tables();
+  const heap::Owner record = heap::owner_of(owner);
+  // Before a reclaim, a list promises that its blocks stay, and those in quarantine do not.
+  const bool is_reclaimed = membership.record(owner).to_reclaim == owner ||
+                            pool.source().settings().auto_reclaim == pool::AutoReclaim::on;
+  std::vector<BlockExtent> found;
+  const auto note = [&](std::uint64_t offset, std::size_t size, heap::BlockState state) {
+    const heap::StateKind kind = heap::kind_of(state);
+    if (heap::index_of(state) != record) return;
+    if (kind != heap::StateKind::owned && (kind != heap::StateKind::quarantined || !is_reclaimed))
+      return;
+    // The caller is about to know it, so it must not go with its owner.
+    if (heap::lifetime_of(state) == heap::Lifetime::scoped && !pool.heap().make_raw(offset, record))
+      return;
+    found.push_back({Offset{offset - pool.heap().lead()}, size});
+  };
+  for (heap::PageIndex page = 0; page < tables.size_pages(); page += heap::region_pages) {
+    if (owner == the_pool || tables.has_visited(record, page)) {
+      heap::for_each_live_block(tables, page, note);
+    }
+  }
+  if (tables.exact_blocks != nullptr) {
+    for (const core::Range block : tables.exact_blocks->list()) {
+      note(block.begin, block.size(), heap::observe(tables, block.begin).state);
+    }
+    std::ranges::sort(found, {}, &BlockExtent::offset);
+  }
+  // If its record has been given up, these are the next member's.
+  if (owner != the_pool && !membership.has_record_of(owner)) found.clear();
+  return found;
+}
+
+}  // namespace
+
 Result<std::vector<BlockExtent>> Pool::blocks(MemberId owner) noexcept {
-  return state_->as_member([&]() -> Result<std::vector<BlockExtent>> {
-    const pool::Membership& membership = state_->membership();
-    if (owner != the_pool && !membership.was_ever_member(owner)) {
-      return core::fail(Status::not_found, "cannot list blocks: the pool never had a member {}",
-                        static_cast<std::uint64_t>(owner));
-    }
-    const heap::Tables& tables = state_->heap().tables();
-    const heap::Owner record = heap::owner_of(owner);
-    // Before a reclaim, a list promises that its blocks stay, and those in quarantine do not.
-    const bool is_reclaimed = membership.record(owner).to_reclaim == owner ||
-                              state_->source().settings().auto_reclaim == pool::AutoReclaim::on;
-    std::vector<BlockExtent> found;
-    const auto note = [&](std::uint64_t offset, std::size_t size, heap::BlockState state) {
-      const heap::StateKind kind = heap::kind_of(state);
-      if (heap::index_of(state) != record) return;
-      if (kind != heap::StateKind::owned && (kind != heap::StateKind::quarantined || !is_reclaimed))
-        return;
-      // The caller is about to know it, so it must not go with its owner.
-      if (heap::lifetime_of(state) == heap::Lifetime::scoped &&
-          !state_->heap().make_raw(offset, record))
-        return;
-      found.push_back({Offset{offset - state_->heap().lead()}, size});
-    };
-    for (heap::PageIndex page = 0; page < tables.size_pages(); page += heap::region_pages) {
-      if (owner == the_pool || tables.has_visited(record, page)) {
-        heap::for_each_live_block(tables, page, note);
-      }
-    }
-    if (tables.exact_blocks != nullptr) {
-      for (const core::Range block : tables.exact_blocks->list()) {
-        note(block.begin, block.size(), heap::observe(tables, block.begin).state);
-      }
-      std::ranges::sort(found, {}, &BlockExtent::offset);
-    }
-    // If its record has been given up, these are the next member's.
-    if (owner != the_pool && !membership.has_record_of(owner)) found.clear();
-    return found;
-  });
+  return state_->as_member([&] { return list_blocks(*state_, owner); });
 }
 
 Result<Hold> Pool::share(Block&& block) noexcept {

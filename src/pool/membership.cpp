@@ -113,7 +113,7 @@ core::RangeList Membership::writable_offsets(MemberId member) const {
   return {};
 }
 
-void Membership::clear_device_writes(MemberId gone) noexcept {
+void Membership::clear_device_writes(MemberId gone) const noexcept {
   for (auto* mark : {&record(gone).device_writer, &record(gone).reports_writes}) {
     // Unless the record has a new member by now.
     MemberId expected = gone;

@@ -97,7 +97,7 @@ class Membership final : public heap::Members {
     return {.reachable = reach_.offsets_of(member), .writable = writable_offsets(member)};
   }
   /// For a member that has gone, and whose devices are known to be quiet.
-  void clear_device_writes(MemberId gone) noexcept;
+  void clear_device_writes(MemberId gone) const noexcept;
 
  private:
   [[nodiscard]] std::optional<heap::Owner> choose_record() const noexcept;

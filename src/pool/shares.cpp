@@ -212,6 +212,10 @@ Result<ShareId> Shares::redeem(const Ticket& ticket) const {
 
 std::vector<Ticket> Shares::own_tickets() const {
   const heap::Owner self = members_.own_record();
+  const auto is_listed = [self](Holder holder) {
+    return holder.kind() == HolderKind::ticket && holder.index() == self &&
+           holder.carrier().kind != CarrierKind::block;
+  };
   std::vector<Ticket> tickets;
   for (auto first = lines_.next_visited(self, 0); first;
        first = lines_.next_visited(self, *first + lines_per_chunk)) {
@@ -219,8 +223,7 @@ std::vector<Ticket> Shares::own_tickets() const {
       const Line& line = lines_.at(index);
       for (const HolderSlot& slot : line.slots) {
         const Holder holder = slot.load();
-        if (holder.kind() != HolderKind::ticket || holder.index() != self) continue;
-        if (holder.carrier().kind == CarrierKind::block) continue;
+        if (!is_listed(holder)) continue;
         const LineStamp stamp = line.stamp.load();
         const ShareId id = stamp.phase() == LinePhase::extension
                                ? ShareId{line.subject.load()}
@@ -319,6 +322,7 @@ core::Range Shares::room_of(ShareId id) const noexcept {
 
 heap::Place Shares::unbind(ShareId id, heap::Owner owner) const noexcept {
   heap::Place place = heap::locate(heap_.tables(), lines_.at(id).subject.load());
+  // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a line's subject is a block's start.
   place.state->store(make_state(StateKind::transit, owner), std::memory_order_release);
   crash_point(CrashPoint::share_unbound);
   lines_.vacate(id);

@@ -74,7 +74,7 @@ void fail_each_new(const std::function<Result<>()>& scenario) {
 #define TAKE(name, result)       \
   auto name##_result = (result); \
   PINPOOL_TRY(name##_result);    \
-  auto& name = *name##_result
+  auto& name = *name##_result  // NOLINT(bugprone-macro-parentheses): it declares that name
 
 Result<> checked(pinpool_status status) {
   if (status == PINPOOL_OK) return {};
