@@ -102,7 +102,8 @@ def test_read_only_reaches_the_arrays_within(carry):
 
 
 def test_a_frame_lies_in_place_and_then_travels_by_reference(pool, carry):
-    frame = pd.DataFrame({"x": np.arange(9000.0), "n": np.arange(9000), "text": "word"})
+    frame = pd.DataFrame({"x": np.arange(9000.0), "n": np.arange(9000)})
+    frame["text"] = pd.array(["word"] * len(frame), "string[pyarrow]")
     frame["day"] = pd.date_range("2020", periods=len(frame))
     arrived = carry(frame)
     assert len(pinpool.dumps(arrived)) < 5000
