@@ -59,7 +59,7 @@ test-fuzz:
 	setarch -R $(CTEST) build/fuzz
 
 # The suites that need nothing that qemu-user lacks; see docs/testing.md.
-EMULATED = ArrayDescriptors ByAddress CacheIndex Channel Check Contract CrashPoints DeviceCopy \
+EMULATED = ArrayDescriptors ByAddress CacheIndex Channel Check Contract DeviceCopy \
            HintThreads Hints HoldModel Holds Model Options Ownership Roots SnapshotFormat Threads \
            Unreceived Window WindowCaching WindowOpening WindowShape
 test-aarch64:

@@ -11,6 +11,9 @@ target_include_directories(test_support PUBLIC .)
 if(PINPOOL_SANITIZE)
   target_compile_definitions(test_support PUBLIC PINPOOL_SANITIZED)
 endif()
+if(CMAKE_CROSSCOMPILING)
+  target_compile_definitions(test_support PRIVATE EMULATED)
+endif()
 target_link_libraries(test_support PUBLIC pinpool_static pinpool_internals GTest::gmock_main)
 # -O0 compiles much faster, and leaves the library under test as it is. The warning is about
 # GoogleTest's own macros.

@@ -14,7 +14,21 @@ namespace test {
 
 using namespace std::chrono_literals;
 
-Child::Child(const std::function<void()>& body) : pid_((std::fflush(nullptr), ::fork())) {
+namespace {
+
+pid_t fork_or_skip() {
+#ifdef EMULATED
+  // A child that joins a pool starts a thread, at which QEMU's user mode aborts.
+  [] { GTEST_SKIP() << "QEMU's user mode allows no new thread in a child of fork"; }();
+  throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+#else
+  return ::fork();
+#endif
+}
+
+}  // namespace
+
+Child::Child(const std::function<void()>& body) : pid_((std::fflush(nullptr), fork_or_skip())) {
   if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "fork");
   if (pid_ != 0) return;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
