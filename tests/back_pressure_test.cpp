@@ -70,6 +70,35 @@ TEST(BackPressure, ASoftLimitLeavesRoomForTwoOfALargerBlock) {
   EXPECT_FAILS(pool.allocate(20_MiB, 0s), timed_out, "soft_limit");
 }
 
+TEST(BackPressure, BlocksThatLastDoNotStarveASenderAtTheSoftLimit) {
+  for (const std::size_t size : {100UL, 1_MiB, 3_MiB}) {
+    for (std::size_t lasting = 5_MiB; lasting <= 10_MiB; lasting += 1_MiB) {
+      Pool pool = Pool::create({.size = 1_MiB, .max_size = 256_MiB, .soft_limit = 8_MiB}).value();
+      const Block weights = pool.allocate(lasting).value();
+      auto sender = pool.sender("c").value();
+      auto receiver = pool.receiver("c").value();
+      Message last;
+      for (int count = 0; count < 5; ++count) {
+        sender.send(sender.allocate(size, 10s).value()).value();
+        last = receiver.receive().value();
+      }
+      EXPECT_LE(pool.size(), lasting + 2 * size + 4_MiB);
+    }
+  }
+}
+
+TEST(BackPressure, AReceiverThatKeepsItsMessagesHoldsUpTheSenderNearTheSoftLimit) {
+  Pool pool = Pool::create({.size = 1_MiB, .max_size = 256_MiB, .soft_limit = 8_MiB}).value();
+  auto sender = pool.sender("c").value();
+  auto receiver = pool.receiver("c").value();
+  std::vector<Message> kept;
+  while (auto block = sender.allocate(1_MiB, 50ms)) {
+    sender.send(std::move(*block)).value();
+    kept.push_back(receiver.receive().value());
+  }
+  EXPECT_LE(kept.size(), 10U);
+}
+
 TEST(BackPressure, ASenderThatWaitsForThePoolHearsOfADeadReceiver) {
   Pool pool = make_pool(1_MiB);
   auto sender = pool.sender("c").value();

@@ -2,9 +2,13 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include "os/descriptor.hpp"
+#include "support/containers.hpp"
 #include "support/crashes.hpp"
 
 namespace test {
@@ -27,21 +31,28 @@ Link socket_pair_link() {
   return {os::Descriptor(ends[0]), os::Descriptor(ends[1])};
 }
 
-/// Its reader is the listener.
-Link unaccepted_tcp_link() {
-  const auto open = [] { return os::Descriptor(::socket(AF_INET, SOCK_STREAM, 0)); };
+/// Its reader is the listener. `size` is that of an address whose rest the kernel chooses.
+template <class Address>
+Link unaccepted_link(int family, Address address, socklen_t size) {
+  const auto open = [&] { return os::Descriptor(::socket(family, SOCK_STREAM, 0)); };
   Link link{open(), open()};
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
+  generic->sa_family = static_cast<sa_family_t>(family);
   EXPECT_EQ(::bind(link.reader.get(), generic, size), 0);
   EXPECT_EQ(::listen(link.reader.get(), 1), 0);
+  size = sizeof address;
   EXPECT_EQ(::getsockname(link.reader.get(), generic, &size), 0);
   EXPECT_EQ(::connect(link.writer.get(), generic, size), 0);
   return link;
 }
+
+Link unaccepted_tcp_link() {
+  sockaddr_in address{};
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  return unaccepted_link(AF_INET, address, sizeof address);
+}
+
+Link unaccepted_unix_link() { return unaccepted_link(AF_UNIX, sockaddr_un{}, sizeof(sa_family_t)); }
 
 void accept_in(Link& link) {
   link.reader = os::Descriptor(::accept(link.reader.get(), nullptr, nullptr));
@@ -82,20 +93,103 @@ TEST(Carriers, ATicketOutlivesItsKilledSenderAndGoesWithTheLastReader) {
   }
 }
 
-TEST(Carriers, ATcpConnectionCountsBeforeItIsAcceptedAlsoOnceItsSenderHasClosed) {
-  for (const bool accepts : {false, true}) {
+TEST(Carriers, AConnectionCountsBeforeItIsAcceptedAlsoOnceItsSenderHasClosed) {
+  for (const auto make_link : {unaccepted_tcp_link, unaccepted_unix_link}) {
+    for (const bool accepts : {false, true}) {
+      for (const bool sender_closes : {false, true}) {
+        Pool pool = make_pool(4_MiB);
+        Link link = make_link();
+        EXPECT_TRUE(Carrier::writing_to(link.writer.get())->is_provisional());
+        ticket_in(pool, link);
+        if (sender_closes) link.writer = {};
+        EXPECT_EQ(in_use(pool), 1_MiB);
+        // A server goes on listening after it has closed a connection.
+        const os::Descriptor listener(accepts ? ::dup(link.reader.get()) : -1);
+        if (accepts) accept_in(link);
+        EXPECT_EQ(in_use(pool), 1_MiB);
+        link.reader = {};
+        EXPECT_TRUE(eventually([&] { return in_use(pool) == 0; })) << accepts << sender_closes;
+      }
+    }
+  }
+}
+
+/// A child that an ordinary user cannot look into, as a server is once it has changed its user.
+class HiddenProcess : public Child {
+ public:
+  explicit HiddenProcess(const Flag& is_hidden = Flag())
+      : Child([&] {
+          require(::prctl(PR_SET_DUMPABLE, 0), "prctl");
+          is_hidden.raise();
+          sleep_for_ever();
+        }) {
+    is_hidden.await();
+  }
+};
+
+TEST(Carriers, AHiddenProcessThatCannotReadKeepsNoTicket) {
+  as_ordinary_user([] {
+    const HiddenProcess bystander;
+    for (const auto make_link : {pipe_link, socket_pair_link, tcp_link}) {
+      Pool pool = make_pool(4_MiB);
+      ticket_in(pool, make_link());
+      EXPECT_TRUE(eventually([&] { return in_use(pool) == 0; }));
+    }
+  });
+}
+
+TEST(Carriers, AHiddenReaderKeepsATicketForAsLongAsItLives) {
+  as_ordinary_user([] {
+    Pool pool = make_pool(4_MiB);
+    Link link = pipe_link();
+    HiddenProcess reader;
+    ticket_in(pool, link);
+    link = {};
+    EXPECT_EQ(in_use(pool), 1_MiB);
+    reader.kill();
+    EXPECT_TRUE(eventually([&] { return in_use(pool) == 0; }));
+  });
+}
+
+TEST(Carriers, AHiddenReaderKeepsTheTicketOfASenderThatHasOnlyTheWritingEnd) {
+  as_ordinary_user([] {
     for (const bool sender_closes : {false, true}) {
       Pool pool = make_pool(4_MiB);
-      Link link = unaccepted_tcp_link();
-      EXPECT_TRUE(Carrier::writing_to(link.writer.get())->is_provisional());
-      ticket_in(pool, link);
+      Link link = pipe_link();
+      HiddenProcess reader;
+      link.reader = {};
+      const Ticket ticket = ticket_in(pool, link);
       if (sender_closes) link.writer = {};
       EXPECT_EQ(in_use(pool), 1_MiB);
-      if (accepts) accept_in(link);
-      EXPECT_EQ(in_use(pool), 1_MiB);
-      link.reader = {};
-      EXPECT_TRUE(eventually([&] { return in_use(pool) == 0; })) << accepts << sender_closes;
+      if (sender_closes) {
+        EXPECT_OK(pool.redeem(ticket));
+      } else {
+        reader.kill();
+      }
+      EXPECT_TRUE(eventually([&] { return in_use(pool) == 0; }));
     }
+  });
+}
+
+TEST(Carriers, AReaderOutsideTheSendersPidNamespaceKeepsATicket) {
+  SKIP_UNLESS_NAMESPACES(CLONE_NEWPID | CLONE_NEWNS);
+  for (const bool has_reading_end : {false, true}) {
+    const Flag has_own_proc;
+    as_ordinary_user([&] {
+      Link link = pipe_link();
+      enter_namespaces(CLONE_NEWPID | CLONE_NEWNS);
+      Child sender([&] {
+        if (::mount("proc", "/proc", "proc", 0, nullptr) != 0) return;
+        has_own_proc.raise();
+        if (!has_reading_end) link.reader = {};
+        Pool pool = make_pool(4_MiB);
+        ticket_in(pool, link);
+        link = {};
+        EXPECT_EQ(in_use(pool), 1_MiB);
+      });
+      EXPECT_TRUE(sender.succeeds());
+    });
+    if (!has_own_proc.is_raised()) GTEST_SKIP() << "a PID namespace cannot mount its /proc here";
   }
 }
 

@@ -174,6 +174,21 @@ TEST(Reclaim, JoinsThatFailWhenRecordsRunOutCostOneMemberItsBlocksBetweenThem) {
   EXPECT_EQ(pool.blocks(the_pool)->size(), 1U);
 }
 
+TEST(Reclaim, ATicketWhoseIssuersRecordIsTakenStillGoesWithItsCarrier) {
+  Pool pool = make_pool(16_MiB);
+  Child carrier(sleep_for_ever);
+  const MemberId issuer = dead_member(pool, [&] {
+    pool.issue_ticket(share_sealed(pool, 1_MiB), Carrier::process(carrier.pid())).value();
+  });
+  pool.reclaim().value();
+  use_up_records(pool);
+  join(pool);
+  ASSERT_FALSE(detail::Handles::state(pool)->membership().has_record_of(issuer));
+  EXPECT_EQ(pool.tickets_in_transit().value(), 1U);
+  carrier.kill();
+  EXPECT_EQ(pool.tickets_in_transit().value(), 0U);
+}
+
 TEST(Reclaim, AJoinerKilledWhileDroppingAnInheritedHoldLeaksNothing) {
   Pool pool = Pool::create({.size = 8_MiB, .auto_reclaim = false}).value();
   dead_member(pool, [&] { (void)share_sealed(pool, 1_MiB).release(); });

@@ -26,10 +26,11 @@ class PINPOOL_API Carrier {
   /// The pipe or the connected socket to which the ticket is about to be written. It has gone once
   /// no process has its reading end open. Any other file lasts for ever, and so does a socket where
   /// the kernel has no sock_diag. Gives `unsupported` if the socket leads to another host.
+  /// It searches /proc, so keep the result for the next ticket.
   static Result<Carrier> writing_to(int descriptor) noexcept;
 
   /// True of a socket whose connection has not been accepted yet. Ask again for the next ticket:
-  /// those of a Unix socket stay if the sender closes it before a member has seen the accept.
+  /// such a carrier is slower to judge, and may last as long as another connection to that server.
   [[nodiscard]] bool is_provisional() const noexcept;
 
   bool operator==(const Carrier&) const = default;

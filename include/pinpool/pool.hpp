@@ -201,6 +201,8 @@ class PINPOOL_API Pool {
   void set_visiting(bool is_visiting) noexcept;
   /// Whether every live member is a visitor. A child of fork does not join for this.
   [[nodiscard]] bool has_only_visitors() const noexcept;
+  /// Whether no other member lives, so that the pool would end with this one.
+  [[nodiscard]] bool is_only_member() const noexcept;
   /// Reclaims every member that died. What those that left own stays.
   Result<Reclaimed> reclaim(ReclaimOptions options = {}) noexcept;
   /// Frees the blocks and drops the holds of one member that died or left; `busy` if it is alive.

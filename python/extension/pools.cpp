@@ -157,6 +157,9 @@ void bind_pools(nb::module_& module) {
            [](const PoolHandle& handle) {
              value_of(without_gil([&] { return handle.pool().check(); }));
            })
+      .def_prop_ro("name", [](const PoolHandle& handle) { return handle.membership->name.c_str(); })
+      .def("is_only_member",
+           [](const PoolHandle& handle) { return handle.pool().is_only_member(); })
       .def("mark_closed", [](const PoolHandle& handle) { handle.membership->is_closed = true; });
 }
 

@@ -1,7 +1,10 @@
 // Tickets as bytes, and their carriers.
 
 #include <nanobind/stl/optional.h>
+#include <sys/socket.h>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "blocks.hpp"
@@ -66,6 +69,15 @@ std::optional<Carrier> writing_to(int descriptor) {
   return value_of(std::move(carrier));
 }
 
+/// Whether it is a socket that a listener has made or accepted, as opposed to one of a pair.
+bool has_address(int descriptor) {
+  return std::ranges::any_of(std::array{::getsockname, ::getpeername}, [&](auto ask) {
+    sockaddr address{};
+    socklen_t size = sizeof address;
+    return ask(descriptor, &address, &size) == 0 && size > sizeof address.sa_family;
+  });
+}
+
 }  // namespace
 
 void bind_tickets(nb::module_& module) {
@@ -86,6 +98,7 @@ void bind_tickets(nb::module_& module) {
   module.def("move_ticket", move_ticket);
   module.def("discard_ticket", discard_ticket);
   module.def("cancel_tickets", cancel_tickets);
+  module.def("has_address", has_address);
   module.def("leave_tickets_behind", leave_tickets_behind);
 }
 

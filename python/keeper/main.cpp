@@ -1,7 +1,8 @@
 // usage: pinpool-keeper NAME
 // A pool ends with its last member, and would take with it the arrays that this member has sent and
-// nobody has read yet. So an exiting Python process starts this in its place. It closes its
-// standard output once it has joined, and leaves once no ticket is in transit.
+// nobody has read yet. So a Python process starts this when it exits as the last user, or sends as
+// the only member. It closes its standard output once it has joined, and leaves once no ticket is
+// in transit.
 
 #include <unistd.h>
 #include <pinpool/pinpool.hpp>
@@ -10,6 +11,8 @@
 
 int main(int count, char** words) {
   if (count != 2) return 2;
+  // The starter waits for its child, and so is left with none that it does not know.
+  if (const pid_t child = ::fork(); child != 0) return child < 0 ? 1 : 0;
   auto pool = pinpool::Pool::open(words[1], {.timeout = pinpool::TimeLimit()});
   if (!pool) return 1;
   pool->set_visiting(true);

@@ -5,7 +5,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from . import _imports, _native, _references
+from . import _imports, _keepers, _native, _references
 
 # Ends a message that has references, so that the receiver need not search the others. A receiver
 # that has not imported pinpool yet leaves it there, and pickle stops before it.
@@ -37,7 +37,7 @@ def _send_with_references(connection: Any, message: _references.Pickled) -> None
     if _references.in_hand:
         references = _in_hand_in(message)
         if references and (carrier := carrier_of(connection)):
-            _references.hand_over(references, carrier)
+            _keepers.ensure_for(_references.hand_over(references, carrier), connection.fileno())
             message = b"".join((message, _TRAILER))
         else:
             _references.discard(references)

@@ -1,11 +1,10 @@
 """Keeps a pool beyond the exit of its last user, for what that has sent and nobody has read yet."""
 
 import os
-import subprocess
 import threading
 from multiprocessing import util
 
-from . import _native, _paths, _references
+from . import _keepers, _native, _references
 
 # Multiprocessing runs finalizers of negative priority once its children have ended, the highest
 # first, and flushes its queues at -5. Unlike atexit, it also runs them in its own children.
@@ -16,17 +15,7 @@ _LAST = -100
 def _start_keepers() -> None:
     _references.leave_unloaded_behind()
     for name in _native.leave_tickets_behind():
-        keeper = subprocess.Popen(
-            [_paths.KEEPER, name],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            cwd="/",
-        )
-        assert keeper.stdout is not None
-        with keeper.stdout:
-            keeper.stdout.read()
-        keeper.returncode = 0  # Or Python would warn that it is still running.
+        _keepers.start(name)
 
 
 def _other_threads() -> list[threading.Thread]:

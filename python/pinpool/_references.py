@@ -93,11 +93,14 @@ def take(references: Iterable[bytes]) -> None:
             continue  # Loading it will raise the same.
 
 
-def hand_over(references: Iterable[bytes], carrier: _native.Carrier) -> None:
-    """Passes over those that are not in hand."""
+def hand_over(references: Iterable[bytes], carrier: _native.Carrier) -> list[_native.PoolHandle]:
+    """Passes over those that are not in hand, and gives the pools of the others."""
+    pools = []
     for reference in references:
         if entry := in_hand.pop(reference, None):
             _native.move_ticket(entry.pool, reference[_TICKET], carrier)
+            pools.append(entry.pool)
+    return pools
 
 
 def leave_unloaded_behind() -> None:

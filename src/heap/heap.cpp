@@ -99,22 +99,21 @@ tl::unexpected<Error> Heap::exhausted(const Order& order) {
         size_text(max_size()), size_text(exact_blocks_->use().now), size_text(longest),
         longest >= order.size ? ", or ask for a smaller alignment or a larger piece_size" : "");
   }
-  const std::size_t limit = residency_.limit_for_waiters(order.size);
-  return fail(Status::out_of_memory,
-              "cannot allocate {}{}: the pool has {} (max_size {}), {} is in use and the longest "
-              "free run is {}; {}{}{}",
-              size_text(order.size),
-              order.alignment > page_size ? " aligned to " + size_text(order.alignment) : "",
-              size_text(size()), size_text(tables().geometry.max_size),
-              size_text(bytes_of(tables().header->in_use_pages)), size_text(longest),
-              upkeep_.explain_use(),
-              order.urgency == Urgency::can_wait && limit < max_size()
-                  ? "; a call that can wait stops growing the pool at " + size_text(limit) +
-                        ", so give it a size or a larger soft_limit"
-                  : "",
-              shadow_.is_on()
-                  ? " (for AddressSanitizer each block is 16 B longer; PINPOOL_ASAN=off ends that)"
-                  : "");
+  const std::size_t limit = residency_.limit_for_waiters(order.size, order.urgency);
+  return fail(
+      Status::out_of_memory,
+      "cannot allocate {}{}: the pool has {} (max_size {}), {} is in use and the longest "
+      "free run is {}; {}{}{}",
+      size_text(order.size),
+      order.alignment > page_size ? " aligned to " + size_text(order.alignment) : "",
+      size_text(size()), size_text(tables().geometry.max_size),
+      size_text(bytes_of(tables().header->in_use_pages)), size_text(longest), upkeep_.explain_use(),
+      limit < max_size() ? "; a call that can wait stops growing the pool at " + size_text(limit) +
+                               ", so give it a size or a larger soft_limit"
+                         : "",
+      shadow_.is_on()
+          ? " (for AddressSanitizer each block is 16 B longer; PINPOOL_ASAN=off ends that)"
+          : "");
 }
 
 tl::unexpected<Error> Heap::refuse(const void* block, BlockState state, const char* action) const {
@@ -306,10 +305,10 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
 }
 
 Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime lifetime,
-                             Timeout timeout, const std::function<Result<>()>& may_wait) {
+                             Timeout timeout, const std::function<Result<Urgency>()>& may_wait) {
   // What can never fit is not worth a wait.
   PINPOOL_TRY(check_request(size, alignment));
-  const Order order{size, alignment, lifetime, Urgency::can_wait};
+  Order order{size, alignment, lifetime, Urgency::can_wait};
   auto block = try_allocate(order);
   if (!lacks_room(block)) return block;
   const core::Range all = core::Range::of({base_ + lead_, max_size()});
@@ -327,7 +326,11 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
     const std::uint32_t word = central_.announce_wait_for_room();
     block = try_allocate(order);
     if (!lacks_room(block)) return block;
-    if (may_wait) PINPOOL_TRY(may_wait());
+    if (may_wait) {
+      const auto urgency = may_wait();
+      PINPOOL_TRY(urgency);
+      order.urgency = *urgency;
+    }
     (void)os::futex_wait(
         tables().header->room_waiters, word,
         std::min({deadline.remaining(), next_making_of_room.remaining(), longest_sleep_for_room}));

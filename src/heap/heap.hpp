@@ -26,10 +26,10 @@ class Heap {
   static std::size_t base_alignment(const Geometry& geometry) noexcept;
 
   Result<void*> allocate(std::size_t size, std::size_t alignment, Lifetime lifetime);
-  /// Waits for room. Before each sleep and before it gives up, an error of `may_wait` ends the
-  /// call.
+  /// Waits for room. It calls `may_wait` before each sleep and before it gives up, which tells how
+  /// urgent the next attempt is, or ends the call with an error.
   Result<void*> allocate(std::size_t size, std::size_t alignment, Lifetime lifetime,
-                         Timeout timeout, const std::function<Result<>()>& may_wait = {});
+                         Timeout timeout, const std::function<Result<Urgency>()>& may_wait = {});
   /// The first attempt of that call. Null if there is no room.
   Result<void*> allocate_if_room(std::size_t size, std::size_t alignment, Lifetime lifetime);
   Result<void*> reallocate(void* block, std::size_t size);

@@ -110,15 +110,20 @@ Result<> Residency::grow_to(std::size_t size, const Approval& approve) {
   return extend(size, approve);
 }
 
-std::size_t Residency::limit_for_waiters(std::size_t block_size) const noexcept {
+std::size_t Residency::limit_for_waiters(std::size_t block_size, Urgency urgency) const noexcept {
   const std::size_t soft_limit = tables_.geometry.soft_limit;
-  if (soft_limit == 0) return tables_.geometry.max_size;
+  if (soft_limit == 0 || urgency == Urgency::at_once) return tables_.geometry.max_size;
   const std::size_t two_blocks =
       block_size + std::max(block_size, read(tables_.header->largest_waiter));
   const std::size_t growth = read(tables_.header->growth_at_once);
-  return std::min((two_blocks < soft_limit ? soft_limit : two_blocks + soft_limit / 4) +
-                      (growth > soft_limit ? growth : 0),
-                  tables_.geometry.max_size);
+  std::size_t limit = two_blocks < soft_limit ? soft_limit : two_blocks + soft_limit / 4;
+  if (urgency == Urgency::starved) {
+    // A small block may need a whole slab.
+    limit += growth + std::max(2 * block_size, least_growth);
+  } else if (growth > soft_limit) {
+    limit += growth;
+  }
+  return std::min<std::size_t>(limit, tables_.geometry.max_size);
 }
 
 Result<bool> Residency::grow_for(RunRequest request, Urgency urgency) {
@@ -140,7 +145,7 @@ Result<bool> Residency::grow_for(RunRequest request, Urgency urgency) {
   }
   Header& header = *tables_.header;
   const std::size_t bytes = bytes_of(request.pages);
-  const std::size_t limit = urgency == Urgency::can_wait ? limit_for_waiters(bytes) : max_size;
+  const std::size_t limit = limit_for_waiters(bytes, urgency);
   // By what is in use and not by the size, so that gaps between blocks cannot stall a waiter.
   if (needed > max_size || bytes_of(read(header.in_use_pages)) + bytes > limit) return false;
 

@@ -11,8 +11,11 @@
 
 namespace pinpool::heap {
 
-/// Whether an allocation has a timeout.
-enum class Urgency : bool { at_once, can_wait };
+enum class Urgency : std::uint8_t {
+  at_once,   ///< It has no timeout.
+  can_wait,  ///< It has one.
+  starved,   ///< It can wait, but is for a channel in which nothing is queued.
+};
 
 /// Which of the heap's pages have memory behind them: growth, trimming and pins.
 ///
@@ -38,7 +41,11 @@ class Residency {
   /// The soft limit, raised where it would otherwise leave a waiter no hope: to room for this block
   /// and the largest one, since a consumer keeps one while it waits for the next, and by all that
   /// the pool has grown for those who could not wait, once that is more than the soft limit itself.
-  [[nodiscard]] std::size_t limit_for_waiters(std::size_t block_size) const noexcept;
+  ///
+  /// If it is starved, the room may be in blocks that never come back. It then gets two blocks
+  /// more, and all such growth.
+  [[nodiscard]] std::size_t limit_for_waiters(std::size_t block_size,
+                                              Urgency urgency = Urgency::can_wait) const noexcept;
 
   /// Call on newly allocated pages before using them.
   Result<> make_present(PageIndex first, PageIndex pages) noexcept {

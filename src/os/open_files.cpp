@@ -6,15 +6,27 @@
 #include <sys/stat.h>
 
 #include <array>
-#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <memory>
+#include <vector>
 
+#include "os/byte_lock.hpp"
 #include "os/file.hpp"
 
 namespace pinpool::os {
 namespace {
+
+/// A mark is an open-file-description lock on this byte, since /proc/locks shows those to
+/// everybody.
+constexpr std::uint64_t marked_byte = 0x70696e706f6f6c;  // "pinpool"
+
+/// The mode of a descriptor's link is that of the descriptor.
+bool is_open_for_reading(int folder, const char* link) {
+  struct stat status{};
+  return ::fstatat(folder, link, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+         (status.st_mode & S_IRUSR) != 0;
+}
 
 /// Empty if there is no such link. Longer targets are cut, and are no pipe's or socket's name.
 std::string link_target(int folder, const char* path) {
@@ -39,25 +51,23 @@ SysResult<> for_each_number(const std::string& path, const Visit& visit) {
 }
 
 /// Moves what it finds from `names` to `found`.
-SysResult<> look_into(const std::string& process, std::set<std::string>& names, OpenFiles& found) {
+void look_into(const std::string& process, OpenFor use, std::set<std::string>& names,
+               OpenFiles& found) {
+  if (names.empty()) return;
   const std::string folder = "/proc/" + process + "/fd/";
-  bool is_refused = false;
   const auto listed = for_each_number(folder, [&](int descriptors, const char* number) {
     std::string target = link_target(descriptors, number);
-    is_refused = target.empty() && errno == EACCES;
-    if (names.erase(target) != 0) found.paths[std::move(target)] = folder + number;
-    return !names.empty() && !is_refused;
+    if (target.empty() && errno == EACCES) return false;
+    if (names.contains(target) &&
+        (use == OpenFor::anything || is_open_for_reading(descriptors, number))) {
+      names.erase(target);
+      found.paths[std::move(target)] = folder + number;
+    }
+    return !names.empty();
   });
-  return is_refused ? tl::unexpected<int>(EACCES) : listed;
-}
-
-bool could_share_files(const std::string& process, bool any_user) {
-  const auto pid = static_cast<pid_t>(std::stol(process));
-  if (::getsid(pid) != ::getsid(0) || (!any_user && ::kill(pid, 0) != 0)) return false;
-  // A zombie's folder is root's too. It has no memory, and no files either.
-  std::size_t pages = 0;
-  std::ifstream("/proc/" + process + "/statm") >> pages;
-  return pages != 0;
+  const int error = listed ? 0 : listed.error();
+  if (error != 0 && error != EACCES && error != EPERM && error != ENOENT && error != ESRCH)
+    found.is_complete = false;
 }
 
 }  // namespace
@@ -70,32 +80,59 @@ bool leads_to(const std::string& path, const std::string& name) {
   return link_target(AT_FDCWD, path.c_str()) == name;
 }
 
-OpenFiles find_open_files(std::set<std::string> names, bool any_user) {
+OpenFiles find_open_files(std::set<std::string> names, OpenFor use) {
   OpenFiles found;
-  found.is_complete = look_into("thread-self", names, found).has_value();
+  found.is_complete = ::access("/proc/thread-self/fd", R_OK) == 0;
+  look_into("thread-self", use, names, found);
+  look_into(std::to_string(::getppid()), use, names, found);
   // A descriptor that moves to a process that has been passed, as by fork, shows in the next pass.
   for (unsigned pass = 0; pass < 2 && !names.empty(); ++pass) {
+    std::vector<std::string> processes;
     const auto listed = for_each_number("/proc", [&](int /*folder*/, const char* process) {
-      const auto looked = look_into(process, names, found);
-      const int error = looked ? 0 : looked.error();
-      const bool is_refused = error == EACCES || error == EPERM;
-      if (is_refused ? could_share_files(process, any_user)
-                     : error != 0 && error != ENOENT && error != ESRCH) {
-        found.is_complete = false;
-      }
-      return !names.empty();
+      processes.emplace_back(process);
+      return true;
     });
     if (!listed) found.is_complete = false;
+    // The youngest first, since the caller's relatives are mostly among those.
+    for (; !processes.empty(); processes.pop_back()) look_into(processes.back(), use, names, found);
   }
   return found;
 }
 
+bool mark_reading_end(std::uint64_t pipe_inode) {
+  const std::string name = pipe_name(pipe_inode);
+  bool is_marked = false;
+  (void)for_each_number("/proc/thread-self/fd", [&](int descriptors, const char* number) {
+    if (link_target(descriptors, number) != name || !is_open_for_reading(descriptors, number))
+      return true;
+    // Should another thread reuse the number just now, a file gets a shared lock far beyond its
+    // end. A copy of the descriptor would be worse: closing it would drop the program's record
+    // locks.
+    is_marked = lock_bytes(std::stoi(number), {marked_byte, marked_byte + 1}) &&
+                link_target(descriptors, number) == name;
+    return !is_marked;
+  });
+  return is_marked;
+}
+
+std::set<std::uint64_t> list_marked_pipes() {
+  // A line ends in "MAJOR:MINOR:INODE FIRST LAST".
+  const std::string range = ' ' + std::to_string(marked_byte) + ' ' + std::to_string(marked_byte);
+  std::set<std::uint64_t> pipes;
+  // A long list is read in parts, and a line is missed if an earlier one goes between two parts.
+  for (unsigned pass = 0; pass < 2; ++pass) {
+    std::ifstream locks("/proc/locks");
+    for (std::string line; std::getline(locks, line);) {
+      if (line.ends_with(range)) pipes.insert(std::stoull(line.substr(line.rfind(':') + 1)));
+    }
+  }
+  return pipes;
+}
+
 SysResult<bool> has_reader(const std::string& path, const std::string& name) {
-  // The link's mode is that of the descriptor.
-  struct stat link{};
-  if (::lstat(path.c_str(), &link) != 0 || !leads_to(path, name))
-    return tl::unexpected<int>(ENOENT);
-  if ((link.st_mode & S_IRUSR) != 0) return true;
+  const bool is_reader = is_open_for_reading(AT_FDCWD, path.c_str());
+  if (!leads_to(path, name)) return tl::unexpected<int>(ENOENT);
+  if (is_reader) return true;
 
   // Held first, since the descriptor may by now be that of a device, which must not be opened.
   const auto pipe = HeldFile::at(AT_FDCWD, path.c_str(), 0);

@@ -20,14 +20,22 @@ bool leads_to(const std::string& path, const std::string& name);
 struct OpenFiles {
   /// For each name that was found, the path of one descriptor of it.
   std::map<std::string, std::string> paths;
-  /// False if a process that may have one of the others could not be looked into.
+  /// False if the search failed, as for want of descriptors. Processes that the caller may not look
+  /// into are passed over, and leave this true: every host has some.
   bool is_complete = true;
 };
 
-/// Looks into this process first, and then into all others until it has found every name. A process
-/// that cannot be looked into counts only if it is in the caller's session, and is the same user's
-/// or `any_user` is set: every host has daemons that nobody may look into.
-OpenFiles find_open_files(std::set<std::string> names, bool any_user);
+enum class OpenFor : std::uint8_t { anything, reading };
+
+/// Looks into this process, its parent, and then all others, until it has found every name.
+OpenFiles find_open_files(std::set<std::string> names, OpenFor use = OpenFor::anything);
+
+/// If this process has the reading end of the pipe, puts a mark on it that lasts until the last
+/// copy in any process is closed, and gives true.
+bool mark_reading_end(std::uint64_t pipe_inode);
+/// The inodes of the pipes with such a mark, also in processes that the caller cannot see. The
+/// kernel takes about 10 ms over this.
+std::set<std::uint64_t> list_marked_pipes();
 
 /// Whether any process has the reading end of the pipe that `path` leads to. Gives ENOENT if that
 /// is no longer the pipe of that name. It may open a writing end for a moment, which a child of

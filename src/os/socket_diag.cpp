@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
@@ -15,8 +16,12 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <numeric>
+#include <optional>
 #include <span>
 #include <vector>
+
+#include "os/thread.hpp"
 
 namespace pinpool::os {
 namespace {
@@ -72,28 +77,65 @@ SysResult<> ask_sock_diag(const Request& request, bool is_dump,
   }
 }
 
-SysResult<SocketPeer> find_unix_peer(std::uint32_t inode) {
+std::uint16_t hash_of(Bytes address) noexcept {
+  // Every build must agree on it, which std::hash does not promise.
+  const auto step = [](std::uint16_t hash, std::byte next) {
+    return static_cast<std::uint16_t>(hash * 31U + std::to_integer<unsigned>(next));
+  };
+  return std::accumulate(address.begin(), address.end(), std::uint16_t{0}, step);
+}
+
+struct UnixSocket {
+  std::uint32_t peer = 0;  ///< 0 before the connection is accepted, and after the peer has closed
+  std::optional<std::uint16_t> address_hash;  ///< An accepted socket has its listener's address.
+  std::uint32_t queued = 0;                   ///< of a listener: connections that wait
+  std::uint8_t state = 0;
+  bool is_shut_down = false;
+};
+
+/// The socket with that inode, or for 0 all that listen or are connected.
+SysResult<std::vector<UnixSocket>> list_unix_sockets(std::uint32_t inode) {
   constexpr std::uint8_t both_directions = 3;
   unix_diag_req request{};
   request.sdiag_family = AF_UNIX;
   request.udiag_ino = inode;
-  request.udiag_show = UDIAG_SHOW_PEER;
+  request.udiag_states = 1U << TCP_LISTEN | 1U << TCP_ESTABLISHED;
+  request.udiag_show = UDIAG_SHOW_PEER | UDIAG_SHOW_NAME | UDIAG_SHOW_RQLEN;
   std::ranges::fill(request.udiag_cookie, INET_DIAG_NOCOOKIE);
-  SocketPeer peer;
-  bool is_shut_down = false;
-  const auto asked = ask_sock_diag(request, false, [&](Bytes answer) {
-    for (Bytes rest = after(answer, sizeof(unix_diag_msg)); rest.size() >= sizeof(nlattr);) {
+  std::vector<UnixSocket> sockets;
+  const auto asked = ask_sock_diag(request, inode == 0, [&](Bytes answer) {
+    const auto found = value_in<unix_diag_msg>(answer);
+    UnixSocket& socket = sockets.emplace_back();
+    socket.state = found.udiag_state;
+    for (Bytes rest = after(answer, sizeof found); rest.size() >= sizeof(nlattr);) {
       const auto attribute = value_in<nlattr>(rest);
-      const Bytes value = rest.subspan(sizeof attribute);
-      if (attribute.nla_type == UNIX_DIAG_PEER) peer.inode = value_in<std::uint32_t>(value);
+      const auto length = std::clamp<std::size_t>(attribute.nla_len, sizeof attribute, rest.size());
+      const Bytes value = rest.first(length).subspan(sizeof attribute);
+      if (attribute.nla_type == UNIX_DIAG_PEER) socket.peer = value_in<std::uint32_t>(value);
+      if (attribute.nla_type == UNIX_DIAG_NAME) socket.address_hash = hash_of(value);
+      if (attribute.nla_type == UNIX_DIAG_RQLEN) socket.queued = value_in<std::uint32_t>(value);
       if (attribute.nla_type == UNIX_DIAG_SHUTDOWN)
-        is_shut_down = value_in<std::uint8_t>(value) == both_directions;
-      rest = after(rest, std::max<std::size_t>(attribute.nla_len, sizeof attribute));
+        socket.is_shut_down = value_in<std::uint8_t>(value) == both_directions;
+      rest = after(rest, length);
     }
   });
   if (!asked) return tl::unexpected<int>(asked.error());
-  peer.has_closed = peer.inode == 0 && is_shut_down;
-  return peer;
+  return sockets;
+}
+
+SysResult<SocketPeer> find_unix_peer(std::uint32_t inode) {
+  const auto found = list_unix_sockets(inode);
+  if (!found) return tl::unexpected<int>(found.error());
+  if (found->empty()) return tl::unexpected<int>(EPROTO);
+  const UnixSocket& socket = found->front();
+  return SocketPeer{socket.peer, socket.peer == 0 && socket.is_shut_down};
+}
+
+/// Whether the socket may be the accepting side of that connection, or the listener where it waits.
+bool may_have(const UnixSocket& socket, ConnectionKey connection) noexcept {
+  if (socket.address_hash != connection >> 16U) return false;
+  if (socket.state == TCP_LISTEN) return socket.queued != 0;
+  return socket.peer == 0 || static_cast<std::uint16_t>(socket.peer ^ connection) == 0;
 }
 
 /// IPv4 addresses are mapped into IPv6, since the two ends of a connection may differ in family.
@@ -182,6 +224,28 @@ SysResult<SocketPeer> find_tcp_peer_by_ports(std::uint32_t ports) {
   // A listener whose queue is full has no socket for a connection that the caller's side has.
   const bool is_pending = std::ranges::find(*sockets, ports, &TcpSocket::ports) != sockets->end();
   return SocketPeer{0, !is_pending, ports};
+}
+
+SysResult<ConnectionKey> connection_key(int socket, std::uint32_t inode) {
+  sockaddr_storage listener{};
+  socklen_t size = sizeof listener;
+  if (::getpeername(socket, reinterpret_cast<sockaddr*>(&listener), &size) != 0)
+    return last_errno();
+  const Bytes address =
+      std::as_bytes(std::span(&listener, 1)).first(size).subspan(offsetof(sockaddr_un, sun_path));
+  return ConnectionKey{hash_of(address)} << 16U | static_cast<std::uint16_t>(inode);
+}
+
+std::set<ConnectionKey> find_ended_connections(std::set<ConnectionKey> connections) {
+  // A list misses a connection that is accepted while it is made, so a second must agree.
+  for (unsigned pass = 0; pass < 2 && !connections.empty(); ++pass) {
+    if (pass != 0) sleep_for(std::chrono::milliseconds(5));
+    const auto sockets = list_unix_sockets(0);
+    if (!sockets) return {};
+    for (const UnixSocket& socket : *sockets)
+      std::erase_if(connections, [&](ConnectionKey each) { return may_have(socket, each); });
+  }
+  return connections;
 }
 
 SysResult<bool> leads_to_this_host(int socket) {

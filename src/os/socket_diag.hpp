@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 
 #include "os/descriptor.hpp"
 
@@ -22,6 +23,16 @@ SysResult<SocketPeer> find_socket_peer(SocketFamily family, std::uint32_t inode)
 /// The same by SocketPeer::ports, which still name a connection after the caller has closed it.
 /// Gives EEXIST if several connections have those ports.
 SysResult<SocketPeer> find_tcp_peer_by_ports(std::uint32_t ports);
+
+/// Tells a Unix connection that has not been accepted yet from most others, also after the side
+/// that made it has closed: 16 bits of a hash of the listener's address, above 16 of that side's
+/// inode.
+using ConnectionKey = std::uint32_t;
+SysResult<ConnectionKey> connection_key(int socket, std::uint32_t inode);
+/// Those of the connections that are neither waiting to be accepted nor open at the accepting side.
+/// One that cannot be told from another which is open counts as open.
+std::set<ConnectionKey> find_ended_connections(std::set<ConnectionKey> connections);
+
 /// Whether a connected socket's peer has an address of this host.
 SysResult<bool> leads_to_this_host(int socket);
 

@@ -1,5 +1,6 @@
 #include "pool/carrier_id.hpp"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <pinpool/carrier.hpp>
@@ -15,14 +16,26 @@ using pool::CarrierKind;
 
 namespace {
 
-CarrierId carrier_for(os::SocketFamily family, std::uint32_t writer, os::SocketPeer peer) {
+CarrierId tcp_carrier(os::SocketPeer peer) {
   if (peer.has_closed) return pool::expired;
-  if (family == os::SocketFamily::unix_domain) {
-    return peer.inode == 0 ? CarrierId{CarrierKind::unix_writer, writer}
-                           : CarrierId{CarrierKind::unix_reader, peer.inode};
-  }
   return peer.inode == 0 ? CarrierId{CarrierKind::tcp_writer, peer.ports}
                          : CarrierId{CarrierKind::tcp_reader, peer.inode};
+}
+
+CarrierId unix_carrier(int socket, std::uint32_t inode, os::SocketPeer peer) {
+  if (peer.has_closed) return pool::expired;
+  if (peer.inode != 0) return {CarrierKind::unix_reader, peer.inode};
+  const auto key = os::connection_key(socket, inode);
+  return key ? CarrierId{CarrierKind::unix_writer, *key} : pool::everlasting;
+}
+
+/// Once the sender has closed a pipe, only its mark or a search of /proc tells of its reader. So
+/// the sender finds out whether those will do.
+CarrierId pipe_carrier(std::uint32_t inode) {
+  const bool can_be_found =
+      os::mark_reading_end(inode) ||
+      !os::find_open_files({os::pipe_name(inode)}, os::OpenFor::reading).paths.empty();
+  return {can_be_found ? CarrierKind::pipe : CarrierKind::hidden_pipe, inode};
 }
 
 Result<CarrierId> carrier_behind(int descriptor) {
@@ -32,7 +45,12 @@ Result<CarrierId> carrier_behind(int descriptor) {
   // An inode that does not fit is found under neither name.
   const auto inode = static_cast<std::uint32_t>(status.st_ino);
   const std::string path = core::format("/proc/thread-self/fd/{}", descriptor);
-  if (os::leads_to(path, os::pipe_name(inode))) return CarrierId{CarrierKind::pipe, inode};
+  if (os::leads_to(path, os::pipe_name(inode))) {
+    // POLLERR says that no reading end is left.
+    pollfd state{.fd = descriptor, .events = 0, .revents = 0};
+    const CarrierId carrier = pipe_carrier(inode);
+    return ::poll(&state, 1, 0) == 1 && (state.revents & POLLERR) != 0 ? pool::expired : carrier;
+  }
   if (!S_ISSOCK(status.st_mode)) return pool::everlasting;
 
   // A socket that is no longer connected takes no bytes, and the write will say so.
@@ -50,17 +68,15 @@ Result<CarrierId> carrier_behind(int descriptor) {
   }
   const auto family = domain == AF_UNIX ? os::SocketFamily::unix_domain : os::SocketFamily::tcp;
   const auto peer = os::find_socket_peer(family, inode);
-  return peer ? carrier_for(family, inode, *peer) : pool::everlasting;
+  if (!peer) return pool::everlasting;
+  return domain == AF_UNIX ? unix_carrier(descriptor, inode, *peer) : tcp_carrier(*peer);
 }
 
 }  // namespace
 
 CarrierId pool::carrier_after_accept(CarrierId writer) {
-  const bool is_unix = writer.kind == CarrierKind::unix_writer;
-  const auto family = is_unix ? os::SocketFamily::unix_domain : os::SocketFamily::tcp;
-  const auto peer =
-      is_unix ? os::find_socket_peer(family, writer.id) : os::find_tcp_peer_by_ports(writer.id);
-  return peer ? carrier_for(family, writer.id, *peer) : writer;
+  const auto peer = os::find_tcp_peer_by_ports(writer.id);
+  return peer ? tcp_carrier(*peer) : writer;
 }
 
 Carrier Carrier::this_member() noexcept { return Carrier(CarrierId{CarrierKind::member}.word()); }

@@ -17,14 +17,26 @@ bool can_go_unnoticed(CarrierId carrier) noexcept {
 /// Whether it is something of the kernel's, whose id belongs to a namespace.
 bool is_in_transit(CarrierId carrier) noexcept { return carrier.kind >= CarrierKind::process; }
 
+std::uint64_t own_user() noexcept { return std::uint64_t{::geteuid()} + 1; }
+
+/// Sets a member's field, and keeps the pool's for as long as all members agree on it.
+void tell(std::atomic<std::uint64_t>& own, std::atomic<std::uint64_t>& common,
+          std::uint64_t value) noexcept {
+  own = value;
+  if (std::uint64_t seen = 0; !common.compare_exchange_strong(seen, value) && seen != value)
+    common = std::numeric_limits<std::uint64_t>::max();
+}
+
 }  // namespace
 
 void Carriers::announce(CarrierId carrier) {
   const MemberId self = membership_.self();
   if (MemberRecord& record = membership_.record(self);
       is_in_transit(carrier) && record.told_namespaces != self) {
-    record.pid_namespace = os::namespace_id("pid");
-    record.network_namespace = os::namespace_id("net");
+    MemberRecord& common = membership_.record(heap::no_member);
+    tell(record.pid_namespace, common.pid_namespace, os::namespace_id("pid"));
+    tell(record.network_namespace, common.network_namespace, os::namespace_id("net"));
+    tell(record.user, common.user, own_user());
     record.told_namespaces = self;
   }
   if (can_go_unnoticed(carrier)) ++table_.carried;
@@ -58,7 +70,7 @@ std::vector<Carriers::Carried> Carriers::list() const {
   shares_.lines().for_each_block([&](ShareId block) {
     shares_.lines().for_each_holder(block, [&](Holder holder) {
       if (holder.kind() == HolderKind::ticket && can_go_unnoticed(holder.carrier()))
-        tickets.push_back({block, holder});
+        tickets.push_back({block, holder, holder.carrier()});
     });
   });
   return tickets;
@@ -66,7 +78,10 @@ std::vector<Carriers::Carried> Carriers::list() const {
 
 std::size_t Carriers::cancel_all_in(CarrierId carrier) {
   return static_cast<std::size_t>(std::ranges::count_if(list(), [&](const Carried& each) {
-    return each.ticket.carrier() == carrier && shares_.cancel(each.block, each.ticket);
+    const CarrierId its = each.ticket.carrier();
+    // Senders may differ in whether they found a pipe's reader.
+    const bool is_same = its.is_pipe() && carrier.is_pipe() ? its.id == carrier.id : its == carrier;
+    return is_same && shares_.cancel(each.block, each.ticket);
   }));
 }
 
@@ -77,21 +92,28 @@ void Carriers::keep_comparable(std::vector<Carried>& tickets) const {
   const std::uint64_t network_namespace = os::namespace_id("net");
   std::erase_if(tickets, [&](const Carried& each) {
     if (!is_kernels(each)) return false;
-    // A ticket that has passed to the pool has a record that never told them.
-    const MemberId issuer = membership_.standing(each.ticket.index()).id;
+    const heap::Owner owner = each.ticket.index();
+    const MemberId issuer = membership_.standing(owner).id;
     const MemberRecord& record = membership_.record(issuer);
-    const bool is_socket = each.ticket.carrier().kind > CarrierKind::pipe;
-    return issuer == heap::no_member || record.told_namespaces != issuer ||
-           record.pid_namespace != pid_namespace ||
+    const bool has_told = owner == heap::pool_owner ||
+                          (issuer != heap::no_member && record.told_namespaces == issuer);
+    const bool is_socket = each.ticket.carrier().kind >= CarrierKind::unix_reader;
+    return !has_told || record.pid_namespace != pid_namespace ||
            (is_socket && record.network_namespace != network_namespace);
   });
+  // A reader that another user's search has found may be hidden from this one's.
+  for (Carried& each : tickets) {
+    if (each.to_judge.is_pipe() && ::geteuid() != 0 &&
+        membership_.record(membership_.standing(each.ticket.index()).id).user != own_user())
+      each.to_judge.kind = CarrierKind::hidden_pipe;
+  }
 }
 
 void Carriers::follow_accepts(std::vector<Carried>& tickets) {
   std::map<CarrierId, CarrierId> readers;
   for (Carried& each : tickets) {
     const CarrierId writer = each.ticket.carrier();
-    if (writer.kind < CarrierKind::unix_writer) continue;
+    if (writer.kind != CarrierKind::tcp_writer) continue;
     const auto [reader, is_new] = readers.try_emplace(writer);
     if (is_new) reader->second = carrier_after_accept(writer);
     if (reader->second == writer) continue;
@@ -99,7 +121,7 @@ void Carriers::follow_accepts(std::vector<Carried>& tickets) {
     const Holder moved =
         Holder::ticket(membership_.own_record(), each.ticket.number(), reader->second);
     if (shares_.replace_parked(each.block, [&](Holder seen) { return seen == each.ticket; }, moved))
-      each.ticket = moved;
+      each = {each.block, moved, reader->second};
   }
 }
 
@@ -120,6 +142,8 @@ std::set<CarrierId> Carriers::find_gone(const std::set<CarrierId>& carriers) {
         gone.insert(carrier);  // Unless it turns up below.
         break;
       case CarrierKind::pipe:
+      case CarrierKind::hidden_pipe:
+      case CarrierKind::unix_writer:
       case CarrierKind::unix_reader:
       case CarrierKind::tcp_reader:
         files.insert(carrier);
@@ -148,12 +172,11 @@ std::size_t Carriers::cancel_unreadable() {
   follow_accepts(tickets);
 
   std::set<CarrierId> carriers;
-  for (const Carried& each : tickets) carriers.insert(each.ticket.carrier());
+  for (const Carried& each : tickets) carriers.insert(each.to_judge);
   const std::set<CarrierId> gone = find_gone(carriers);
   for (std::size_t index = 0; index < tickets.size(); ++index) {
-    const auto [block, ticket] = tickets[index];
-    if (gone.contains(ticket.carrier()) && shares_.cancel(block, ticket) &&
-        is_kernels(before[index]))
+    const auto [block, ticket, carrier] = tickets[index];
+    if (gone.contains(carrier) && shares_.cancel(block, ticket) && is_kernels(before[index]))
       --in_transit;
   }
   return in_transit;

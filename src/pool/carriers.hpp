@@ -19,8 +19,8 @@ namespace pinpool::pool {
 /// nobody.
 class Carriers {
  public:
-  Carriers(ShareTable& table, Shares& shares, const Membership& membership, bool allows_others)
-      : table_(table), shares_(shares), membership_(membership), readers_(allows_others) {}
+  Carriers(ShareTable& table, Shares& shares, const Membership& membership)
+      : table_(table), shares_(shares), membership_(membership) {}
 
   Result<Ticket> issue(Reference block, CarrierId carrier);
   /// This member becomes the ticket's issuer.
@@ -39,6 +39,7 @@ class Carriers {
   struct Carried {
     ShareId block;
     Holder ticket;
+    CarrierId to_judge;  ///< the ticket's carrier, as far as this process can tell of it
   };
 
   /// Call both before and after a ticket gets that carrier: the first call is for a member that
@@ -47,7 +48,7 @@ class Carriers {
   [[nodiscard]] std::vector<Carried> list() const;
   /// Leaves out those whose ids mean something else in this process.
   void keep_comparable(std::vector<Carried>& tickets) const;
-  /// Moves the tickets of connections that have been accepted by now to the reading socket.
+  /// Moves the tickets of TCP connections that have been accepted by now to the reading socket.
   void follow_accepts(std::vector<Carried>& tickets);
   std::set<CarrierId> find_gone(const std::set<CarrierId>& carriers);
 

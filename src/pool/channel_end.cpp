@@ -275,8 +275,12 @@ Result<void*> ChannelEnd::allocate(std::size_t size, std::size_t alignment, Time
     pool_->follow_growth();
     heap::Heap& heap = pool_->heap();
     if (when_full_ != WhenFull::drop_oldest) {
+      const auto may_wait = [this]() -> Result<heap::Urgency> {
+        PINPOOL_TRY(check_peers());
+        return ring_.is_ready(Role::receiver) ? heap::Urgency::can_wait : heap::Urgency::starved;
+      };
       return heap.allocate(size, alignment, lifetime, when_full_ == WhenFull::block ? timeout : 0ns,
-                           [this] { return check_peers(); });
+                           may_wait);
     }
     for (;;) {
       if (auto block = heap.allocate_if_room(size, alignment, lifetime); block != nullptr)

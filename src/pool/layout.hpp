@@ -59,11 +59,13 @@ struct MemberRecord {
   std::atomic<MemberId> reclaimed;  ///< Disposal::free is complete
   std::atomic<MemberId> quarantined;
   std::atomic<MemberId> visitor;          ///< it has called set_visiting(true)
-  std::atomic<MemberId> told_namespaces;  ///< the two below are its own
+  std::atomic<MemberId> told_namespaces;  ///< the three below are its own
 
-  // In which the PIDs and sockets that carry its tickets mean something.
+  // From where the processes, pipes and sockets that carry its tickets were seen. The pool's own
+  // record has what all members have in common, for the tickets that have passed to it.
   std::atomic<std::uint64_t> pid_namespace;
   std::atomic<std::uint64_t> network_namespace;
+  std::atomic<std::uint64_t> user;  ///< plus one, so that 0 stands for none yet
 
   std::atomic<Timeout> quarantined_at;  ///< by the monotonic clock
   /// A checksum of what the last sweep was to do and to spare, so that it is not repeated.

@@ -239,6 +239,14 @@ bool Membership::has_only_visitors() const noexcept {
   return true;
 }
 
+bool Membership::is_only_member() const noexcept {
+  for (Owner owner = 1; owner <= last_used(); ++owner) {
+    if (const MemberId member = standing(owner).id; member != self() && is_alive(member))
+      return false;
+  }
+  return true;
+}
+
 void Membership::mark_swept(MemberId member, bool owns_blocks) noexcept {
   const Owner owner = heap::owner_of(member);
   const Standing before = standing(owner);

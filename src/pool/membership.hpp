@@ -52,6 +52,7 @@ class Membership final : public heap::Members {
   void leave() noexcept;
   void set_visiting(bool is_visiting) noexcept;
   [[nodiscard]] bool has_only_visitors() const noexcept;
+  [[nodiscard]] bool is_only_member() const noexcept;
   /// An id that no member has or will have.
   [[nodiscard]] MemberId mint_id() const noexcept {
     return heap::make_member_id(++table_.last_generation, own_record());

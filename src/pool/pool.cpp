@@ -186,6 +186,11 @@ void Pool::set_visiting(bool is_visiting) noexcept {
   state_->membership().set_visiting(is_visiting);
 }
 
+bool Pool::is_only_member() const noexcept {
+  const os::NoCancel no_cancel;
+  return state_->membership().is_only_member();
+}
+
 bool Pool::has_only_visitors() const noexcept {
   const os::NoCancel no_cancel;
   return state_->membership().has_only_visitors();

@@ -1,5 +1,7 @@
 #include "pool/readers.hpp"
 
+#include <optional>
+
 #include "os/open_files.hpp"
 #include "os/socket_diag.hpp"
 #include "os/thread.hpp"
@@ -11,10 +13,10 @@ namespace {
 // A search that cannot tell is repeated, but in no more than 2% of the time.
 constexpr unsigned vain_search_cost_factor = 50;
 constexpr Timeout vain_searches_in_burst = std::chrono::milliseconds(20);
+constexpr Timeout wait_for_marks = std::chrono::milliseconds(10);
 
 std::string name_in_proc(CarrierId carrier) {
-  return carrier.kind == CarrierKind::pipe ? os::pipe_name(carrier.id)
-                                           : os::socket_name(carrier.id);
+  return carrier.is_pipe() ? os::pipe_name(carrier.id) : os::socket_name(carrier.id);
 }
 
 bool is_unknown_socket(os::SocketFamily family, CarrierId carrier) {
@@ -24,7 +26,7 @@ bool is_unknown_socket(os::SocketFamily family, CarrierId carrier) {
 
 /// Fails if that descriptor does not tell, as when it has been closed.
 os::SysResult<bool> is_readable_by(CarrierId carrier, const std::string& path) {
-  if (carrier.kind == CarrierKind::pipe) {
+  if (carrier.is_pipe()) {
     const process::StateLock no_fork;
     return os::has_reader(path, name_in_proc(carrier));
   }
@@ -34,9 +36,7 @@ os::SysResult<bool> is_readable_by(CarrierId carrier, const std::string& path) {
 
 }  // namespace
 
-Readers::Readers(bool allows_others) noexcept
-    : allows_others_(allows_others),
-      vain_searches_(vain_search_cost_factor * vain_searches_in_burst) {}
+Readers::Readers() noexcept : vain_searches_(vain_search_cost_factor * vain_searches_in_burst) {}
 
 std::set<CarrierId> Readers::find_unreadable(const std::set<CarrierId>& carriers) {
   Paths paths;
@@ -47,7 +47,12 @@ std::set<CarrierId> Readers::find_unreadable(const std::set<CarrierId>& carriers
   }
   std::set<CarrierId> unreadable;
   std::set<CarrierId> lost;
+  std::set<os::ConnectionKey> connections;
   for (const CarrierId carrier : carriers) {
+    if (carrier.kind == CarrierKind::unix_writer) {
+      connections.insert(carrier.id);
+      continue;
+    }
     if (carrier.kind == CarrierKind::unix_reader) {
       if (is_unknown_socket(os::SocketFamily::unix_domain, carrier)) unreadable.insert(carrier);
       continue;
@@ -56,6 +61,8 @@ std::set<CarrierId> Readers::find_unreadable(const std::set<CarrierId>& carriers
     if (!readable) lost.insert(carrier);
     if (readable == false) unreadable.insert(carrier);
   }
+  for (const os::ConnectionKey ended : os::find_ended_connections(std::move(connections)))
+    unreadable.insert({CarrierKind::unix_writer, ended});
   if (!lost.empty() && vain_searches_.has_tokens()) search(lost, paths, unreadable);
   const process::StateLock lock;
   paths_ = std::move(paths);
@@ -67,7 +74,16 @@ void Readers::search(const std::set<CarrierId>& carriers, Paths& paths,
   const Timeout start = os::thread_cpu_time();
   std::set<std::string> names;
   for (const CarrierId carrier : carriers) names.insert(name_in_proc(carrier));
-  const os::OpenFiles found = os::find_open_files(std::move(names), allows_others_);
+  const os::OpenFiles found = os::find_open_files(std::move(names));
+
+  std::optional<std::set<std::uint64_t>> marked_pipes;
+  const auto has_no_hidden_reader = [&](CarrierId carrier) {
+    if (carrier.kind == CarrierKind::hidden_pipe) return false;
+    // sock_diag also knows sockets in flight, but not those whose connection has ended.
+    if (!carrier.is_pipe()) return is_unknown_socket(os::SocketFamily::tcp, carrier);
+    if (!marked_pipes) marked_pipes = os::list_marked_pipes();
+    return !marked_pipes->contains(carrier.id);
+  };
 
   bool is_vain = false;
   for (const CarrierId carrier : carriers) {
@@ -75,16 +91,14 @@ void Readers::search(const std::set<CarrierId>& carriers, Paths& paths,
       const auto readable = is_readable_by(carrier, paths[carrier] = path->second);
       if (readable == false) unreadable.insert(carrier);
       is_vain = is_vain || (!readable && readable.error() != ENOENT);
-    } else if (found.is_complete &&
-               // sock_diag also knows sockets in flight, but not those whose connection has ended.
-               (carrier.kind == CarrierKind::pipe ||
-                is_unknown_socket(os::SocketFamily::tcp, carrier))) {
+    } else if (found.is_complete && has_no_hidden_reader(carrier)) {
       unreadable.insert(carrier);
     } else {
       is_vain = true;
     }
   }
-  if (is_vain) vain_searches_.spend(vain_search_cost_factor * (os::thread_cpu_time() - start));
+  const Timeout cost = os::thread_cpu_time() - start + (marked_pipes ? wait_for_marks : Timeout());
+  if (is_vain) vain_searches_.spend(vain_search_cost_factor * cost);
 }
 
 }  // namespace pinpool::pool

@@ -12,11 +12,10 @@ namespace pinpool::pool {
 /// Asks the kernel whether pipes and sockets can still be read.
 class Readers {
  public:
-  /// `allows_others`: whether users other than the pool's own may join it, and so may be readers.
-  explicit Readers(bool allows_others) noexcept;
+  Readers() noexcept;
 
   /// Those of the carriers that nobody can read any more. One about which the kernel does not tell
-  /// is not among them. Each is a pipe or a socket's reading end in the caller's namespaces.
+  /// is not among them. Each is a pipe or a socket in the caller's namespaces.
   std::set<CarrierId> find_unreadable(const std::set<CarrierId>& carriers);
 
  private:
@@ -25,7 +24,6 @@ class Readers {
 
   void search(const std::set<CarrierId>& carriers, Paths& paths, std::set<CarrierId>& unreadable);
 
-  bool allows_others_;
   Paths paths_;  // Spares most calls the search. Guarded by the StateLock.
   core::TokenBucket vain_searches_;
 };

@@ -84,9 +84,10 @@ enum class CarrierKind : std::uint8_t {
   block,        ///< a hash of its generation
   process,      ///< its PID
   pipe,         ///< its inode
+  hidden_pipe,  ///< that of one whose reader the sender could not find, so that no search tells
   unix_reader,  ///< the inode of the socket from which the ticket is to be read
   tcp_reader,
-  unix_writer,  ///< that of the sender's socket, whose connection had not been accepted yet
+  unix_writer,  ///< the os::ConnectionKey of a connection that had not been accepted yet
   tcp_writer,   ///< the two ports of such a connection
 };
 
@@ -98,6 +99,9 @@ struct CarrierId {
   }
   [[nodiscard]] constexpr std::uint64_t word() const noexcept {
     return static_cast<std::uint64_t>(kind) << 32U | id;
+  }
+  [[nodiscard]] constexpr bool is_pipe() const noexcept {
+    return kind == CarrierKind::pipe || kind == CarrierKind::hidden_pipe;
   }
   auto operator<=>(const CarrierId&) const = default;
 

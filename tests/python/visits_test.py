@@ -1,8 +1,12 @@
 """A pool lasts for what can still be read from it, and no longer."""
 
+import os
 import secrets
 import signal
+import subprocess
+import sys
 import threading
+from multiprocessing.connection import Listener
 
 import pytest
 import workers
@@ -102,6 +106,73 @@ def test_that_pool_ends_once_nobody_can_read_it(context, name):
     assert not has_ended(name)
     here.close()
     wait_until(lambda: has_ended(name))
+
+
+@pytest.mark.parametrize("is_read", [True, False])
+def test_what_a_worker_sent_from_its_own_pool_outlasts_its_kill(context, name, is_read):
+    here, there = context.Pipe(duplex=False)
+    worker = started(context, workers.send_from_own_pool_and_die, there, name)
+    there.close()
+    worker.join(PATIENCE)
+    assert worker.exitcode == -signal.SIGKILL
+    assert is_numbered(here.recv()) if is_read else not has_ended(name)
+    here.close()
+    wait_until(lambda: has_ended(name))
+
+
+def test_so_does_what_a_client_sent_before_its_immediate_exit(name):
+    script = """
+import os, sys, pinpool
+from multiprocessing.connection import Client
+Client(sys.argv[1]).send(pinpool.Pool.create(sys.argv[2]).array([1, 2, 3]))
+os._exit(0)
+"""
+    with Listener() as listener:
+        subprocess.run([sys.executable, "-c", script, listener.address, name], check=True)
+        with listener.accept() as connection:
+            assert connection.recv().tolist() == [1, 2, 3]
+    wait_until(lambda: has_ended(name))
+
+
+def test_a_keeper_is_no_child_of_the_worker_that_starts_it(fork, name):
+    here, there = fork.Pipe()
+
+    def send_and_wait():
+        workers.send_from_own_pool(there, name)
+        with pytest.raises(ChildProcessError):
+            os.waitpid(-1, os.WNOHANG)
+
+    finish(started(fork, send_and_wait))
+    assert is_numbered(here.recv())
+
+
+def test_a_server_that_has_changed_its_user_gets_or_gives_up_what_its_workers_sent(name):
+    """No process can look into another of such a program."""
+    script = """
+        import ctypes, multiprocessing, os, workers
+        from support import finish, has_ended, is_numbered, started, wait_until
+        libc, fork = ctypes.CDLL(None), multiprocessing.get_context("fork")
+        assert libc.prctl(4, 0) == 0  # PR_SET_DUMPABLE
+        if os.geteuid() == 0:  # The keeper must lack CAP_SYS_PTRACE.
+            assert libc.prctl(24, 19) == 0  # PR_CAPBSET_DROP
+
+        def send(has_reading_end):
+            if not has_reading_end:
+                here.close()
+            workers.send_from_own_pool(there, sys.argv[1])
+
+        for has_reading_end in True, False:
+            for is_read in True, False:
+                here, there = fork.Pipe(duplex=False)
+                finish(started(fork, send, has_reading_end))
+                there.close()
+                with pinpool.Pool.open(sys.argv[1]) as pool:
+                    assert pool.stats().in_use > 0
+                assert not is_read or is_numbered(here.recv())
+                here.close()
+                wait_until(lambda: has_ended(sys.argv[1]))
+    """
+    run_python(script, name)
 
 
 def test_workers_that_serve_one_task_can_each_make_a_pool(fork):

@@ -84,6 +84,11 @@ def take_bytes_and_sleep(connection):
     signal.pause()
 
 
+def send_from_own_pool_and_die(connection, name):
+    send_from_own_pool(connection, name)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def put_from_own_pools(queue):
     queue.put(from_own_pool())
     with pinpool.Pool.create() as closed:
