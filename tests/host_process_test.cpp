@@ -7,6 +7,7 @@
 #include <csignal>
 #include <thread>
 
+#include "support/containers.hpp"
 #include "support/crashes.hpp"
 #include "support/daemon.hpp"
 
@@ -112,6 +113,77 @@ TEST(HostProcess, ADaemonTakesTheNameBackFromAParentThatClosedThePool) {
   const Daemon daemon([&] { pool = Pool::create({.name = name, .size = 1_MiB}).value(); },
                       sleep_for_ever, [&] { pool.reset(); });
   EXPECT_OK(Pool::open(name, {.timeout = 60s}));
+}
+
+TEST(HostProcess, ADaemonThatClosesItsDescriptorsKeepsTheName) {
+  const Volume volume;
+  for (const std::string& name : {unique_name(), volume.socket()}) {
+    for (const bool joins : {false, true}) {
+      for (const bool parent_closes : {false, true}) {
+        std::optional<Pool> pool;
+        const Flag has_closed;
+        const Flag was_opened;
+        Daemon daemon(
+            [&] {
+              pool = Pool::create({.name = name, .size = 1_MiB}).value();
+              pool->publish_root("table", share_sealed(*pool, 100)).value();
+            },
+            [&] {
+              if (joins) pool->member_id().value();
+              const OwnFiles files;
+              has_closed.raise();
+              was_opened.await();
+              pool.reset();
+              EXPECT_FAILS(Pool::open(name), not_found, name);
+              EXPECT_TRUE(files.are_untouched());
+            },
+            [&] {
+              if (parent_closes) pool.reset();
+            });
+        has_closed.await();
+        for (int count = 0; count < 2; ++count) {
+          Pool opened = Pool::open(name, {.timeout = parent_closes ? 60s : 0s}).value();
+          EXPECT_TRUE(is_sealed(opened.find_root("table").value().data()));
+        }
+        was_opened.raise();
+        EXPECT_TRUE(daemon.succeeds());
+      }
+    }
+  }
+}
+
+TEST(HostProcess, TakingOverANameOpensNoDescriptorOfTheDaemons) {
+  const std::string name = unique_name();
+  std::optional<Pool> pool;
+  const Flag has_closed;
+  const Flag was_opened;
+  Daemon daemon([&] { pool = Pool::create({.name = name, .size = 1_MiB}).value(); },
+                [&] {
+                  ::closefrom(3);
+                  has_closed.raise();
+                  was_opened.await();
+                  for (int number = 3; number < 64; ++number)
+                    EXPECT_EQ(::dup(STDERR_FILENO), number);
+                },
+                [&] { has_closed.await(); });
+  EXPECT_OK(Pool::open(name));
+  was_opened.raise();
+  EXPECT_TRUE(daemon.succeeds());
+}
+
+TEST(HostProcess, ADaemonThatChangesItsUserLeavesAPlainNameFree) {
+  if (::geteuid() != 0) GTEST_SKIP() << "needs root";
+  const std::string name = unique_name();
+  std::optional<Pool> pool;
+  const Flag has_changed;
+  const Daemon daemon([&] { pool = Pool::create({.name = name, .size = 1_MiB}).value(); },
+                      [&] {
+                        require(::setresuid(alice, alice, alice), "setresuid");
+                        has_changed.raise();
+                        sleep_for_ever();
+                      },
+                      [&] { has_changed.await(); });
+  EXPECT_TRUE(eventually([&] { return Pool::create({.name = name, .size = 1_MiB}).has_value(); }));
 }
 
 TEST(HostProcess, AnIdleChildDoesNotKeepTheNameOfAPoolThatItsParentHasClosed) {

@@ -304,6 +304,19 @@ TEST_F(Xpmem, TheOwnersChildrenLeaveItsSegmentsAlone) {
   EXPECT_TRUE(is_painted(mapping.bytes(), memory.range.address, 1));
 }
 
+TEST_F(Xpmem, APeerThatClosesItsDescriptorsGetsNoStaleHitAndCopiesOtherwise) {
+  const Offer memory = owner_.make(Where::ordinary, page);
+  Child peer([&] {
+    Peers peers = make_peers();
+    expect_attachment(peers, memory, 1);
+    expect_attachment(peers, memory, 1);
+    ::closefrom(3);
+    EXPECT_FAILS(peers.map(memory.token), unsupported, "closed libxpmem's descriptor");
+    EXPECT_TRUE(reads_paint(peers, memory, memory.range, 1));
+  });
+  EXPECT_TRUE(peer.succeeds());
+}
+
 TEST_F(Xpmem, NeedsNoPtraceRights) {
   int scope = 0;
   std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;

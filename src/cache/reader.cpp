@@ -1,10 +1,7 @@
 #include "cache/reader.hpp"
 
-#include <sys/signalfd.h>
-
 #include <algorithm>
 #include <array>
-#include <csignal>
 
 #include "cache/monitor.hpp"
 #include "os/descriptor_table.hpp"
@@ -13,19 +10,8 @@
 namespace pinpool::cache {
 namespace {
 
-/// Wakes the reader, which no descriptor can do once the program has closed them all. Linux does
-/// not use this signal. It goes to that one thread, which blocks it, so no handler runs.
-constexpr int stop_signal = SIGSTKFLT;
-
 /// Closing any descriptor of this device, in any of a process's tables, ends its XPMEM segments.
 constexpr const char* xpmem_device = "/dev/xpmem";
-
-int open_stop_signal() noexcept {
-  sigset_t signals;
-  ::sigemptyset(&signals);
-  ::sigaddset(&signals, stop_signal);
-  return ::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-}
 
 }  // namespace
 
@@ -50,17 +36,18 @@ void* Reader::run(void* self) {
 os::SysResult<> Reader::start(os::Descriptor userfault, int news) {
   auto xpmem = os::find_descriptors_of(xpmem_device);
   if (!xpmem) return tl::unexpected<int>(xpmem.error());
-  const auto stop = os::Descriptor::from(open_stop_signal());
-  if (!stop) return tl::unexpected<int>(stop.error());
+  const os::Wakeups wakeups;
+  const os::Descriptor& stop = wakeups.descriptor();
+  if (!stop) return os::last_errno();
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return os::last_errno();
   const os::Descriptor reading_end(ends[0]);
   os::Descriptor writing_end(ends[1]);
 
-  descriptors_ = {userfault.get(), news, reading_end.get(), stop->get()};
+  descriptors_ = {userfault.get(), news, reading_end.get(), stop.get()};
   must_last_ = !xpmem->empty();
   kept_ = std::move(*xpmem);
-  kept_.insert(kept_.end(), {userfault.get(), news, reading_end.get(), stop->get()});
+  kept_.insert(kept_.end(), {userfault.get(), news, reading_end.get(), stop.get()});
   std::ranges::sort(kept_);
   order_ = ReaderOrder::read;
   start_error_ = 0;
@@ -81,7 +68,7 @@ os::SysResult<> Reader::start(os::Descriptor userfault, int news) {
 void Reader::stop(ReaderOrder order) noexcept {
   if (thread_.area.empty()) return;
   order_ = order;
-  ::pthread_kill(thread_.handle, stop_signal);
+  os::Wakeups::send_to(thread_.handle);
   end_thread();
 }
 

@@ -27,7 +27,7 @@ std::atomic<std::uint64_t>& last_taker_of(int number) noexcept {
 }  // namespace
 
 Descriptor::Descriptor(int number) noexcept : number_(number) {
-  if (number < 0) return;
+  if (number < 0 || has_own_descriptor_table) return;
   serial_ = ++last_serial;
   last_taker_of(number) = static_cast<std::uint64_t>(number) << 32U | serial_;
 }
@@ -39,7 +39,8 @@ Descriptor::~Descriptor() {
 }
 
 void Descriptor::guard() noexcept {
-  if (number_ >= 0 && !is_guarded_) is_guarded_ = ::fcntl(number_, F_SETSIG, mark) == 0;
+  if (number_ < 0 || is_guarded_ || has_own_descriptor_table) return;
+  is_guarded_ = ::fcntl(number_, F_SETSIG, mark) == 0;
 }
 
 int Descriptor::get() const noexcept { return is_lost() ? -1 : number_; }

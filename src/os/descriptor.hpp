@@ -21,6 +21,11 @@ inline SysResult<> checked(long returned) noexcept {
   return {};
 }
 
+/// Whether the calling thread has called isolate_descriptors(), so that its numbers mean other
+/// files than the program's do.
+inline constinit thread_local bool has_own_descriptor_table [[gnu::tls_model("initial-exec")]] =
+    false;
+
 /// Owns a file descriptor.
 ///
 /// A program may close descriptors that it does not know (closefrom), and their numbers then come

@@ -1,14 +1,33 @@
 #include "os/descriptor_table.hpp"
 
 #include <linux/close_range.h>
+#include <poll.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <array>
 #include <climits>
+#include <csignal>
 #include <filesystem>
 #include <string>
+#include <tuple>
+
+#include "os/time.hpp"
 
 namespace pinpool::os {
+namespace {
+
+constexpr int wakeup_signal = SIGSTKFLT;
+
+int open_wakeups() noexcept {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::sigaddset(&signals, wakeup_signal);
+  return ::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+}  // namespace
 
 SysResult<std::vector<int>> find_descriptors_of(const char* device) {
   std::vector<int> found;
@@ -28,6 +47,7 @@ SysResult<std::vector<int>> find_descriptors_of(const char* device) {
 SysResult<> isolate_descriptors(std::span<const int> kept) noexcept {
   // An empty range only unshares. Some sandboxes refuse unshare(CLONE_FILES), and allow this.
   if (::syscall(SYS_close_range, UINT_MAX, UINT_MAX, CLOSE_RANGE_UNSHARE) != 0) return last_errno();
+  has_own_descriptor_table = true;
   int first = 0;
   for (const int number : kept) {
     if (first < number) ::syscall(SYS_close_range, first, number - 1, 0);
@@ -35,6 +55,22 @@ SysResult<> isolate_descriptors(std::span<const int> kept) noexcept {
   }
   ::syscall(SYS_close_range, first, UINT_MAX, 0);
   return {};
+}
+
+Wakeups::Wakeups() noexcept : signals_(open_wakeups()) {}
+
+void Wakeups::send_to(pthread_t thread) noexcept { ::pthread_kill(thread, wakeup_signal); }
+
+bool Wakeups::await(int other, short events, std::chrono::nanoseconds limit) const noexcept {
+  std::array<pollfd, 2> watched{{{signals_.get(), POLLIN, 0}, {other, events, 0}}};
+  // Without the descriptor, the caller learns of a wake-up by looking again.
+  const timespec time = to_timespec(
+      std::min<std::chrono::nanoseconds>(limit, std::chrono::seconds(signals_ ? INT_MAX : 1)));
+  ::ppoll(watched.data(), watched.size(), &time, nullptr);
+  if (watched[0].revents == 0) return watched[1].revents != 0;
+  signalfd_siginfo signal{};
+  std::ignore = ::read(signals_.get(), &signal, sizeof signal);
+  return false;
 }
 
 }  // namespace pinpool::os

@@ -104,8 +104,15 @@ SysResult<Descriptor> connect_socket(std::string_view address, Marked marked) {
 
 SysResult<> start_listening(int socket) { return checked(::listen(socket, SOMAXCONN)); }
 
-SysResult<Descriptor> accept_connection(int listener) {
-  return Descriptor::from(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+SysResult<Descriptor> accept_connection(const Descriptor& listener) {
+  auto connection =
+      Descriptor::from(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!connection) return connection;
+  connection->guard();
+  if (!listener.is_lost()) return connection;
+  // The program has closed its descriptors meanwhile, so that number may be its own by now.
+  connection->release();
+  return tl::unexpected<int>(EBADF);
 }
 
 SysResult<std::pair<Descriptor, Descriptor>> create_socket_pair() {
@@ -139,11 +146,6 @@ bool wait_readable(int socket, std::chrono::nanoseconds timeout) {
 
 bool wait_writable(int socket, std::chrono::nanoseconds timeout) {
   return wait_for(POLLOUT, socket, timeout);
-}
-
-bool has_hung_up(int socket) noexcept {
-  pollfd request{.fd = socket, .events = 0, .revents = 0};
-  return ::poll(&request, 1, 0) == 1 && (request.revents & POLLHUP) != 0;
 }
 
 SysResult<> send_packet(int socket, std::span<const std::byte> bytes,

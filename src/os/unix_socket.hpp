@@ -21,7 +21,8 @@ inline constexpr std::size_t max_address_size = 107;
 
 SysResult<Descriptor> bind_socket(std::string_view address);
 SysResult<> start_listening(int socket);
-SysResult<Descriptor> accept_connection(int listener);
+/// The connection is guarded.
+SysResult<Descriptor> accept_connection(const Descriptor& listener);
 /// A marked socket has an address of the kernel's choice. So it tells the listener one bit, which
 /// unlike a packet is there as soon as the connection is.
 enum class Marked : bool { no, yes };
@@ -40,8 +41,6 @@ SysResult<bool> is_socket_file_bound(std::string_view path);
 /// False if the time ran out or a signal came.
 bool wait_readable(int socket, std::chrono::nanoseconds timeout);
 bool wait_writable(int socket, std::chrono::nanoseconds timeout);
-/// Whether the peer has closed, also if packets are still queued.
-bool has_hung_up(int socket) noexcept;
 
 SysResult<> send_packet(int socket, std::span<const std::byte> bytes,
                         std::span<const int> descriptors);

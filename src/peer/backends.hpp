@@ -46,6 +46,8 @@ using OpenResult = Result<std::unique_ptr<Opened>>;
 /// Empty if this process can use XPMEM, and else the cause. It lasts for ever. Only the first call
 /// is slow.
 std::string_view why_no_xpmem();
+/// The same as a bool. Once it has turned false, all of this process's attachments have ended.
+[[gnu::cold]] bool can_use_xpmem() noexcept;
 
 /// Lets the same user attach some pages. Destroying it ends their attachments.
 class Segment {

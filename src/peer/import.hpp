@@ -70,6 +70,8 @@ struct alignas(core::cache_line) Import final : cache::Part {
       return false;
     if (table->lifeline.is_cut()) [[unlikely]]
       return false;
+    if (space == space::xpmem && !can_use_xpmem()) [[unlikely]]
+      return false;
     return !is_recalled();
   }
   /// For a token that it has served.

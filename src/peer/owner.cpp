@@ -73,7 +73,7 @@ Result<> Owner::open() {
 void Owner::admit_guests() {
   // Here, since this is the service thread, and before any peer has the table.
   if (!std::exchange(holds_lifeline_, true)) table_.lifeline.hold();
-  auto socket = os::accept_connection(listener_.get());
+  auto socket = os::accept_connection(*listener_);
   const bool was_short = std::exchange(is_out_of_descriptors_, !socket && socket.error() != EAGAIN);
   if (is_out_of_descriptors_) {
     // The connection stays queued, and makes no new event.

@@ -2,10 +2,9 @@
 
 #include <pinpool/result.hpp>
 
-#include <optional>
-#include <string>
 #include <string_view>
 
+#include "pool/name_address.hpp"
 #include "pool/name_succession.hpp"
 #include "pool/source.hpp"
 #include "process/service.hpp"
@@ -14,8 +13,7 @@ namespace pinpool::pool {
 
 /// A pool's name: a listening socket. Every member holds the same one and admits joiners through
 /// it, so the name lasts as long as any member does, or a child that outlives one; see
-/// NameSuccession. The socket is a file if the name is a path, and otherwise abstract, at an
-/// address of the user's own.
+/// NameSuccession.
 class Name {
  public:
   /// One who only looks is not sent the listener, so that it cannot keep the name alive.
@@ -32,7 +30,7 @@ class Name {
   Result<> claim(Timeout patience);
   /// Where a path was claimed.
   [[nodiscard]] os::FileIdentity directory() const noexcept {
-    return directory_.value_or(os::FileIdentity{});
+    return address_.directory.value_or(os::FileIdentity{});
   }
   /// For a joiner. Waits up to `patience` for an answer, and not for the name to appear.
   Result<PoolFiles> fetch(const Allowed& trusted, Timeout patience);
@@ -44,39 +42,30 @@ class Name {
   /// For a member that came by descriptor or by fork. Never fails the join: if no member answers
   /// promptly, this one takes the name once the others have let go of it.
   void take_part(const PoolFiles& files);
+  /// Ends the thread of a child of fork, whose descriptor table a dumper could not save.
+  void prepare_dump() noexcept { succession_.prepare_dump(); }
 
  private:
   /// Never waits.
   Result<> try_to_claim();
-  [[nodiscard]] Result<os::Descriptor> connect() const;
   /// One connection. `timed_out` means that a stopped member may have accepted it, and `busy` that
   /// one did who cannot judge. Without `trusted`, the caller checks what it gets.
   Result<PoolFiles> ask(const Allowed* trusted, Timeout patience);
-  [[nodiscard]] bool may_take_part(const PoolFiles& files) const;
 
   /// Serves through the listener, or if there is none, claims the name as soon as it is free.
   void keep_alive(const PoolFiles& files);
-  /// Under the StateLock, in a child of fork.
-  void succeed(os::Descriptor listener);
 
   Result<> watch_for_joiners(const PoolFiles& files);
   void admit_joiners(const PoolFiles& files);
-  /// False if this member had to leave the joiner to others.
-  [[nodiscard]] bool answer(int joiner, const PoolFiles& files) const;
 
-  std::string text_;
+  NameAddress address_;
   Purpose purpose_;
-  uid_t user_;
-  Allowed allowed_{};
-  std::optional<os::FileIdentity> directory_;
   bool is_claimant_ = false;  // Whether the listener was bound here.
   process::UninheritedDescriptor listener_;
   process::Watch joiners_;
   process::Ticker retry_;
   process::Ticker rest_;
-  const PoolFiles* files_ = nullptr;  // Set once it takes part.
-  NameSuccession succession_{listener_,
-                             [this](os::Descriptor listener) { succeed(std::move(listener)); }};
+  NameSuccession succession_{address_, listener_};
 };
 
 }  // namespace pinpool::pool

@@ -191,6 +191,11 @@ Result<> PoolState::rejoin() {
   return {};
 }
 
+void PoolState::prepare_dump() noexcept {
+  const process::StateLock lock;
+  if (name_) name_->prepare_dump();
+}
+
 Result<> PoolState::serve(std::unique_ptr<pool::Name> name) {
   name_ = std::move(name);
   return name_->serve(source_->files());

@@ -8,8 +8,7 @@
 #include "os/file.hpp"
 #include "os/unix_socket.hpp"
 
-// The socket file of a pool whose name is a path. Call these under the StateLock, so that no child
-// of fork keeps what they open. Neither waits.
+// The socket file of a pool whose name is a path. For NameAddress, whose rules hold here too.
 
 namespace pinpool::pool {
 

@@ -48,6 +48,8 @@ constinit std::optional<Sink> sink;
 }  // namespace
 
 bool is_logged(LogLevel level) noexcept {
+  // The sink would write to descriptors that are not the program's.
+  if (os::has_own_descriptor_table) return false;
   const StateLock lock;
   (void)core::guarded([]() -> Result<> {
     if (!sink) sink = Sink{level_from_environment(), print, nullptr};

@@ -72,6 +72,7 @@ Result<> Events::suspend(bool is_for_good, const core::Countdown& deadline) {
   for (const auto& cache : parts.caches) outcome.note(cache->suspend(report_));
   for (const auto& cache : parts.imports) cache->suspend();
   cache::stop_monitor();
+  for (const auto& pool : runtime::Pools::all()) pool->prepare_dump();
   PINPOOL_TRY(outcome.result());
   uring::RingCopy::close_all();
   return {};

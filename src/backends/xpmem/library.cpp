@@ -1,12 +1,15 @@
 #include "backends/xpmem/library.hpp"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <system_error>
 
 #include "core/error.hpp"
+#include "os/descriptor_table.hpp"
 #include "os/memory.hpp"
 #include "os/symbols.hpp"
 #include "process/fork.hpp"
@@ -46,7 +49,7 @@ Result<Library> open_library() {
 }
 
 /// Makes libxpmem open the device, with a segment that nobody may attach.
-Result<Library> try_driver(const Library& library) {
+Result<Library> try_driver(Library library) {
   const Id segment = library.make(nullptr, os::page_size(), permit_by_mode, nullptr);
   if (segment == -1) {
     const std::string cause = std::generic_category().message(errno);
@@ -56,6 +59,12 @@ Result<Library> try_driver(const Library& library) {
                       device_path, cause);
   }
   library.remove(segment);
+  const auto open = os::find_descriptors_of(device_path);
+  struct stat device{};
+  if (!open || open->empty() || ::fstat(open->back(), &device) != 0)
+    return core::fail(Status::unsupported, "/proc/thread-self/fd does not show {}", device_path);
+  library.descriptors = *open;
+  library.device = device.st_rdev;
   return library;
 }
 
@@ -67,6 +76,13 @@ struct Trial {
 
 }  // namespace
 
+bool Library::has_descriptor() const noexcept {
+  return std::ranges::all_of(descriptors, [this](int descriptor) {
+    struct stat file{};
+    return ::fstat(descriptor, &file) == 0 && S_ISCHR(file.st_mode) && file.st_rdev == device;
+  });
+}
+
 const Result<Library>& Library::load() {
   static std::atomic<const Trial*> last = nullptr;
   const auto is_ours = [](const Trial* trial) {
@@ -76,8 +92,13 @@ const Result<Library>& Library::load() {
   const auto library = open_library();
   // libxpmem opens the device without a lock, at its first call and again in a child of fork.
   const process::StateLock lock;
-  if (!is_ours(last.load())) {
-    last = new Trial{library ? try_driver(*library) : library, process::fork_depth(), last.load()};
+  if (const Trial* const inherited = last.load(); !is_ours(inherited)) {
+    // In a child of fork, libxpmem first tries the number that it had in the parent.
+    const bool is_lost =
+        inherited != nullptr && inherited->outcome && !inherited->outcome->has_descriptor();
+    Result<Library> outcome = is_lost ? inherited->outcome : library;
+    if (outcome && !is_lost) outcome = try_driver(*outcome);
+    last = new Trial{std::move(outcome), process::fork_depth(), inherited};
   }
   return last.load()->outcome;
 }

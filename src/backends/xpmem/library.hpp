@@ -4,6 +4,7 @@
 #include <pinpool/result.hpp>
 
 #include <cstddef>
+#include <vector>
 
 // Our own declarations of libxpmem. A test compares them with xpmem.h where that is installed.
 
@@ -24,6 +25,13 @@ struct Library {
   /// `unsupported`, with the remedy, unless this process can use XPMEM. It is tried once, and once
   /// more in a child of fork; the answer lasts for ever.
   static const Result<Library>& load();
+
+  /// False once the program has closed libxpmem's descriptor. The driver has then ended all of this
+  /// process's segments and attachments, and a call would go to whichever file has that number.
+  [[nodiscard]] bool has_descriptor() const noexcept;
+
+  std::vector<int> descriptors;  ///< A child of fork has its parent's too.
+  dev_t device = 0;
 
   int (*version)();
   Id (*make)(void* begin, std::size_t size, int permit_type, void* permit_value);

@@ -24,7 +24,7 @@ class OwnedId {
   OwnedId(const OwnedId&) = delete;
   OwnedId& operator=(const OwnedId&) = delete;
   ~OwnedId() {
-    if (*this) give_back_(id_);
+    if (*this && can_use_xpmem()) give_back_(id_);
   }
 
   explicit operator bool() const noexcept { return id_ != -1; }
@@ -83,12 +83,18 @@ core::Failure refusal(int error, const char* action, core::Range pages) {
 
 std::string_view why_no_xpmem() {
   const auto& library = Library::load();
-  return library ? std::string_view() : library.error().message();
+  if (!library) return library.error().message();
+  return library->has_descriptor() ? "" : "the program has closed libxpmem's descriptor";
+}
+
+bool can_use_xpmem() noexcept {
+  return core::guarded([]() -> Result<bool> { return why_no_xpmem().empty(); }).value_or(false);
 }
 
 Result<std::unique_ptr<Segment>> make_xpmem_segment(core::Range pages) {
+  if (const std::string_view cause = why_no_xpmem(); !cause.empty())
+    return core::fail(Status::unsupported, "{}", cause);
   const auto& library = Library::load();
-  if (!library) return core::Failure(library.error());
   void* const same_user = reinterpret_cast<void*>(0600);  // NOLINT(performance-no-int-to-ptr)
   OwnedId segment(
       library->make(pages.bytes().data(), pages.size(), xpmem::permit_by_mode, same_user),
@@ -98,8 +104,9 @@ Result<std::unique_ptr<Segment>> make_xpmem_segment(core::Range pages) {
 }
 
 OpenResult attach_xpmem(const Export& segment, bool is_writable) {
+  if (const std::string_view cause = why_no_xpmem(); !cause.empty())
+    return core::fail(Status::unsupported, "{}", cause);
   const auto& library = Library::load();
-  if (!library) return core::Failure(library.error());
   Id id = 0;
   if (segment.bytes.size() != sizeof id) {
     return core::fail_literal(Status::corrupt, "the peer's answer names no XPMEM segment");

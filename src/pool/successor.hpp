@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <thread>
+
+#include "os/descriptor_table.hpp"
+#include "pool/name_address.hpp"
+
+namespace pinpool::pool {
+
+/// The listener in the queue of a NameSuccession, where it stays for the other children. None if
+/// the parent has taken it out.
+os::Descriptor peek_listener(int queue) noexcept;
+
+/// The thread that serves a pool's name in a child of fork, once the parent has gone.
+///
+/// A daemon closes all its descriptors just then, and counts on the numbers of those that it opens
+/// next. So the thread has a descriptor table of its own. It never takes the StateLock.
+class Successor {
+ public:
+  /// For a child that has only just been forked, under the StateLock. `queue` is that of the
+  /// NameSuccession, or -1. If no such thread can be had, this does nothing.
+  Successor(const NameAddress& address, const PoolFiles& files, int queue, pid_t parent);
+  Successor(const Successor&) = delete;
+  Successor& operator=(const Successor&) = delete;
+  ~Successor();
+
+  /// A member may hold the listener while the parent lives, and so keeps it if the parent closes
+  /// the pool.
+  void note_joining() noexcept;
+  [[nodiscard]] bool is_serving() const noexcept { return is_serving_; }
+
+ private:
+  /// The thread sets `none` when it has carried one out, and `stop` when it ends by itself.
+  enum Order : std::uint32_t { none, start, hold_listener, stop };
+  /// What is in the thread's own table.
+  struct Table {
+    PoolFiles files;
+    os::Descriptor queue;
+    os::Descriptor listener;
+    os::Wakeups wakeups;
+  };
+
+  void await_answer(Order order) noexcept;
+
+  // On the thread. Those that give a bool give false if it is to end.
+  void run(const std::array<int, PoolFiles::count>& files, int queue) noexcept;
+  void answer(Order next) noexcept;
+  void succeed(Table& table);
+  bool await(Table& table, int descriptor, short events, Timeout limit = forever);
+  bool await_end_of_parent(Table& table);
+  bool claim(Table& table);
+
+  const NameAddress& address_;
+  pid_t parent_;
+  std::atomic<std::uint32_t> order_ = start;
+  std::atomic<bool> is_serving_ = false;
+  std::thread thread_;
+};
+
+}  // namespace pinpool::pool
