@@ -70,16 +70,25 @@ TEST(BackPressure, ASoftLimitLeavesRoomForTwoOfALargerBlock) {
   EXPECT_FAILS(pool.allocate(20_MiB, 0s), timed_out, "soft_limit");
 }
 
+Pool make_soft_pool() {
+  PoolOptions options{.size = 1_MiB, .max_size = 256_MiB, .soft_limit = 8_MiB};
+  options.stall_timeout = 30ms;
+  return Pool::create(options).value();
+}
+
 TEST(BackPressure, BlocksThatLastDoNotStarveASenderAtTheSoftLimit) {
   for (const std::size_t size : {100UL, 1_MiB, 3_MiB}) {
     for (std::size_t lasting = 5_MiB; lasting <= 10_MiB; lasting += 1_MiB) {
-      Pool pool = Pool::create({.size = 1_MiB, .max_size = 256_MiB, .soft_limit = 8_MiB}).value();
+      Pool pool = make_soft_pool();
       const Block weights = pool.allocate(lasting).value();
       auto sender = pool.sender("c").value();
       auto receiver = pool.receiver("c").value();
       Message last;
       for (int count = 0; count < 5; ++count) {
-        sender.send(sender.allocate(size, 10s).value()).value();
+        // Either one long wait, or polling.
+        Result<Block> block = sender.allocate(size, lasting % 2_MiB == 0 ? 0s : 60s);
+        ASSERT_TRUE(eventually([&] { return block || (block = sender.allocate(size, 0s)); }));
+        sender.send(std::move(*block)).value();
         last = receiver.receive().value();
       }
       EXPECT_LE(pool.size(), lasting + 2 * size + 4_MiB);
@@ -88,11 +97,11 @@ TEST(BackPressure, BlocksThatLastDoNotStarveASenderAtTheSoftLimit) {
 }
 
 TEST(BackPressure, AReceiverThatKeepsItsMessagesHoldsUpTheSenderNearTheSoftLimit) {
-  Pool pool = Pool::create({.size = 1_MiB, .max_size = 256_MiB, .soft_limit = 8_MiB}).value();
+  Pool pool = make_soft_pool();
   auto sender = pool.sender("c").value();
   auto receiver = pool.receiver("c").value();
   std::vector<Message> kept;
-  while (auto block = sender.allocate(1_MiB, 50ms)) {
+  while (auto block = sender.allocate(1_MiB, 100ms)) {
     sender.send(std::move(*block)).value();
     kept.push_back(receiver.receive().value());
   }

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "os/descriptor.hpp"
+#include "os/unix_socket.hpp"
 #include "support/containers.hpp"
 #include "support/crashes.hpp"
 
@@ -112,6 +112,22 @@ TEST(Carriers, AConnectionCountsBeforeItIsAcceptedAlsoOnceItsSenderHasClosed) {
       }
     }
   }
+}
+
+TEST(Carriers, AConnectionToAnotherNetworkNamespaceCountsBeforeItIsAccepted) {
+  SKIP_UNLESS_NAMESPACES(CLONE_NEWNET);
+  const Volume volume;
+  as_ordinary_user([&] {
+    os::Descriptor listener = os::bind_socket_file(volume.socket(), 0600).value();
+    ASSERT_TRUE(os::start_listening(listener.get()));
+    enter_namespaces(CLONE_NEWNET);
+    const Link link{{}, os::connect_socket_file(volume.socket()).value()};
+    Pool pool = make_pool(4_MiB);
+    ticket_in(pool, link);
+    EXPECT_EQ(in_use(pool), 1_MiB);
+    listener = {};
+    EXPECT_TRUE(eventually([&] { return in_use(pool) == 0; }));
+  });
 }
 
 /// A child that an ordinary user cannot look into, as a server is once it has changed its user.

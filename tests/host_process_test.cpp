@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <pinpool/checkpoint.hpp>
 
 #include <sys/wait.h>
 #include <csignal>
@@ -150,6 +151,41 @@ TEST(HostProcess, ADaemonThatClosesItsDescriptorsKeepsTheName) {
       }
     }
   }
+}
+
+TEST(HostProcess, ADaemonKeepsTheNameIfItClosesItsDescriptorsBetweenTwoForks) {
+  const std::string name = unique_name();
+  std::optional<Pool> pool;
+  const Flag was_opened;
+  Daemon first([&] { pool = Pool::create({.name = name, .size = 1_MiB}).value(); },
+               [&] {
+                 ::closefrom(3);
+                 const bool is_second = ::fork() == 0;
+                 EXPECT_EQ(::dup(STDERR_FILENO), 3);
+                 if (is_second) was_opened.await();
+               });
+  EXPECT_TRUE(first.succeeds());
+  EXPECT_OK(Pool::open(name));
+  was_opened.raise();
+  int status = -1;
+  ::wait(&status);
+  EXPECT_EQ(status, 0);
+  EXPECT_FAILS(Pool::open(name), not_found, name);
+}
+
+TEST(HostProcess, ADaemonKeepsTheNameAfterACheckpoint) {
+  const std::string name = unique_name();
+  std::optional<Pool> pool;
+  const Flag has_resumed;
+  const Daemon daemon([&] { pool = Pool::create({.name = name, .size = 1_MiB}).value(); },
+                      [&] {
+                        checkpoint_event(CheckpointEvent::checkpoint).value();
+                        checkpoint_event(CheckpointEvent::resume).value();
+                        has_resumed.raise();
+                        sleep_for_ever();
+                      },
+                      [&] { has_resumed.await(); });
+  EXPECT_OK(Pool::open(name));
 }
 
 TEST(HostProcess, TakingOverANameOpensNoDescriptorOfTheDaemons) {

@@ -27,6 +27,8 @@ struct Membership {
   Pool pool;
   std::string name;
   std::optional<Attachment> page_lock;
+  /// The process that has made the pool, until it first sends from it.
+  pid_t creator = 0;
   /// How many results of as_user() live.
   std::size_t uses = 0;
   /// It was joined because something arrived, and more may, so it lingers while the pool has users.

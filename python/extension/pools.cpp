@@ -49,7 +49,16 @@ PoolHandle create_pool(const std::string& name, const OptionTexts& texts, bool m
   auto pool = without_gil([&] {
     return may_exist ? Pool::open_or_create(options) : create_once_visitors_have_left(options);
   });
-  return PoolHandle::of_user(Membership::make(value_of(std::move(pool)), name));
+  const SharedMembership membership = Membership::make(value_of(std::move(pool)), name);
+  if (membership->pool.is_only_member()) membership->creator = ::getpid();
+  return PoolHandle::of_user(membership);
+}
+
+/// For a sender. Once a reader has loaded an array it is a member, but at a creator's first send
+/// the other members may all be its own helpers, which end with it.
+bool may_end_with_this_process(const PoolHandle& handle) {
+  const pid_t creator = std::exchange(handle.membership->creator, 0);
+  return (creator != 0 && creator == ::getpid()) || handle.pool().is_only_member();
 }
 
 PoolHandle open_pool(const std::string& name, const OptionTexts& texts, nb::handle timeout) {
@@ -158,8 +167,7 @@ void bind_pools(nb::module_& module) {
              value_of(without_gil([&] { return handle.pool().check(); }));
            })
       .def_prop_ro("name", [](const PoolHandle& handle) { return handle.membership->name.c_str(); })
-      .def("is_only_member",
-           [](const PoolHandle& handle) { return handle.pool().is_only_member(); })
+      .def("may_end_with_this_process", may_end_with_this_process)
       .def("mark_closed", [](const PoolHandle& handle) { handle.membership->is_closed = true; });
 }
 

@@ -1,19 +1,33 @@
 // usage: pinpool-keeper NAME
 // A pool ends with its last member, and would take with it the arrays that this member has sent and
 // nobody has read yet. So a Python process starts this when it exits as the last user, or sends as
-// the only member. It closes its standard output once it has joined, and leaves once no ticket is
-// in transit.
+// the only member. It exits once a child of its own has joined, which stays while any ticket is in
+// transit. So the starter is left with no child that it does not know.
 
 #include <unistd.h>
 #include <pinpool/pinpool.hpp>
 
+#include <array>
+#include <filesystem>
 #include <thread>
+#include <utility>
+#include <vector>
 
-int main(int count, char** words) {
-  if (count != 2) return 2;
-  // The starter waits for its child, and so is left with none that it does not know.
-  if (const pid_t child = ::fork(); child != 0) return child < 0 ? 1 : 0;
-  auto pool = pinpool::Pool::open(words[1], {.timeout = pinpool::TimeLimit()});
+namespace {
+
+/// An inherited end of a pipe would count as its reader, or withhold the end of the file.
+void close_inherited_descriptors() {
+  std::vector<int> numbers;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    numbers.push_back(std::stoi(entry.path().filename()));
+  for (const int number : numbers) {
+    if (number > STDERR_FILENO) ::close(number);
+  }
+}
+
+/// Closes `starter` once it keeps the pool.
+int keep(const char* name, int starter) {
+  auto pool = pinpool::Pool::open(name, {.timeout = pinpool::TimeLimit()});
   if (!pool) return 1;
   pool->set_visiting(true);
   const auto is_needed = [&] { return pool->tickets_in_transit().value_or(0) != 0; };
@@ -22,8 +36,23 @@ int main(int count, char** words) {
   while (is_needed()) {
     const auto lock = pool->receiver("pinpool-keeper", {.capacity = 1, .exclusive = true});
     if (lock.status() == pinpool::Status::busy) return 0;
-    ::dup2(STDIN_FILENO, STDOUT_FILENO);  // Ends the pipe, and keeps the number taken.
+    ::close(std::exchange(starter, -1));
     while (is_needed()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
   return 0;
+}
+
+}  // namespace
+
+int main(int count, char** words) {
+  if (count != 2) return 2;
+  ::setsid();  // A Ctrl-C that ends the workers may spare the reader.
+  close_inherited_descriptors();
+  std::array<int, 2> ends{};
+  if (::chdir("/") != 0 || ::pipe(ends.data()) != 0) return 1;
+  const pid_t child = ::fork();
+  if (child == 0) return keep(words[1], ends[1]);
+  ::close(ends[1]);
+  char nothing = 0;
+  return child > 0 && ::read(ends[0], &nothing, 1) == 0 ? 0 : 1;
 }

@@ -3,7 +3,7 @@
 import contextlib
 import multiprocessing
 import os
-import subprocess
+import stat
 from collections.abc import Iterable
 
 from . import _native, _paths
@@ -11,36 +11,37 @@ from . import _native, _paths
 _IMPORTER = os.getpid()
 
 
-def start(pool_name: str, inherited: Iterable[int] = ()) -> None:
-    """Returns once a keeper has joined, or has found nothing to keep."""
-    subprocess.run(
+def start(pool_name: str, pipe: str = os.devnull) -> None:
+    """Returns once a keeper has joined, or has found nothing to keep.
+
+    The keeper holds the file at `pipe` without opening it, and so can ask it whether it has a
+    reader, even one that /proc hides.
+    """
+    files = [(0, pipe, os.O_PATH), (1, os.devnull, os.O_WRONLY), (2, os.devnull, os.O_WRONLY)]
+    # Not subprocess, which waits for the end of a pipe that another thread's fork may keep open.
+    starter = os.posix_spawn(
+        _paths.KEEPER,
         [_paths.KEEPER, pool_name],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        pass_fds=tuple(inherited),
-        cwd="/",
-        start_new_session=True,  # A Ctrl-C that ends the workers may spare the reader.
-        check=False,
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_OPEN, *each, 0) for each in files],
     )
+    with contextlib.suppress(ChildProcessError):  # The program may ignore SIGCHLD.
+        os.waitpid(starter, 0)
 
 
 def _may_be_read_after_our_end(descriptor: int) -> bool:
-    """False of a pipe that a program's first process has made for itself and its workers."""
+    """False only if this is a program's first process, and has made the pipe for its own workers."""
     is_worker = multiprocessing.parent_process() is not None or os.getpid() != _IMPORTER
-    return is_worker or os.get_inheritable(descriptor) or _native.has_address(descriptor)
+    came_through_exec = os.get_inheritable(descriptor)
+    return is_worker or came_through_exec or _native.has_address(descriptor)
 
 
 def ensure_for(pools: Iterable[_native.PoolHandle], descriptor: int) -> None:
     """Call before references are written to `descriptor`: a kill or os._exit() runs no finalizer."""
-    for name in {pool.name for pool in pools if pool.is_only_member()}:
+    for name in {pool.name for pool in pools if pool.may_end_with_this_process()}:
         if not _may_be_read_after_our_end(descriptor):
             return
         # Without a keeper the message is still good for as long as this process lives.
         with contextlib.suppress(OSError):
-            # This is no end of the pipe, but lets the keeper ask it for a reader that /proc hides.
-            pipe = os.open(f"/proc/thread-self/fd/{descriptor}", os.O_PATH)
-            try:
-                start(name, [pipe])
-            finally:
-                os.close(pipe)
+            is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+            start(name, f"/proc/thread-self/fd/{descriptor}" if is_pipe else os.devnull)

@@ -8,12 +8,6 @@
 #include "process/exit_watch.hpp"
 
 namespace pinpool::cache {
-namespace {
-
-/// Closing any descriptor of this device, in any of a process's tables, ends its XPMEM segments.
-constexpr const char* xpmem_device = "/dev/xpmem";
-
-}  // namespace
 
 void* Reader::run(void* self) {
   os::name_thread("monitor");
@@ -34,7 +28,7 @@ void* Reader::run(void* self) {
 }
 
 os::SysResult<> Reader::start(os::Descriptor userfault, int news) {
-  auto xpmem = os::find_descriptors_of(xpmem_device);
+  auto xpmem = os::find_descriptors_of(os::xpmem_device);
   if (!xpmem) return tl::unexpected<int>(xpmem.error());
   const os::Wakeups wakeups;
   const os::Descriptor& stop = wakeups.descriptor();

@@ -315,6 +315,17 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
   if (exact_blocks_ &&
       core::round_up(all.begin, alignment != 0 ? alignment : min_alignment) + size > all.end)
     return exhausted(order);
+  // After an attempt that lacked room.
+  const auto ask_and_retry = [&]() -> Result<> {
+    if (!may_wait) return {};
+    const auto urgency = may_wait();
+    PINPOOL_TRY(urgency);
+    if (std::exchange(order.urgency, *urgency) == Urgency::can_wait &&
+        *urgency == Urgency::starved) {
+      if (auto again = try_allocate(order); !lacks_room(again)) block = std::move(again);
+    }
+    return {};
+  };
   const core::Countdown deadline(timeout);
   core::Deadline next_making_of_room(wait_before_making_room);
   while (!deadline.passed()) {
@@ -325,19 +336,15 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
     }
     const std::uint32_t word = central_.announce_wait_for_room();
     block = try_allocate(order);
+    if (lacks_room(block)) PINPOOL_TRY(ask_and_retry());
     if (!lacks_room(block)) return block;
-    if (may_wait) {
-      const auto urgency = may_wait();
-      PINPOOL_TRY(urgency);
-      order.urgency = *urgency;
-    }
     (void)os::futex_wait(
         tables().header->room_waiters, word,
         std::min({deadline.remaining(), next_making_of_room.remaining(), longest_sleep_for_room}));
   }
   block = make_room_or_fail(order, try_allocate(order));
+  if (lacks_room(block)) PINPOOL_TRY(ask_and_retry());
   if (!lacks_room(block)) return block;
-  if (may_wait) PINPOOL_TRY(may_wait());
   std::string message(block.error().message());
   if (timeout > Timeout::zero())
     message = core::format("no room came within {}: {}", core::duration_text(timeout), message);

@@ -14,7 +14,7 @@ namespace pinpool::heap {
 enum class Urgency : std::uint8_t {
   at_once,   ///< It has no timeout.
   can_wait,  ///< It has one.
-  starved,   ///< It can wait, but is for a channel in which nothing is queued.
+  starved,   ///< It has waited long in vain, for a channel in which nothing is queued.
 };
 
 /// Which of the heap's pages have memory behind them: growth, trimming and pins.
@@ -42,8 +42,8 @@ class Residency {
   /// and the largest one, since a consumer keeps one while it waits for the next, and by all that
   /// the pool has grown for those who could not wait, once that is more than the soft limit itself.
   ///
-  /// If it is starved, the room may be in blocks that never come back. It then gets two blocks
-  /// more, and all such growth.
+  /// A starved waiter's limit is higher by two of its blocks, and always includes the growth for
+  /// those who could not wait: with nothing queued, the room may be in blocks that are never freed.
   [[nodiscard]] std::size_t limit_for_waiters(std::size_t block_size,
                                               Urgency urgency = Urgency::can_wait) const noexcept;
 

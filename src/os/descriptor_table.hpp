@@ -11,6 +11,9 @@
 
 namespace pinpool::os {
 
+/// Closing any descriptor of this device, in any of a process's tables, ends its XPMEM segments.
+inline constexpr const char* xpmem_device = "/dev/xpmem";
+
 /// The calling thread's descriptors of a character device. None if there is no such device.
 SysResult<std::vector<int>> find_descriptors_of(const char* device);
 

@@ -100,6 +100,7 @@ OpenFiles find_open_files(std::set<std::string> names, OpenFor use) {
 }
 
 bool mark_reading_end(std::uint64_t pipe_inode) {
+  if (::access("/proc/locks", R_OK) != 0) return false;
   const std::string name = pipe_name(pipe_inode);
   bool is_marked = false;
   (void)for_each_number("/proc/thread-self/fd", [&](int descriptors, const char* number) {
@@ -115,7 +116,7 @@ bool mark_reading_end(std::uint64_t pipe_inode) {
   return is_marked;
 }
 
-std::set<std::uint64_t> list_marked_pipes() {
+SysResult<std::set<std::uint64_t>> list_marked_pipes() {
   // A line ends in "MAJOR:MINOR:INODE FIRST LAST".
   const std::string range = ' ' + std::to_string(marked_byte) + ' ' + std::to_string(marked_byte);
   std::set<std::uint64_t> pipes;
@@ -125,6 +126,7 @@ std::set<std::uint64_t> list_marked_pipes() {
     for (std::string line; std::getline(locks, line);) {
       if (line.ends_with(range)) pipes.insert(std::stoull(line.substr(line.rfind(':') + 1)));
     }
+    if (!locks.eof()) return tl::unexpected<int>(EIO);
   }
   return pipes;
 }

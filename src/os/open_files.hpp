@@ -35,7 +35,7 @@ OpenFiles find_open_files(std::set<std::string> names, OpenFor use = OpenFor::an
 bool mark_reading_end(std::uint64_t pipe_inode);
 /// The inodes of the pipes with such a mark, also in processes that the caller cannot see. The
 /// kernel takes about 10 ms over this.
-std::set<std::uint64_t> list_marked_pipes();
+SysResult<std::set<std::uint64_t>> list_marked_pipes();
 
 /// Whether any process has the reading end of the pipe that `path` leads to. Gives ENOENT if that
 /// is no longer the pipe of that name. It may open a writing end for a moment, which a child of

@@ -233,7 +233,14 @@ SysResult<ConnectionKey> connection_key(int socket, std::uint32_t inode) {
     return last_errno();
   const Bytes address =
       std::as_bytes(std::span(&listener, 1)).first(size).subspan(offsetof(sockaddr_un, sun_path));
-  return ConnectionKey{hash_of(address)} << 16U | static_cast<std::uint16_t>(inode);
+  const std::uint16_t hash = hash_of(address);
+  const auto sockets = list_unix_sockets(0);
+  if (!sockets) return tl::unexpected<int>(sockets.error());
+  const auto is_listener = [hash](const UnixSocket& each) {
+    return each.state == TCP_LISTEN && each.address_hash == hash;
+  };
+  if (std::ranges::none_of(*sockets, is_listener)) return tl::unexpected<int>(ENOENT);
+  return ConnectionKey{hash} << 16U | static_cast<std::uint16_t>(inode);
 }
 
 std::set<ConnectionKey> find_ended_connections(std::set<ConnectionKey> connections) {

@@ -28,6 +28,7 @@ SysResult<SocketPeer> find_tcp_peer_by_ports(std::uint32_t ports);
 /// that made it has closed: 16 bits of a hash of the listener's address, above 16 of that side's
 /// inode.
 using ConnectionKey = std::uint32_t;
+/// Gives ENOENT if the listener is not in this network namespace, where its queue cannot be seen.
 SysResult<ConnectionKey> connection_key(int socket, std::uint32_t inode);
 /// Those of the connections that are neither waiting to be accepted nor open at the accepting side.
 /// One that cannot be told from another which is open counts as open.

@@ -26,16 +26,16 @@ CarrierId unix_carrier(int socket, std::uint32_t inode, os::SocketPeer peer) {
   if (peer.has_closed) return pool::expired;
   if (peer.inode != 0) return {CarrierKind::unix_reader, peer.inode};
   const auto key = os::connection_key(socket, inode);
-  return key ? CarrierId{CarrierKind::unix_writer, *key} : pool::everlasting;
+  return key ? CarrierId{CarrierKind::unix_pending, *key}
+             : CarrierId{CarrierKind::unix_writer, inode};
 }
 
 /// Once the sender has closed a pipe, only its mark or a search of /proc tells of its reader. So
 /// the sender finds out whether those will do.
 CarrierId pipe_carrier(std::uint32_t inode) {
-  const bool can_be_found =
-      os::mark_reading_end(inode) ||
-      !os::find_open_files({os::pipe_name(inode)}, os::OpenFor::reading).paths.empty();
-  return {can_be_found ? CarrierKind::pipe : CarrierKind::hidden_pipe, inode};
+  if (os::mark_reading_end(inode)) return {CarrierKind::marked_pipe, inode};
+  const os::OpenFiles readers = os::find_open_files({os::pipe_name(inode)}, os::OpenFor::reading);
+  return {readers.paths.empty() ? CarrierKind::hidden_pipe : CarrierKind::visible_pipe, inode};
 }
 
 Result<CarrierId> carrier_behind(int descriptor) {
@@ -75,8 +75,11 @@ Result<CarrierId> carrier_behind(int descriptor) {
 }  // namespace
 
 CarrierId pool::carrier_after_accept(CarrierId writer) {
-  const auto peer = os::find_tcp_peer_by_ports(writer.id);
-  return peer ? tcp_carrier(*peer) : writer;
+  if (writer.kind == CarrierKind::tcp_writer)
+    return os::find_tcp_peer_by_ports(writer.id).map(tcp_carrier).value_or(writer);
+  const auto peer = os::find_socket_peer(os::SocketFamily::unix_domain, writer.id);
+  if (peer && peer->has_closed) return expired;
+  return peer && peer->inode != 0 ? CarrierId{CarrierKind::unix_reader, peer->inode} : writer;
 }
 
 Carrier Carrier::this_member() noexcept { return Carrier(CarrierId{CarrierKind::member}.word()); }
@@ -98,7 +101,7 @@ Carrier Carrier::process(pid_t process) noexcept {
 }
 
 bool Carrier::is_provisional() const noexcept {
-  return CarrierId::from_word(word_).kind >= CarrierKind::unix_writer;
+  return CarrierId::from_word(word_).kind >= CarrierKind::unix_pending;
 }
 
 Result<Carrier> Carrier::writing_to(int descriptor) noexcept {

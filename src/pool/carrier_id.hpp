@@ -24,8 +24,8 @@ constexpr CarrierId block_carrier(Reference block) noexcept {
   return {CarrierKind::block, static_cast<std::uint32_t>(block.generation * golden_ratio >> 32U)};
 }
 
-/// For a tcp_writer: the socket that reads its connection, or `expired` if that has been closed.
-/// Gives `writer` itself before the accept, and where the kernel does not tell.
+/// For a unix_writer or tcp_writer: the socket that reads its connection, or `expired` if that has
+/// been closed. Gives `writer` itself before the accept, and where the kernel does not tell.
 CarrierId carrier_after_accept(CarrierId writer);
 
 }  // namespace pinpool::pool

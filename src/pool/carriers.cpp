@@ -103,7 +103,7 @@ void Carriers::keep_comparable(std::vector<Carried>& tickets) const {
   });
   // A reader that another user's search has found may be hidden from this one's.
   for (Carried& each : tickets) {
-    if (each.to_judge.is_pipe() && ::geteuid() != 0 &&
+    if (each.to_judge.kind == CarrierKind::visible_pipe &&
         membership_.record(membership_.standing(each.ticket.index()).id).user != own_user())
       each.to_judge.kind = CarrierKind::hidden_pipe;
   }
@@ -113,7 +113,7 @@ void Carriers::follow_accepts(std::vector<Carried>& tickets) {
   std::map<CarrierId, CarrierId> readers;
   for (Carried& each : tickets) {
     const CarrierId writer = each.ticket.carrier();
-    if (writer.kind != CarrierKind::tcp_writer) continue;
+    if (writer.kind < CarrierKind::unix_writer) continue;
     const auto [reader, is_new] = readers.try_emplace(writer);
     if (is_new) reader->second = carrier_after_accept(writer);
     if (reader->second == writer) continue;
@@ -141,9 +141,10 @@ std::set<CarrierId> Carriers::find_gone(const std::set<CarrierId>& carriers) {
         has_blocks = true;
         gone.insert(carrier);  // Unless it turns up below.
         break;
-      case CarrierKind::pipe:
+      case CarrierKind::marked_pipe:
+      case CarrierKind::visible_pipe:
       case CarrierKind::hidden_pipe:
-      case CarrierKind::unix_writer:
+      case CarrierKind::unix_pending:
       case CarrierKind::unix_reader:
       case CarrierKind::tcp_reader:
         files.insert(carrier);

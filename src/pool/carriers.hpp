@@ -48,7 +48,7 @@ class Carriers {
   [[nodiscard]] std::vector<Carried> list() const;
   /// Leaves out those whose ids mean something else in this process.
   void keep_comparable(std::vector<Carried>& tickets) const;
-  /// Moves the tickets of TCP connections that have been accepted by now to the reading socket.
+  /// Moves the tickets of connections that have been accepted by now to the reading socket.
   void follow_accepts(std::vector<Carried>& tickets);
   std::set<CarrierId> find_gone(const std::set<CarrierId>& carriers);
 

@@ -266,6 +266,20 @@ Result<> ChannelEnd::check_peers() {
   return {};
 }
 
+bool ChannelEnd::is_starved() const noexcept {
+  const Timeout began = idle_wait_began_.load(std::memory_order_relaxed);
+  return began != forever && core::monotonic_time() - began >= pool_->membership().stall_timeout();
+}
+
+Result<heap::Urgency> ChannelEnd::check_wait_for_room() {
+  PINPOOL_TRY(check_peers());
+  if (when_full_ != WhenFull::block || ring_.is_ready(Role::receiver))
+    return heap::Urgency::can_wait;
+  Timeout none = forever;
+  idle_wait_began_.compare_exchange_strong(none, core::monotonic_time());
+  return is_starved() ? heap::Urgency::starved : heap::Urgency::can_wait;
+}
+
 Result<void*> ChannelEnd::allocate(std::size_t size, std::size_t alignment, Timeout timeout) {
   constexpr heap::Lifetime lifetime = heap::Lifetime::scoped;
   if (void* block = heap::allocate_cached(pool_->slot(), size, alignment, lifetime)) return block;
@@ -275,12 +289,11 @@ Result<void*> ChannelEnd::allocate(std::size_t size, std::size_t alignment, Time
     pool_->follow_growth();
     heap::Heap& heap = pool_->heap();
     if (when_full_ != WhenFull::drop_oldest) {
-      const auto may_wait = [this]() -> Result<heap::Urgency> {
-        PINPOOL_TRY(check_peers());
-        return ring_.is_ready(Role::receiver) ? heap::Urgency::can_wait : heap::Urgency::starved;
-      };
-      return heap.allocate(size, alignment, lifetime, when_full_ == WhenFull::block ? timeout : 0ns,
-                           may_wait);
+      auto block =
+          heap.allocate(size, alignment, lifetime, when_full_ == WhenFull::block ? timeout : 0ns,
+                        [this] { return check_wait_for_room(); });
+      if (block && !is_starved()) idle_wait_began_.store(forever, std::memory_order_relaxed);
+      return block;
     }
     for (;;) {
       if (auto block = heap.allocate_if_room(size, alignment, lifetime); block != nullptr)

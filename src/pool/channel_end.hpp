@@ -67,6 +67,9 @@ class ChannelEnd {
   Result<> drop_oldest(pool::Ring::Unless unless, Timeout timeout);
   /// What a call that would have to wait reports of its peers.
   Result<> check_peers();
+  /// The `may_wait` of an allocation.
+  Result<heap::Urgency> check_wait_for_room();
+  [[nodiscard]] bool is_starved() const noexcept;
   [[nodiscard]] Timeout lock_patience(Timeout remaining) const noexcept;
   [[nodiscard]] unsigned first_looks(Timeout timeout) const noexcept;
   [[nodiscard]] bool is_ready_within(unsigned looks) const noexcept;
@@ -96,6 +99,9 @@ class ChannelEnd {
   std::atomic<bool> is_open_ = true;
   std::atomic<bool> is_polled_ = false;
   std::string name_;
+  /// Since when allocations have waited for room with nothing queued, also across calls that poll.
+  /// It is `forever` once room has come in time.
+  std::atomic<Timeout> idle_wait_began_ = forever;
   ChannelOptions options_;
   Timeout spin_;
   std::atomic<MemberId> reported_dead_;

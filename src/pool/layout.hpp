@@ -61,7 +61,7 @@ struct MemberRecord {
   std::atomic<MemberId> visitor;          ///< it has called set_visiting(true)
   std::atomic<MemberId> told_namespaces;  ///< the three below are its own
 
-  // From where the processes, pipes and sockets that carry its tickets were seen. The pool's own
+  // The issuer's namespaces and user, without which a carrier's id cannot be judged. The pool's own
   // record has what all members have in common, for the tickets that have passed to it.
   std::atomic<std::uint64_t> pid_namespace;
   std::atomic<std::uint64_t> network_namespace;

@@ -42,8 +42,10 @@ class Name {
   /// For a member that came by descriptor or by fork. Never fails the join: if no member answers
   /// promptly, this one takes the name once the others have let go of it.
   void take_part(const PoolFiles& files);
-  /// Ends the thread of a child of fork, whose descriptor table a dumper could not save.
-  void prepare_dump() noexcept { succession_.prepare_dump(); }
+  /// Around a checkpoint, under the StateLock. A child of fork has a thread with a descriptor table
+  /// of its own, which a dumper could not save.
+  void suspend() noexcept { succession_.suspend(); }
+  void resume() noexcept { succession_.resume(); }
 
  private:
   /// Never waits.

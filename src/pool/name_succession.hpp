@@ -30,24 +30,32 @@ class NameSuccession {
   void enable(const PoolFiles& files) noexcept { files_ = &files; }
   /// For a process that has just become a member. Gives its parent's listener, if that is queued.
   os::Descriptor join() noexcept;
-  /// Ends the Successor, unless that is all that keeps the name.
-  void prepare_dump() noexcept;
+  /// Ends the Successor, unless it alone has the pool's descriptors.
+  void suspend() noexcept;
+  void resume() noexcept;
   /// Ends this process's part as a parent and as a child, for good.
   void end() noexcept;
 
  private:
-  void offer_listener() noexcept;
+  void before_fork() noexcept;
+  void offer_listener();
   void start_successor() noexcept;
 
   const NameAddress& address_;
   const process::UninheritedDescriptor& listener_;
   const PoolFiles* files_ = nullptr;
   pid_t forker_ = 0;  // Noted before a fork, since the parent may have gone when the child runs.
+  pid_t parent_ = 0;  // Only while this is a child that has not joined.
   process::UninheritedDescriptor parents_end_;
   os::Descriptor queue_;  // The other end.
   std::unique_ptr<Successor> successor_;
-  process::ForkHook before_{[this] { offer_listener(); }, process::ForkStage::before};
-  process::ForkHook forget_thread_{[this] { process::abandon(successor_); }};
+  std::optional<Successor::Inheritance> lent_;  // Only during a fork.
+  process::ForkHook before_{[this] { before_fork(); }, process::ForkStage::before};
+  process::ForkHook in_parent_{[this] { lent_.reset(); }, process::ForkStage::in_parent};
+  process::ForkHook forget_thread_{[this] {
+    process::abandon(successor_);
+    parent_ = forker_;
+  }};
   process::ForkHook in_child_{[this] { start_successor(); }, process::ForkStage::child_ready};
 };
 

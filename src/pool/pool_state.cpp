@@ -191,9 +191,14 @@ Result<> PoolState::rejoin() {
   return {};
 }
 
-void PoolState::prepare_dump() noexcept {
+void PoolState::suspend_name() noexcept {
   const process::StateLock lock;
-  if (name_) name_->prepare_dump();
+  if (name_) name_->suspend();
+}
+
+void PoolState::resume_name() noexcept {
+  const process::StateLock lock;
+  if (name_) name_->resume();
 }
 
 Result<> PoolState::serve(std::unique_ptr<pool::Name> name) {

@@ -45,8 +45,9 @@ class PoolState final : public std::pmr::memory_resource,
   void enroll() noexcept { seat_.join(); }
   /// In a process that has been restored from a dump, which keeps neither policies nor locks.
   Result<> settle_again();
-  /// See pool::Name::prepare_dump().
-  void prepare_dump() noexcept;
+  /// See pool::Name::suspend().
+  void suspend_name() noexcept;
+  void resume_name() noexcept;
   std::atomic<bool> serves_hints = true;
 
   /// Call before anything that acts as a member: in a child of fork, this joins anew.

@@ -49,7 +49,7 @@ std::set<CarrierId> Readers::find_unreadable(const std::set<CarrierId>& carriers
   std::set<CarrierId> lost;
   std::set<os::ConnectionKey> connections;
   for (const CarrierId carrier : carriers) {
-    if (carrier.kind == CarrierKind::unix_writer) {
+    if (carrier.kind == CarrierKind::unix_pending) {
       connections.insert(carrier.id);
       continue;
     }
@@ -62,7 +62,7 @@ std::set<CarrierId> Readers::find_unreadable(const std::set<CarrierId>& carriers
     if (readable == false) unreadable.insert(carrier);
   }
   for (const os::ConnectionKey ended : os::find_ended_connections(std::move(connections)))
-    unreadable.insert({CarrierKind::unix_writer, ended});
+    unreadable.insert({CarrierKind::unix_pending, ended});
   if (!lost.empty() && vain_searches_.has_tokens()) search(lost, paths, unreadable);
   const process::StateLock lock;
   paths_ = std::move(paths);
@@ -76,13 +76,13 @@ void Readers::search(const std::set<CarrierId>& carriers, Paths& paths,
   for (const CarrierId carrier : carriers) names.insert(name_in_proc(carrier));
   const os::OpenFiles found = os::find_open_files(std::move(names));
 
-  std::optional<std::set<std::uint64_t>> marked_pipes;
+  std::optional<os::SysResult<std::set<std::uint64_t>>> marked_pipes;
   const auto has_no_hidden_reader = [&](CarrierId carrier) {
-    if (carrier.kind == CarrierKind::hidden_pipe) return false;
     // sock_diag also knows sockets in flight, but not those whose connection has ended.
     if (!carrier.is_pipe()) return is_unknown_socket(os::SocketFamily::tcp, carrier);
+    if (carrier.kind != CarrierKind::marked_pipe) return carrier.kind == CarrierKind::visible_pipe;
     if (!marked_pipes) marked_pipes = os::list_marked_pipes();
-    return !marked_pipes->contains(carrier.id);
+    return marked_pipes->has_value() && !marked_pipes->value().contains(carrier.id);
   };
 
   bool is_vain = false;

@@ -78,17 +78,21 @@ enum class HolderKind : std::uint8_t { member, ticket, message, root };
 
 /// What a ticket's carrier is, and so what its id means.
 enum class CarrierKind : std::uint8_t {
-  none,         ///< a plain ticket, which cannot get one
-  member,       ///< the ticket's issuer
-  deadline,     ///< in tenths of a second of the monotonic clock
-  block,        ///< a hash of its generation
-  process,      ///< its PID
-  pipe,         ///< its inode
-  hidden_pipe,  ///< that of one whose reader the sender could not find, so that no search tells
-  unix_reader,  ///< the inode of the socket from which the ticket is to be read
+  none,      ///< a plain ticket, which cannot get one
+  member,    ///< the ticket's issuer
+  deadline,  ///< in tenths of a second of the monotonic clock
+  block,     ///< a hash of its generation
+  process,   ///< its PID
+  // A pipe's id is its inode. The kinds differ in how its reader can be found without the pipe.
+  marked_pipe,   ///< by the mark that the sender has put on the reading end
+  visible_pipe,  ///< by a search of /proc, as the sender has found it
+  hidden_pipe,   ///< not at all
+  unix_reader,   ///< the inode of the socket from which the ticket is to be read
   tcp_reader,
-  unix_writer,  ///< the os::ConnectionKey of a connection that had not been accepted yet
-  tcp_writer,   ///< the two ports of such a connection
+  // Connections that had not been accepted yet.
+  unix_pending,  ///< its os::ConnectionKey
+  unix_writer,   ///< the inode of the sender's socket, if the listener is in another namespace
+  tcp_writer,    ///< its two ports
 };
 
 /// A pinpool::Carrier, as it fits into a ticket's Holder.
@@ -101,7 +105,7 @@ struct CarrierId {
     return static_cast<std::uint64_t>(kind) << 32U | id;
   }
   [[nodiscard]] constexpr bool is_pipe() const noexcept {
-    return kind == CarrierKind::pipe || kind == CarrierKind::hidden_pipe;
+    return kind >= CarrierKind::marked_pipe && kind <= CarrierKind::hidden_pipe;
   }
   auto operator<=>(const CarrierId&) const = default;
 

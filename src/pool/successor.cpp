@@ -2,9 +2,12 @@
 
 #include <poll.h>
 
+#include <random>
+
 #include "core/error.hpp"
 #include "os/tasks.hpp"
 #include "os/thread.hpp"
+#include "pool/handshake.hpp"
 #include "process/exit_watch.hpp"
 
 namespace pinpool::pool {
@@ -39,10 +42,28 @@ Successor::~Successor() {
   thread_.join();
 }
 
-void Successor::note_joining() noexcept {
-  if (std::uint32_t idle = none; !order_.compare_exchange_strong(idle, hold_listener)) return;
+void Successor::note_joining() noexcept { ask(hold_listener); }
+
+std::optional<Successor::Inheritance> Successor::lend_descriptors() {
+  // The two tables have no descriptor in common any more, so they meet at an address.
+  meeting_address_ = core::format("pinpool-successor/{:x}", std::random_device()());
+  const auto meeting = os::bind_socket(meeting_address_);
+  if (!meeting || !os::start_listening(meeting->get())) return std::nullopt;
+  ask(send_descriptors);
+  const auto connection = os::accept_connection(*meeting);
+  if (!connection) return std::nullopt;
+  const auto sender = os::peer_credentials(connection->get());
+  if (!sender || sender->process != ::getpid()) return std::nullopt;
+  // The queue stands in the listener's place.
+  auto welcome = read_welcome(connection->get());
+  if (!welcome) return std::nullopt;
+  return Inheritance{std::move(welcome->files), std::move(welcome->listener)};
+}
+
+void Successor::ask(Order order) noexcept {
+  if (std::uint32_t idle = none; !order_.compare_exchange_strong(idle, order)) return;
   os::Wakeups::send_to(thread_.native_handle());
-  await_answer(hold_listener);
+  await_answer(order);
 }
 
 void Successor::await_answer(Order order) noexcept {
@@ -69,10 +90,22 @@ void Successor::run(const std::array<int, PoolFiles::count>& files, int queue) n
       return {};
     };
     // An attempt fails only for want of memory.
-    while (!core::guarded(attempt) && order_ != stop)
-      table.wakeups.await(-1, 0, NameAddress::pause_between_claims);
+    while (!core::guarded(attempt) && await(table, -1, 0, NameAddress::pause_between_claims)) {
+    }
   }
   answer(stop);
+}
+
+void Successor::carry_out(Order order, Table& table) noexcept {
+  if (order == hold_listener && !table.listener) table.listener = peek_listener(table.queue.get());
+  if (order == send_descriptors) {
+    (void)core::guarded([&]() -> Result<> {
+      if (const auto socket = os::connect_socket(meeting_address_))
+        (void)send_welcome(socket->get(), table.files, table.queue.get());
+      return {};
+    });
+  }
+  answer(none);
 }
 
 void Successor::succeed(Table& table) {
@@ -84,7 +117,6 @@ void Successor::succeed(Table& table) {
     return;
   }
   if (!claim(table)) return;
-  is_serving_ = true;
   while (await(table, table.listener.get(), POLLIN)) {
     const auto admissions = address_.admit_joiners(table.listener, table.files);
     if (!admissions.judged_all || admissions.could_not_accept)
@@ -94,10 +126,8 @@ void Successor::succeed(Table& table) {
 
 bool Successor::await(Table& table, int descriptor, short events, Timeout limit) {
   while (order_ != stop) {
-    if (order_ == hold_listener) {
-      if (!table.listener) table.listener = peek_listener(table.queue.get());
-      answer(none);
-    }
+    if (const auto order = static_cast<Order>(order_.load()); order != none && order != stop)
+      carry_out(order, table);
     if (table.wakeups.await(descriptor, events, limit) || limit != forever) return true;
   }
   return false;

@@ -39,6 +39,11 @@ void before_fork() noexcept {
   ForkHook::run_all(ForkStage::before);
 }
 
+void in_parent_of_fork() noexcept {
+  ForkHook::run_all(ForkStage::in_parent);
+  unlock_state();
+}
+
 void in_child_of_fork() noexcept {
   ++forks;
   ForkHook::run_all(ForkStage::in_child);
@@ -59,7 +64,7 @@ void stay_loaded() noexcept {
 // Before the program's own constructors, which may already create pools and fork.
 [[gnu::constructor(102)]] void install_fork_handlers() {
   stay_loaded();
-  ::pthread_atfork(before_fork, unlock_state, in_child_of_fork);
+  ::pthread_atfork(before_fork, in_parent_of_fork, in_child_of_fork);
 }
 
 }  // namespace

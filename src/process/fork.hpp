@@ -24,6 +24,7 @@ unsigned fork_depth() noexcept;
 
 enum class ForkStage {
   before,       ///< in the parent
+  in_parent,    ///< afterwards
   in_child,     ///< to forget what was the parent's
   child_ready,  ///< after all of those, so that it may use the library
 };

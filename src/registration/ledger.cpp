@@ -25,6 +25,9 @@ Result<> Ledger::allow_background() {
   if (pinner_.traits().threads != Threads::any || unpinning_.is_started()) return {};
   return unpinning_.start([this] {
     Lock lock(entries_.mutex());
+    // An earlier request would take the pins away from a progress() that the descriptor has asked
+    // for.
+    if (is_background_refused_) return;
     unpin_unused(lock);
     // What is left is for another thread.
     if (unused_ == nullptr) return;

@@ -72,7 +72,7 @@ Result<> Events::suspend(bool is_for_good, const core::Countdown& deadline) {
   for (const auto& cache : parts.caches) outcome.note(cache->suspend(report_));
   for (const auto& cache : parts.imports) cache->suspend();
   cache::stop_monitor();
-  for (const auto& pool : runtime::Pools::all()) pool->prepare_dump();
+  for (const auto& pool : runtime::Pools::all()) pool->suspend_name();
   PINPOOL_TRY(outcome.result());
   uring::RingCopy::close_all();
   return {};
@@ -84,6 +84,7 @@ Result<> Events::resume(bool is_restart) {
     peer::identify_host();
     for (const auto& pool : runtime::Pools::all()) outcome.note(pool->settle_again());
   }
+  for (const auto& pool : runtime::Pools::all()) pool->resume_name();
   uring::RingCopy::reopen_all();
   process::set_stage(Stage::running);
   const Parts parts;

@@ -1,5 +1,6 @@
 """Pools that grow, and senders that find theirs full."""
 
+import asyncio
 import errno
 import signal
 import threading
@@ -18,6 +19,19 @@ def test_a_pool_without_a_size_starts_small_and_grows():
     assert stats.committed + stats.bookkeeping < 8 * MIB
     arrays = [pool.zeros(50 * MIB, np.uint8) for _ in range(6)]
     assert 300 * MIB <= pool.stats().size < 330 * MIB and not any(map(np.any, arrays))
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_weights_that_fill_the_soft_limit_do_not_stop_a_channel(is_async):
+    pool = pinpool.Pool.create(stall_timeout=0.1)
+    weights = pool.empty(62 * MIB, np.uint8)
+    sender, receiver = pool.sender("c"), pool.receiver("c")
+    for step in range(3):
+        array = np.full(8 * MIB, step, np.uint8)
+        asyncio.run(sender.send_async(array)) if is_async else sender.send(array)
+        received = receiver.receive()
+        assert (received == step).all()
+    assert weights in pool and pool.stats().size <= 80 * MIB
 
 
 def test_a_call_that_may_wait_does_so_at_64_mib():

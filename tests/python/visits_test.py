@@ -6,7 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
-from multiprocessing.connection import Listener
+import time
+from multiprocessing.connection import Client, Listener
 
 import pytest
 import workers
@@ -132,6 +133,46 @@ os._exit(0)
         with listener.accept() as connection:
             assert connection.recv().tolist() == [1, 2, 3]
     wait_until(lambda: has_ended(name))
+
+
+def test_so_does_what_a_worker_sent_while_a_helper_of_its_own_was_a_member(fork):
+    here, there = fork.Pipe(duplex=False)
+
+    def send_beside_helper():
+        array = numbered(pinpool.Pool.create())
+        helper = started(fork, signal.pause)
+        there.send(array)
+        helper.kill()
+        helper.join()
+        os._exit(0)
+
+    finish(started(fork, send_beside_helper))
+    assert is_numbered(here.recv())
+
+
+def test_a_worker_can_fork_while_its_queue_starts_a_keeper(fork):
+    def put_and_fork(delay):
+        queue = fork.Queue()
+        queue.put(numbered(pinpool.Pool.create()))
+        time.sleep(delay)
+        finish(started(fork, queue.get))
+
+    for step in range(24):
+        finish(started(fork, put_and_fork, step / 20_000))
+
+
+def test_a_keeper_ends_when_its_tcp_client_dies_with_a_reply_unread(fork, name):
+    def send_and_sleep(address):
+        connection = Client(address)
+        workers.send_from_own_pool(connection, name)
+        signal.pause()
+
+    with Listener(("127.0.0.1", 0)) as listener:
+        client = started(fork, send_and_sleep, listener.address)
+        with listener.accept() as connection:
+            connection.send(connection.recv())
+            client.kill()
+            wait_until(lambda: has_ended(name))
 
 
 def test_a_keeper_is_no_child_of_the_worker_that_starts_it(fork, name):

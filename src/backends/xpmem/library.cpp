@@ -18,7 +18,7 @@ namespace pinpool::xpmem {
 namespace {
 
 constexpr const char* file_name = "libxpmem.so.0";
-constexpr const char* device_path = "/dev/xpmem";
+constexpr const char* device_path = os::xpmem_device;
 
 Result<Library> open_library() {
   // Only libxpmem may open the device: closing any descriptor of it ends all of a process's
