@@ -4,7 +4,7 @@
 
 namespace pinpool::cli {
 
-/// Becomes mpirun, with the plug-ins on Open MPI's path. Throws if it cannot.
+/// Becomes mpirun, with the plug-ins on Open MPI's path if they suit it. Throws if it cannot.
 [[noreturn]] void become_mpirun(std::span<char* const> arguments);
 
 }  // namespace pinpool::cli

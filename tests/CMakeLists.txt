@@ -99,7 +99,7 @@ if(PINPOOL_CLI AND PINPOOL_INSTALL AND NOT PINPOOL_SANITIZE)
   if(TARGET mca_mpool_pinpool)
     add_test(NAME open_mpi WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
              COMMAND Python3::Interpreter -B -m unittest -v openmpi.alloc_mem_test
-                     openmpi.transport_test openmpi.programs_test)
+                     openmpi.launcher_test openmpi.transport_test openmpi.programs_test)
   else()
     add_test(NAME open_mpi COMMAND sh -c "echo 'skipped: there is no Open MPI 4.1'; exit 77")
   endif()

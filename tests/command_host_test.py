@@ -73,7 +73,7 @@ class HostTest(PoolTest):
 class Abilities(HostTest):
     def test_they_agree_with_the_kernel(self):
         found = self.abilities()
-        self.assertEqual(set(found), {*SELFTESTS, "memlock", "cma", "xpmem", "cuda"})
+        self.assertEqual(set(found), {*SELFTESTS, "memlock", "cma", "xpmem", "cuda", "mpi"})
         self.assertTrue(found["shared"]["available"])
         self.assertEqual(found["io_uring"]["available"], io_uring_works())
         self.assertEqual(found["monitor"]["available"], userfaultfd_works())

@@ -7,6 +7,23 @@ if(NOT PINPOOL_OPEN_MPI_4_1_FOUND OR NOT PINPOOL_OPAL_FOLDER OR NOT PINPOOL_OPAL
   return()
 endif()
 
+# What changes the structures that components share with Open MPI. `pinpool mpirun` describes the MPI
+# that it is about to start in the same words, and compares.
+file(READ ${PINPOOL_OPAL_FOLDER}/opal_config.h configuration)
+set(built_for "Open MPI 4.1")
+if(configuration MATCHES "#define OPAL_CUDA_SUPPORT 1")
+  string(APPEND built_for " with CUDA support")
+endif()
+if(configuration MATCHES "#define OPAL_ENABLE_DEBUG 1")
+  string(APPEND built_for " built for debugging")
+endif()
+get_filename_component(plugin_folder ${PROJECT_BINARY_DIR}/bin/${bin_to_plugins} ABSOLUTE)
+file(WRITE ${plugin_folder}/built-for "${built_for}\n")
+if(PINPOOL_INSTALL)
+  install(FILES ${plugin_folder}/built-for DESTINATION ${CMAKE_INSTALL_LIBDIR}/pinpool/openmpi
+          COMPONENT openmpi)
+endif()
+
 function(add_component name)
   add_library(${name} MODULE ${ARGN})
   target_include_directories(${name} SYSTEM PRIVATE ${PINPOOL_OPEN_MPI_4_1_INCLUDE_DIRS})
@@ -19,7 +36,7 @@ function(add_component name)
   endif()
   set_target_properties(${name} PROPERTIES
     PREFIX "" INSTALL_RPATH "$ORIGIN/../.." C_VISIBILITY_PRESET hidden
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${bin_to_plugins})
+    LIBRARY_OUTPUT_DIRECTORY ${plugin_folder})
   if(PINPOOL_INSTALL)
     install(TARGETS ${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pinpool/openmpi COMPONENT openmpi)
   endif()

@@ -2,6 +2,7 @@
 
 #include <opal_config.h>
 
+#include <inttypes.h>
 #include <opal/mca/mpool/mpool.h>
 #include <opal/util/output.h>
 #include <pinpool/pinpool.h>
@@ -9,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "pool_options.h"
 
@@ -30,8 +32,13 @@ static void tell_of_fallback(const char* cause) {
 }
 
 static void create_pool(void) {
+  /* Without a name of its own it would take that in PINPOOL_NAME, which is the program's. The
+   * number tells ranks apart that have one process id, each in its namespace. */
+  uint32_t number = 0;
+  (void)getentropy(&number, sizeof number);
   char* options = NULL;
-  if (asprintf(&options, GROWING_POOL_OPTIONS, host_memory(), text_or_empty(given_options)) < 0) {
+  if (asprintf(&options, "name=mpi-alloc-mem-%d-%08" PRIx32 "," GROWING_POOL_OPTIONS, getpid(),
+               number, largest_pool(), text_or_empty(given_options)) < 0) {
     tell_of_fallback("there is no memory for the pool's options");
     return;
   }

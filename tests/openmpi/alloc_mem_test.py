@@ -1,6 +1,6 @@
-"""`pinpool mpirun`, and MPI_Alloc_mem under it."""
+"""MPI_Alloc_mem under `pinpool mpirun`."""
 
-import signal
+import resource
 
 from openmpi.support import MpirunTest
 
@@ -42,20 +42,14 @@ class Mpirun(MpirunTest):
             self.assertEqual(errors.count(FALLBACK), 2, errors)
             self.assertIn(cause, errors)
 
-    def test_arguments_signals_and_the_exit_status_are_mpiruns(self):
-        mock = self.folder / "mpirun"
-        mock.write_text(
-            '#!/bin/sh\nprintf "%s\\n" "$@"; /bin/grep SigIgn /proc/self/status; exit 7\n'
-        )
-        mock.chmod(0o755)
-        words = ["-n", "--help", "--", "a b", "", "ls", "--json"]
-        started = self.start("mpirun", *words, env={"PATH": self.folder})
-        *passed, ignored = self.finish(started, 7)[0].decode().splitlines()
-        self.assertEqual(passed, words)
-        self.assertFalse(int(ignored.split()[1], 16) & 1 << (signal.SIGPIPE - 1))
+    def test_the_programs_own_pool_name_is_left_to_it(self):
+        origins, errors = self.run_ranks("exchange", variables={"PINPOOL_NAME": "the program's"})
+        self.assertEqual((origins, errors), ([["pool"] * 4] * 2, ""))
 
-    def test_what_is_missing_is_named(self):
-        self.fails("cannot run mpirun", "mpirun", "true", env={"PATH": self.folder})
-        self.fails("ARGS is required", "mpirun", status=2)
-        self.command = self.lone_copy
-        self.fails("plug-ins are not in", "mpirun", "true")
+    def test_both_plugins_work_within_a_batch_systems_limits(self):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, 1 << 30))
+
+        origins, errors = self.run_ranks("exchange", preexec_fn=limit)
+        self.assertEqual((origins, errors), ([["pool"] * 4] * 2, ""))

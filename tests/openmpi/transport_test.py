@@ -76,7 +76,7 @@ class Transport(MpirunTest):
 
     def test_the_user_can_turn_it_off(self):
         _, errors = self.play("messages", "greetings", mca={"btl": "self,vader"}, variables=COUNTED)
-        self.assertEqual(errors, "")
+        self.assertRegex(errors, r'\Apinpool: .*btl is "self,vader".* not carry messages.*\n\Z')
 
     def test_a_rank_without_it_is_reached_by_another_transport(self):
         program = scene_words("messages", "flood", "greetings")

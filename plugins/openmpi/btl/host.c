@@ -29,7 +29,7 @@ static Name channel_of(const Card* card) {
 static bool open_pool(const char* given_options) {
   char* options = NULL;
   if (asprintf(&options, "name=open-mpi-%u-%u," PATIENT "," GROWING_POOL_OPTIONS, geteuid(),
-               OPAL_PROC_MY_NAME.jobid, host_memory(), text_or_empty(given_options)) < 0) {
+               OPAL_PROC_MY_NAME.jobid, largest_pool(), text_or_empty(given_options)) < 0) {
     return false;
   }
   const pinpool_status status = pinpool_pool_open_or_create(options, &host.pool);
