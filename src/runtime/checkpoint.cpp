@@ -1,7 +1,5 @@
 #include <pinpool/checkpoint.hpp>
 
-#include <optional>
-
 #include "backends/io_uring/ring_copy.hpp"
 #include "runtime/decision.hpp"
 #include "runtime/parts.hpp"
@@ -18,20 +16,20 @@ class Outcome {
   explicit Outcome(const char* unfinished) noexcept : unfinished_(unfinished) {}
 
   void note(const Result<>& result) noexcept {
-    if (!first_ && !result) first_ = result.error();
+    if (!result && first_.status() == Status::ok) first_ = result.error();
   }
   [[nodiscard]] Result<> result() const {
-    if (!first_) return {};
-    const Error& error = *first_;
+    if (first_.status() == Status::ok) return {};
     // `busy` would say that nothing has changed.
     return core::Failure(
-        Error(error.status() == Status::busy ? Status::system_error : error.status(),
-              core::format("{}: {}", unfinished_, error.message()), error.system_errno()));
+        Error(first_.status() == Status::busy ? Status::system_error : first_.status(),
+              core::format("{}: {}", unfinished_, first_.message()), first_.system_errno()));
   }
 
  private:
   const char* unfinished_;
-  std::optional<Error> first_;
+  // Not an optional, of which GCC warns falsely that it may be uninitialized.
+  Error first_ = Error::from_literal(Status::ok, "");
 };
 
 class Events {
