@@ -23,8 +23,9 @@ struct Setting {
   std::size_t fast_box = 4_KiB;
 };
 
-constexpr std::array<Setting, 8> settings{{
+constexpr std::array<Setting, 9> settings{{
     {.single_copy = "cma"},
+    {.single_copy = "emulated"},
     {},
     {.eager_limit = 8_KiB, .fragment = 8_KiB, .fragments_in_flight = 16},
     {.eager_limit = 16_KiB, .fragment = 16_KiB, .fragments_in_flight = 8},
@@ -47,7 +48,7 @@ Words on_this_host(Words launcher, const char* transports) {
   set(launcher, "plm", "isolated");
   set(launcher, "oob_tcp_if_include", "lo");
   set(launcher, "pml", "ob1");
-  set(launcher, "osc", "sm");
+  set(launcher, "osc", "^ucx");
   set(launcher, "btl", transports);
   return launcher;
 }
@@ -74,9 +75,8 @@ Words vader_with(const Setting& setting) {
   throw std::system_error(errno, std::generic_category(), "cannot run " + words[0]);
 }
 
-std::vector<double> measure(Words words, std::span<const std::size_t> sizes,
-                            MessageMemory memory = MessageMemory::own) {
-  words.insert(words.end(), {RANKS_PROGRAM, memory == MessageMemory::own ? "own" : "alloc-mem"});
+std::vector<double> measure(Words words, const MpiWork& work, std::span<const std::size_t> sizes) {
+  words.insert(words.end(), {RANKS_PROGRAM, std::string(work.name), std::string(work.memory)});
   for (const std::size_t size : sizes) words.push_back(std::to_string(size));
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::runtime_error("cannot make a pipe");
@@ -96,13 +96,13 @@ std::vector<double> measure(Words words, std::span<const std::size_t> sizes,
   return times;
 }
 
-std::map<std::size_t, Setting> find_best_settings() {
+std::map<std::size_t, Setting> find_best_settings(const MpiWork& work) {
   constexpr std::size_t rounds = 5;
   using Trials = std::array<std::array<double, rounds>, settings.size()>;
-  std::array<Trials, message_sizes.size()> times{};
+  std::vector<Trials> times(work.sizes.size());
   for (std::size_t round = 0; round < rounds; ++round) {
     for (std::size_t setting = 0; setting < settings.size(); ++setting) {
-      const std::vector<double> measured = measure(vader_with(settings[setting]), message_sizes);
+      const std::vector<double> measured = measure(vader_with(settings[setting]), work, work.sizes);
       for (std::size_t size = 0; size < times.size(); ++size) {
         times[size][setting][round] = measured[size];
       }
@@ -116,11 +116,11 @@ std::map<std::size_t, Setting> find_best_settings() {
   for (std::size_t size = 0; size < times.size(); ++size) {
     const auto fastest = std::ranges::min_element(times[size], {}, median) - times[size].begin();
     const Setting& setting = settings[static_cast<std::size_t>(fastest)];
-    best[message_sizes[size]] = setting;
+    best[work.sizes[size]] = setting;
     fmt::print(
-        "Open MPI's best for {}: single copy {}, eager limit {}, {} fragments of {}, "
+        "Open MPI's best for {} of {}, {}: single copy {}, eager limit {}, {} fragments of {}, "
         "fast box {}\n",
-        size_text(message_sizes[size]), setting.single_copy, size_text(setting.eager_limit),
+        work.name, size_text(work.sizes[size]), work.memory, setting.single_copy, size_text(setting.eager_limit),
         setting.fragments_in_flight, size_text(setting.fragment), size_text(setting.fast_box));
   }
   fmt::print("\n");
@@ -129,18 +129,24 @@ std::map<std::size_t, Setting> find_best_settings() {
 
 }  // namespace
 
-double open_mpi_handovers(std::size_t size) {
-  static const std::map<std::size_t, Setting> best = find_best_settings();
-  return measure(vader_with(best.at(size)), {&size, 1}).front();
+double time_best_vader(const MpiWork& work, std::size_t size) {
+  static std::map<std::array<std::string_view, 2>, std::map<std::size_t, Setting>> known;
+  auto& best = known[{work.name, work.memory}];
+  if (best.empty()) best = find_best_settings(work);
+  return measure(vader_with(best.at(size)), work, {&size, 1}).front();
 }
 
-double default_open_mpi_handovers(std::size_t size) {
-  return measure(default_vader(), {&size, 1}).front();
+double time_default_vader(const MpiWork& work, std::size_t size) {
+  return measure(default_vader(), work, {&size, 1}).front();
 }
 
-double plugin_handovers(std::size_t size, MessageMemory memory) {
+double time_plugins(const MpiWork& work, std::size_t size) {
   const Words launcher = on_this_host({PINPOOL_COMMAND, "mpirun"}, "self,pinpool");
-  return measure(launcher, {&size, 1}, memory).front();
+  return measure(launcher, work, {&size, 1}).front();
+}
+
+double open_mpi_handovers(std::size_t size) {
+  return time_best_vader({"handover", "own", message_sizes}, size);
 }
 
 }  // namespace bench
