@@ -1,7 +1,7 @@
 # Each target installs the packages that it needs. CMake does the building; see README.md.
 
 .PHONY: demo package wheel test test-all test-slow test-sanitizers test-fuzz test-python test-wheel \
-        test-aarch64 soak bench bench-compare bench-python lint format clean
+        test-open-mpi-5 test-aarch64 soak bench bench-compare bench-python lint format clean
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -29,11 +29,19 @@ test:
 test-all: test test-slow test-sanitizers test-fuzz test-python
 
 test-slow:
-	@tools/install-packages build test slow
+	@tools/install-packages build test slow open-mpi
 	$(call build,test)
 	$(CTEST) build/test --label-regex 'guest|slow' --verbose
 	$(MAKE) package
 	tests/consumer/packaged.sh build/package
+
+test-open-mpi-5:
+	@tools/install-packages debian-13
+	tools/run-in-debian-13 cmake -S . -B build/debian-13 -G Ninja --log-level=WARNING -DBUILD_TESTING=OFF \
+	  -DPINPOOL_OPEN_MPI_SOURCE=/usr/src/open-mpi $(CMAKE_OPTIONS)
+	tools/run-in-debian-13 cmake --build build/debian-13 --parallel $(JOBS)
+	tools/run-in-debian-13 BUILD_FOLDER=$(CURDIR)/build/debian-13 TESTED_COMMAND=$(CURDIR)/build/debian-13/bin/pinpool \
+	  env --chdir=tests python3 -B -m unittest --verbose $(patsubst tests/openmpi/%.py,openmpi.%,$(wildcard tests/openmpi/*_test.py))
 
 # ThreadSanitizer cannot follow a fork of a process with threads, so it gets the tests without one.
 # The red zones around pool blocks change sizes and bypass the fast paths, so they get a second run.

@@ -67,8 +67,8 @@ Result<std::string> find_plugin_folder() {
   for (const char* file : {"mca_mpool_pinpool.so", "mca_btl_pinpool.so", "built-for"}) {
     if (exists(folder / file, error)) continue;
     return core::fail(Status::unsupported,
-                      "the Open MPI plug-ins are not in {}; install libopenmpi-dev 4.1, and build "
-                      "pinpool with CMake, not pip",
+                      "the Open MPI plug-ins are not in {}; install libopenmpi-dev, and build "
+                      "pinpool with CMake, not pip, as its page on Open MPI says",
                       shown);
   }
   if (folder.native().find(':') != std::string::npos) {
@@ -104,7 +104,8 @@ Result<SuitableMpi> inspect_mpi(const std::string& plugin_folder, const McaParam
       .description = core::format("Open MPI {}, at {}", version, core::quoted(mpirun->native())),
       .parameters = {},
       .has_default_component_path =
-          info.value(":param:mca_base_component_path:source:") == "default"};
+          info.value(":param:mca_base_component_path:source:") == "default",
+      .passes_component_path_to_pmix = !version.starts_with("4.")};
   for (const char* name : {"mca_base_component_path", "pml", "btl", "mpool"})
     mpi.parameters[name] = info.parameter(name);
   return mpi;

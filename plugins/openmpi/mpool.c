@@ -13,6 +13,7 @@
 #include <sys/random.h>
 
 #include "pool_options.h"
+#include "series.h"
 
 enum { usual_alignment = 16, priority_when_named = 100 };
 
@@ -76,7 +77,7 @@ static void release(mca_mpool_base_module_t* module, void* block) {
 }
 
 /* NOLINTNEXTLINE(misc-use-internal-linkage): Open MPI finds it by this name. */
-OPAL_MODULE_DECLSPEC extern mca_mpool_base_component_t mca_mpool_pinpool_component;
+OPAL_DECLSPEC extern mca_mpool_base_component_t mca_mpool_pinpool_component;
 
 static mca_mpool_base_module_t only_module = {.mpool_component = &mca_mpool_pinpool_component,
                                               .mpool_alloc = allocate,
@@ -106,7 +107,7 @@ static int register_parameters(void) {
 }
 
 mca_mpool_base_component_t mca_mpool_pinpool_component = {
-    .mpool_version = {MCA_MPOOL_BASE_VERSION_3_0_0, .mca_component_name = "pinpool",
+    .mpool_version = {MPOOL_INTERFACE_VERSION, .mca_component_name = "pinpool",
                       MCA_BASE_MAKE_VERSION(component, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION,
                                             OPAL_RELEASE_VERSION),
                       .mca_register_component_params = register_parameters},

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from openmpi.support import MpirunTest
+from openmpi.support import SERIES, MpirunTest
 
 PATH_VARIABLE = "OMPI_MCA_mca_base_component_path"
 SHOW_COMPONENTS = [
@@ -38,13 +38,14 @@ class Launcher(MpirunTest):
         return output.decode().strip(), errors
 
     def test_another_mpi_runs_without_the_plugins_and_one_line_says_why(self):
+        other, same = "5.0" if SERIES == "4.1" else "4.1", f"{SERIES}.6"
         for cause, *mpi in (
-            ("that of Open MPI 5.0,", "mpirun (Open MPI) 5.0.7", "5.0.7"),
-            ("that of Open MPI 4.10,", "mpirun (Open MPI) 4.10.1", "4.10.1"),
-            ("4.1 with CUDA support", "mpirun (Open MPI) 4.1.6", "4.1.6", "true"),
-            ("4.1 built for debugging", "mpirun (Open MPI) 4.1.6", "4.1.6", "false", "yes"),
-            ("MPICH's", "HYDRA build details:", "4.1.4"),
-            ("no Open MPI that ompi_info describes", "mpirun (Open MPI) 5.0.7", "4.1.4"),
+            (f"that of Open MPI {other},", f"mpirun (Open MPI) {other}.7", f"{other}.7"),
+            (f"that of Open MPI {SERIES}0,", f"mpirun (Open MPI) {SERIES}0.1", f"{SERIES}0.1"),
+            ("with CUDA support,", f"mpirun (Open MPI) {same}", same, "true"),
+            ("built for debugging,", f"mpirun (Open MPI) {same}", same, "false", "yes"),
+            ("MPICH's", "HYDRA build details:", same),
+            ("no Open MPI that ompi_info describes", f"mpirun (Open MPI) {other}.7", same),
         ):
             with self.subTest(cause):
                 path, errors = self.mock_mpi(*mpi)
@@ -53,19 +54,21 @@ class Launcher(MpirunTest):
                 self.assertRegex(self.info(env={"PATH": self.folder}), r"(?m)^mpi +no ")
 
     def test_another_release_of_the_same_series_gets_them(self):
-        path, errors = self.mock_mpi("mpirun (Open MPI) 4.1.8", "4.1.8")
+        path, errors = self.mock_mpi(f"mpirun (Open MPI) {SERIES}.9", f"{SERIES}.9")
         self.assertRegex(path, r"\ASYSTEM_DEFAULT:.*/pinpool/openmpi:USER_DEFAULT\Z")
         self.assertEqual(errors, "")
 
     def test_info_names_the_real_mpi(self):
-        self.assertRegex(self.info(), r"(?m)^mpi +yes +Open MPI 4\.1")
+        self.assertRegex(self.info(), rf"(?m)^mpi +yes +Open MPI {SERIES}")
 
     def test_the_users_component_path_stays_however_it_is_given(self):
         asked = subprocess.check_output(["ompi_info", "--path", "pkglibdir", "--parsable"])
         system = Path(asked.decode().strip().split(":")[2])
         own = self.folder / "own"
         own.mkdir()
-        shutil.copy(system / "mca_btl_self.so", own)
+        # Open MPI 5 has no component in a file, so the user's is a copy of one of ours.
+        shutil.copy(next(self.prefix.rglob("mca_mpool_pinpool.so")), own)
+        libraries = {"LD_LIBRARY_PATH": str(next(self.prefix.rglob("libpinpool.so")).parent)}
         path = f"{own}:{system}:{self.folder}/missing"
         (self.folder / ".openmpi").mkdir()
         settings = self.folder / ".openmpi" / "mca-params.conf"
@@ -80,9 +83,9 @@ class Launcher(MpirunTest):
             (["--tune", str(settings)], {}),
         ):
             with self.subTest(flags=flags, variables=variables):
-                job = self.launch(*flags, *SHOW_COMPONENTS, variables=variables)
+                job = self.launch(*flags, *SHOW_COMPONENTS, variables=libraries | variables)
                 maps = self.finish(job)[0].decode()
-                self.assertIn(f"{own}/mca_btl_self.so", maps)
+                self.assertIn(f"{own}/mca_mpool_pinpool.so", maps)
                 self.assertIn("mca_btl_pinpool.so", maps)
 
     def test_settings_that_leave_it_unused_are_told_once(self):

@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 from command_support import CommandTest
 
-LOCAL = {
-    "plm": "isolated",
-    "oob_tcp_if_include": "lo",
+SERIES = re.search(r"\d+\.\d+", subprocess.check_output(["mpirun", "--version"], text=True))[0]
+# Open MPI 5's launcher cannot be told to keep to loopback, so it is tested where that is all.
+LAUNCHER = {"plm": "isolated", "oob_tcp_if_include": "lo"} if SERIES == "4.1" else {}
+LOCAL = LAUNCHER | {
     "btl_tcp_if_include": "lo",
     "pml": "ob1",
     "osc": "rdma",

@@ -1,13 +1,15 @@
 """The BTL, under mpi4py programs."""
 
+import json
 import os
 import platform
 import re
 import signal
+import unittest
 from pathlib import Path
 
 from command_support import refusing
-from openmpi.support import MpirunTest, scene_words
+from openmpi.support import SERIES, MpirunTest, scene_words
 
 MESSAGES = ("sizes", "flood", "modes", "truncation", "datatypes", "collectives", "last_words")
 WINDOWS = ("put_and_get", "datatypes", "dynamic", "counters", "operations")
@@ -57,6 +59,40 @@ class Transport(MpirunTest):
         self.assertEqual(counts("cma_copies", errors), [0, 0])
         self.assertGreater(counts("bounce_copies", errors)[0], 0)
 
+    def test_a_receive_needs_nothing_of_a_sender_that_computes(self):
+        self.assertEqual(self.play("uneven", "sender_computes"), ([None] * 2, ""))
+
+    @unittest.skipIf(SERIES != "4.1", "Open MPI 5 serves windows by messages, over any transport")
+    def test_a_window_needs_nothing_of_a_target_that_computes(self):
+        self.assertEqual(self.play("uneven", "target_computes"), ([None] * 2, ""))
+
+    def test_unexpected_messages_take_at_most_twice_vaders_memory(self):
+        ours = self.play("uneven", "unexpected")[0]
+        vaders = self.play("uneven", "unexpected", mca={"btl": "self,vader"})[0]
+        self.assertLessEqual(ours[1], 2 * vaders[1])
+
+    def test_a_medium_send_does_not_wait_for_its_receive_also_after_a_backlog(self):
+        scenes = ("both_send_first", "unexpected", "both_send_first")
+        self.assertEqual(self.play("uneven", *scenes), ([None] * 2, ""))
+
+    def test_messages_arrive_while_rings_come_and_go(self):
+        self.assertEqual(self.play("uneven", "fits_and_starts", ranks=3), ([None] * 3, ""))
+
+    def test_rings_go_back_to_the_pool_when_their_ranks_stop_talking(self):
+        mca = {"btl_pinpool_options": f"name={self.folder.name}"}
+        job = self.launch(*scene_words("uneven", "talk_then_poll"), ranks=4, mca=mca)
+
+        def blocks_in_use():
+            stat = self.start("stat", "--json", self.folder.name)
+            return json.loads(self.finish(stat)[0])["live"]["blocks"]
+
+        self.wait_until((self.folder / "has-talked").exists)
+        self.wait_until(lambda: blocks_in_use() >= 4 + 12)
+        (self.folder / "pause").touch()
+        self.wait_until(lambda: blocks_in_use() == 4)  # the mailboxes
+        (self.folder / "end").touch()
+        self.finish(job)
+
     def test_ranks_advance_on_one_processor_that_open_mpi_takes_for_many(self):
         crowded = {"ranks": 4, "hosts": "localhost:4", "preexec_fn": on_one_processor}
         mca = {"mpi_yield_when_idle": "0"}
@@ -67,7 +103,7 @@ class Transport(MpirunTest):
         _, errors = self.play("messages", "greetings", mca=mca, variables=COUNTED)
         self.assertEqual(counts("peers", errors), [1, 1])
         self.assertGreaterEqual(counts("bytes_mapped", errors)[0], 1 << 20)
-        self.assertEqual(counts("cma_copies", errors) + counts("bounce_copies", errors), [0] * 4)
+        self.assertEqual(counts("bounce_copies", errors), [0, 0])
 
     def test_pool_memory_that_cannot_be_mapped_is_copied(self):
         variables = COUNTED | {"PINPOOL_PEERS_MAX_BYTES": "4K"}
@@ -89,7 +125,8 @@ class Transport(MpirunTest):
         agent = self.folder / "agent"
         agent.write_text('#!/bin/sh\nexport TMPDIR="$TMPDIR/$1"; shift; mkdir "$TMPDIR"; eval "$*"')
         agent.chmod(0o755)
-        mca = {"plm": "rsh", "plm_rsh_agent": agent, "plm_rsh_no_tree_spawn": "1"}
+        plm = "rsh" if SERIES == "4.1" else "ssh"
+        mca = {"plm": plm, f"plm_{plm}_agent": agent, f"plm_{plm}_no_tree_spawn": "1"}
         mca["btl"] = "self,tcp,pinpool"
         apart = {"ranks": 4, "hosts": "127.0.0.2:2,127.0.0.3:2", "variables": COUNTED}
         _, errors = self.play("messages", "collectives", "greetings", mca=mca, **apart)
@@ -101,12 +138,15 @@ class Transport(MpirunTest):
         self.assertEqual(heard, [[1], [0]])
         self.assertEqual(len(re.findall(f"{LEFT_TO_OTHERS}.*colour", errors)), 2, errors)
 
-    def test_a_full_pool_ends_the_job_with_the_cause(self):
+    def test_a_full_pool_only_slows_the_job(self):
         mca = {"btl_pinpool_options": "max_size=2M"}
-        job = self.launch(*scene_words("messages", "flood"), ranks=6, mca=mca)
-        errors = job.communicate()[1].decode()
-        self.assertNotEqual(job.returncode, 0)
-        self.assertRegex(errors, "pinpool: cannot .*max_size 2 MiB")
+        scenes = ("flood", "datatypes", "collectives", "threads")
+        self.assertEqual(self.play("messages", *scenes, ranks=6, mca=mca), ([None] * 6, ""))
+
+    def test_a_pool_that_is_too_small_is_told_and_another_transport_serves(self):
+        mca = {"btl": "self,vader,pinpool", "btl_pinpool_options": "size=256K,max_size=256K"}
+        _, errors = self.play("messages", "collectives", ranks=4, mca=mca)
+        self.assertEqual(errors.count(f"{LEFT_TO_OTHERS}: 4 ranks need a max_size of 2 MiB"), 4)
 
     def test_a_kill_leaves_nothing_behind(self):
         before = pool_names()

@@ -1,9 +1,14 @@
 /* Open MPI's BTL component "pinpool": carries messages and one-sided operations within a host. */
 
+#include "copy.h"
+#include "eager.h"
+#include "errands.h"
 #include "host.h"
 #include "one_sided.h"
+#include "outbox.h"
 #include "receive.h"
 #include "send.h"
+#include "waiting.h"
 
 #include <opal/mca/btl/base/base.h>
 #include <opal/util/proc.h>
@@ -38,6 +43,7 @@ static int set_error_handler(mca_btl_base_module_t* module,
 static int finalize(mca_btl_base_module_t* module) {
   (void)module;
   if (host.pool == NULL) return OPAL_SUCCESS;
+  stop_watching_allocator();
   leave_host();
   close_fragments();
   return OPAL_SUCCESS;
@@ -49,20 +55,38 @@ static mca_btl_base_module_t** initialize(int* count, bool progress_threads, boo
   if (opal_process_info.num_local_peers == 0 || !join_host(pool_options)) return NULL;
   mca_btl_base_module_t** modules = (mca_btl_base_module_t**)malloc(sizeof *modules);
   if (modules == NULL || !open_fragments()) out_of_memory();
+  choose_eager_limit();
   modules[(*count)++] = &btl_module;
   return modules;
 }
 
+static void review_if_due(void) {
+  enum { period_ns = 50 * 1000 * 1000 };
+  static _Atomic int64_t due;
+  const int64_t now = now_ns();
+  int64_t seen = due;
+  if (now < seen || !atomic_compare_exchange_strong(&due, &seen, now + period_ns)) return;
+  review_outboxes();
+  review_inboxes();
+}
+
 /* Open MPI yields only if it knows of more ranks than cores, which a CPU mask can hide from it. */
 static int progress(void) {
-  enum { idle_polls_per_yield = 1024 };
-  static _Atomic unsigned idle_polls; /* Threads may lose each other's counts. */
+  enum { polls_per_yield = 1024, polls_per_review = 256 };
+  static _Atomic unsigned idle_polls, all_polls; /* Threads may lose each other's counts. */
   if (OPAL_UNLIKELY(host.pool == NULL)) return 0;
-  const int events = advance_sends() + receive_messages();
+  int events = run_errands();
+  events += serve_errands();
+  events += advance_sends();
+  events += receive_messages();
+  events += help_to_copy();
+  const unsigned all = atomic_load_explicit(&all_polls, memory_order_relaxed) + 1;
+  atomic_store_explicit(&all_polls, all, memory_order_relaxed);
+  if (all % polls_per_review == 0) review_if_due();
   const unsigned idle =
       events > 0 ? 0 : atomic_load_explicit(&idle_polls, memory_order_relaxed) + 1;
   atomic_store_explicit(&idle_polls, idle, memory_order_relaxed);
-  if (idle % idle_polls_per_yield == idle_polls_per_yield - 1) sched_yield();
+  if (idle % polls_per_yield == polls_per_yield - 1) sched_yield();
   return events;
 }
 
@@ -76,7 +100,7 @@ static int register_parameters(void) {
 }
 
 /* NOLINTNEXTLINE(misc-use-internal-linkage): Open MPI finds it by this name. */
-OPAL_MODULE_DECLSPEC mca_btl_base_component_t mca_btl_pinpool_component = {
+OPAL_DECLSPEC mca_btl_base_component_t mca_btl_pinpool_component = {
     .btl_version = {MCA_BTL_DEFAULT_VERSION("pinpool"),
                     .mca_register_component_params = register_parameters},
     .btl_init = initialize,
@@ -96,14 +120,11 @@ mca_btl_base_module_t btl_module = {
                         MCA_BTL_ATOMIC_SUPPORTS_LAND | MCA_BTL_ATOMIC_SUPPORTS_LOR |
                         MCA_BTL_ATOMIC_SUPPORTS_LXOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP |
                         MCA_BTL_ATOMIC_SUPPORTS_32BIT | MCA_BTL_ATOMIC_SUPPORTS_GLOB,
-    .btl_eager_limit = 33 << 10,
+    .btl_eager_limit = high_eager_limit,
     .btl_rndv_eager_limit = 32 << 10,
-    /* Only for pool memory. Other memory goes in smaller pieces. */
-    .btl_max_send_size = 4 << 20,
-    /* Messages never go by `put` or `get`, and no memory needs registering. */
+    .btl_max_send_size = 256 << 10,
+    /* A message goes by one `get`, or else in fragments. */
     .btl_min_rdma_pipeline_size = SIZE_MAX,
-    .btl_get_local_registration_threshold = SIZE_MAX,
-    .btl_put_local_registration_threshold = SIZE_MAX,
     .btl_add_procs = add_ranks,
     .btl_del_procs = remove_ranks,
     .btl_register_error = set_error_handler,
@@ -114,8 +135,6 @@ mca_btl_base_module_t btl_module = {
     .btl_prepare_src = prepare_fragment,
     .btl_send = send_fragment,
     .btl_sendi = send_at_once,
-    .btl_register_mem = register_memory,
-    .btl_deregister_mem = deregister_memory,
     .btl_put = put,
     .btl_get = get,
     .btl_atomic_fop = fetch_and_operate,

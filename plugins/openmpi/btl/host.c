@@ -1,7 +1,6 @@
 #include "host.h"
 
 #include <inttypes.h>
-#include <opal/mca/pmix/pmix.h>
 #include <opal/util/output.h>
 #include <opal/util/proc.h>
 #include <stdio.h>
@@ -13,18 +12,9 @@
 
 /* A rank may stand in a debugger for any time, and mpirun ends the job if one dies. */
 #define PATIENT "stall_timeout=forever"
+#define LEFT_TO_OTHERS "pinpool: messages are left to other transports: "
 
 Host host;
-
-typedef struct {
-  char text[48];
-} Name;
-
-static Name channel_of(const Card* card) {
-  Name name;
-  (void)snprintf(name.text, sizeof name.text, "rings for %016" PRIx64, card->id);
-  return name;
-}
 
 static bool open_pool(const char* given_options) {
   char* options = NULL;
@@ -40,11 +30,36 @@ static bool open_pool(const char* given_options) {
   return true;
 }
 
-static bool open_mailbox(void) {
+static size_t smaller(size_t one, size_t other) { return one < other ? one : other; }
+
+/* Mailboxes and rings each take an eighth of the pool at most, so parcels find room between them.
+ * A parcel ends by itself, so a rank that waits for room then gets it. */
+static bool divide_pool(size_t mailbox_size, int* rings) {
+  enum { most_rings = 32, lasting_share = 8, parcel_share = 32, longest_piece = 128 << 10 };
+  size_t needed = parcel_share * btl_module.btl_eager_limit;
+  if (needed < (size_t)1 << 20) needed = (size_t)1 << 20;
+  if (needed < lasting_share * mailbox_size * host.ranks)
+    needed = lasting_share * mailbox_size * host.ranks;
+  uint64_t max_size = 0;
+  (void)pinpool_pool_counter(host.pool, "max_size", &max_size);
+  *rings = (int)smaller(most_rings, max_size / lasting_share / host.ranks / sizeof(Ring));
+  host.longest_piece = smaller(longest_piece, max_size / parcel_share);
+  if (max_size >= needed) return true;
+  opal_output(0,
+              LEFT_TO_OTHERS
+              "%u ranks need a max_size of %zu MiB; set it in btl_pinpool_options, "
+              "or raise ulimit -v",
+              host.ranks, (needed + (1 << 20) - 1) >> 20);
+  return false;
+}
+
+static bool open_mailbox(size_t size, int rings) {
   Card* card = &host.self.card;
-  Mailbox* mailbox = pinpool_alloc(host.pool, sizeof *mailbox, alignof(Mailbox));
+  Mailbox* mailbox = pinpool_alloc(host.pool, size, alignof(Mailbox));
   if (mailbox == NULL || getentropy(&card->id, sizeof card->id) != 0) return false;
-  *mailbox = (Mailbox){.id = card->id};
+  memset(mailbox, 0, size);
+  mailbox->id = card->id;
+  mailbox->rings_left = rings;
   pthread_mutexattr_t shared;
   pthread_mutexattr_init(&shared);
   pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
@@ -52,47 +67,50 @@ static bool open_mailbox(void) {
   pthread_mutexattr_destroy(&shared);
   host.self.mailbox = mailbox;
   card->mailbox_offset = pinpool_offset(host.pool, mailbox);
-
-  /* Each rank sends one ring, so it is never full. */
-  Name capacity;
-  (void)snprintf(capacity.text, sizeof capacity.text, "capacity=%d",
-                 opal_process_info.num_local_peers + 1);
-  return pinpool_receiver_open(host.pool, channel_of(card).text, capacity.text,
-                               &host.ring_channel) == PINPOOL_OK;
+  return true;
 }
 
 bool join_host(const char* pool_options) {
   Card* card = &host.self.card;
-  if (!open_pool(pool_options) || !open_mailbox() ||
+  host.ranks = (unsigned)opal_process_info.num_local_peers + 1;
+  card->rank = (unsigned)opal_process_info.my_local_rank;
+  if (host.ranks > most_ranks || card->rank >= host.ranks) {
+    opal_output(0, LEFT_TO_OTHERS "this is rank %u of %u on its host, and the limit is %d ranks",
+                card->rank, host.ranks, most_ranks);
+    return false;
+  }
+  const size_t mailbox_size = sizeof(Mailbox) + host.ranks * sizeof(Slot);
+  int rings = 0;
+  const bool has_pool = open_pool(pool_options);
+  if (has_pool && !divide_pool(mailbox_size, &rings)) {
+    leave_host();
+    return false;
+  }
+  if (!has_pool || !open_mailbox(mailbox_size, rings) ||
       pinpool_peers_create(PATIENT, &host.imports) != PINPOOL_OK ||
       pinpool_expose_address_space(PINPOOL_READ | PINPOOL_WRITE, &card->token) != PINPOOL_OK) {
-    opal_output(0, "pinpool: messages are left to other transports: %s", pinpool_last_error());
+    opal_output(0, LEFT_TO_OTHERS "%s", pinpool_last_error());
     leave_host();
     return false;
   }
   int status = OPAL_SUCCESS;
-  OPAL_MODEX_SEND(status, OPAL_PMIX_LOCAL, &btl_module.btl_component->btl_version, card,
+  OPAL_MODEX_SEND(status, FOR_THIS_HOST, &btl_module.btl_component->btl_version, card,
                   sizeof *card);
   if (status != OPAL_SUCCESS) leave_host();
   return status == OPAL_SUCCESS;
 }
 
-/* Rings and the mailbox stay in the pool, since other ranks may still use them. */
+/* Its blocks stay in the pool, since other ranks may still use them. */
 void leave_host(void) {
-  for (Peer *peer = host.peers, *next = NULL; peer != NULL; peer = next) {
-    next = peer->next;
-    OBJ_DESTRUCT(&peer->lock);
-    OBJ_DESTRUCT(&peer->waiting);
-    OBJ_DESTRUCT(&peer->lent);
+  for (unsigned rank = 0; rank < host.ranks; ++rank) {
+    Peer* peer = host.peers[rank];
+    if (peer == NULL) continue;
+    OBJ_DESTRUCT(&peer->outbox.lock);
+    OBJ_DESTRUCT(&peer->outbox.waiting);
     free(peer);
-  }
-  for (Inbox *inbox = host.inboxes, *next = NULL; inbox != NULL; inbox = next) {
-    next = inbox->next;
-    free(inbox);
   }
   (void)pinpool_revoke(&host.self.card.token);
   (void)pinpool_peers_destroy(host.imports);
-  pinpool_receiver_close(host.ring_channel);
   pinpool_pool_close(host.pool);
   host = (Host){0};
 }
@@ -100,7 +118,7 @@ void leave_host(void) {
 static bool fetch_card(opal_proc_t* rank, Card* card) {
   int status = OPAL_SUCCESS;
   void* bytes = NULL;
-  int32_t size = 0;
+  ModexSize size = 0;
   OPAL_MODEX_RECV(status, &btl_module.btl_component->btl_version, &rank->proc_name, &bytes, &size);
   const bool has_card = status == OPAL_SUCCESS && size == sizeof *card;
   if (has_card) memcpy(card, bytes, sizeof *card);
@@ -124,48 +142,16 @@ Peer* meet(opal_proc_t* rank) {
   }
   Mailbox* mailbox = find_mailbox(&card);
   if (mailbox == NULL) return NULL;
-  /* Open MPI may add a rank more than once. */
-  for (Peer* known = host.peers; known != NULL; known = known->next) {
-    if (known->mailbox == mailbox) return known;
-  }
   Peer* peer = malloc(sizeof *peer);
   if (peer == NULL) out_of_memory();
-  *peer = (Peer){.card = card, .mailbox = mailbox, .next = host.peers};
-  OBJ_CONSTRUCT(&peer->lock, opal_mutex_t);
-  OBJ_CONSTRUCT(&peer->waiting, opal_list_t);
-  OBJ_CONSTRUCT(&peer->lent, opal_list_t);
-  while (!atomic_compare_exchange_weak(&host.peers, &peer->next, peer)) {
-  }
-  return peer;
-}
-
-void open_ring(Peer* peer) {
-  Ring* ring = pinpool_alloc(host.pool, sizeof *ring, alignof(Ring));
-  if (ring == NULL) give_up("allocate a ring");
-  memset(ring, 0, sizeof *ring);
-  pinpool_sender* sender = NULL;
-  const pinpool_token* token = &host.self.card.token;
-  if (pinpool_sender_open(host.pool, channel_of(&peer->card).text, NULL, &sender) != PINPOOL_OK ||
-      pinpool_send(sender, ring, sizeof *ring, token, sizeof *token, PINPOOL_FOREVER) !=
-          PINPOOL_OK) {
-    give_up("reach another rank");
-  }
-  pinpool_sender_close(sender);
-  ++peer->mailbox->rings_sent;
-  peer->writer.ring = ring;
-}
-
-void accept_rings(void) {
-  pinpool_message message;
-  while (pinpool_receive(host.ring_channel, &message, 0) == PINPOOL_OK) {
-    Inbox* inbox = malloc(sizeof *inbox);
-    if (inbox == NULL) out_of_memory();
-    *inbox = (Inbox){.reader.ring = message.block, .next = host.inboxes};
-    memcpy(&inbox->token, message.bytes, sizeof inbox->token);
-    while (!atomic_compare_exchange_weak(&host.inboxes, &inbox->next, inbox)) {
-    }
-    ++host.rings_received;
-  }
+  *peer = (Peer){.card = card, .mailbox = mailbox};
+  OBJ_CONSTRUCT(&peer->outbox.lock, opal_mutex_t);
+  OBJ_CONSTRUCT(&peer->outbox.waiting, opal_list_t);
+  /* Open MPI may add a rank more than once. */
+  Peer* known = NULL;
+  if (atomic_compare_exchange_strong(&host.peers[card.rank], &known, peer)) return peer;
+  free(peer);
+  return known;
 }
 
 static _Noreturn void end_job(const char* work, const char* cause) {

@@ -7,72 +7,63 @@
 #include <opal/class/opal_list.h>
 #include <opal/mca/btl/btl.h>
 #include <pinpool/pinpool.h>
-#include <pthread.h>
 
-#include "ring.h"
-
-/* A rank's block in the pool. */
-typedef struct {
-  uint64_t id;
-  /* Counts the rings that have been sent to its channel, which is too slow to poll. */
-  _Atomic uint64_t rings_sent;
-  /* Makes each read, change and write of a word of its memory one step. */
-  alignas(2 * line_size) pthread_mutex_t atomics_lock;
-} Mailbox;
+#include "../series.h"
+#include "mailbox.h"
 
 /* What a rank tells the others of itself. */
 typedef struct {
   uint64_t id; /* random, since two jobs can come by the same pool */
   uint64_t mailbox_offset;
   pinpool_token token; /* for its whole address space */
+  unsigned rank;       /* its number on this host */
 } Card;
 
-/* A block with a message, which its sender frees once the ring is read up to `end_position`. */
+/* The way to another rank. */
 typedef struct {
-  unsigned char* block;
-  size_t length;
-  uint64_t end_position;
-} Parcel;
+  /* Guards all below. It is never held during a callback. */
+  opal_mutex_t lock;
+  opal_list_t waiting; /* fragments for which there was no room, in order */
+  Parcel* oldest_parcel;
+  Parcel* newest_parcel;
+  const Parcel* last_stacked; /* NULL once it is read */
+  size_t long_bytes;          /* in parcels that no ring could hold */
+  unsigned recent_sends;      /* without a ring, in the period below */
+  unsigned period;
+  uint64_t position_at_review;
+  bool has_work;
+  bool has_backlog;
+  RingWriter writer; /* has a ring only while the rank gets many messages */
+} Outbox;
 
-enum { most_parcels = 32 };
+/* The way from another rank. */
+typedef struct {
+  atomic_bool is_being_read; /* guards all below */
+  RingReader reader;
+  uint64_t position_at_review;
+  uint64_t next_parcel; /* of those taken off the stack */
+} Inbox;
 
-/* Another rank, as a destination. Open MPI fixes the name. */
+/* Another rank. Open MPI fixes the name. */
 typedef struct mca_btl_base_endpoint_t { /* NOLINT(readability-identifier-naming) */
   Card card;
   Mailbox* mailbox;
-  /* Guards all below. It is never held during a callback. */
-  opal_mutex_t lock;
-  RingWriter writer; /* without a ring until the first message */
-  uint64_t parcels_sent;
-  uint64_t parcels_freed;
-  size_t parcel_bytes;
-  opal_list_t waiting;          /* fragments for which there was no room, in order */
-  opal_list_t lent;             /* fragments that it reads in place, in order */
-  Parcel parcels[most_parcels]; /* by their numbers, around */
-  /* Whether there is any of these three. Read without the lock, as a hint. */
-  atomic_bool has_work;
-  struct mca_btl_base_endpoint_t* next; /* never changes */
+  _Atomic uint64_t
+      last_region; /* of its windows, with whether it can be mapped as the lowest bit */
+  Inbox inbox;
+  Outbox outbox;
 } Peer;
-
-/* Another rank, as a source. */
-typedef struct Inbox {
-  atomic_bool is_being_read; /* guards the reader */
-  RingReader reader;
-  pinpool_token token;
-  struct Inbox* next; /* never changes */
-} Inbox;
 
 typedef struct {
   pinpool_pool* pool;
   unsigned char* base;
   pinpool_peers* imports;
-  pinpool_receiver* ring_channel;
-  _Atomic uint64_t rings_received;
+  size_t longest_piece; /* of a message, for which the pool will always find room */
+  unsigned ranks;
   Peer self; /* only its card and mailbox are used */
-  /* These lists only grow, at their heads. */
-  _Atomic(Peer*) peers;
-  _Atomic(Inbox*) inboxes;
   mca_btl_base_module_error_cb_fn_t on_error;
+  /* By number, NULL until Open MPI adds it. Polls take no lock, so each stays until the end. */
+  _Atomic(Peer*) peers[most_ranks];
 } Host;
 
 extern Host host;
@@ -83,12 +74,22 @@ bool join_host(const char* pool_options);
 void leave_host(void);
 /* NULL if that rank is not in this pool. */
 Peer* meet(struct opal_proc_t* rank);
-/* Gives the peer's writer a ring. */
-void open_ring(Peer* peer);
-/* Makes inboxes of the rings that have come. */
-void accept_rings(void);
 /* Ends the job, with pinpool's last error as the cause. */
 _Noreturn void give_up(const char* work);
 _Noreturn void out_of_memory(void);
+
+static inline uint64_t offset_of(const void* block) {
+  return (uint64_t)((const unsigned char*)block - host.base) + 1;
+}
+static inline void* block_at(uint64_t offset) { return host.base + offset - 1; }
+
+/* An address of this process that another rank has named. */
+static inline void* own_bytes(uint64_t address) {
+  return (void*)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static inline unsigned next_rank(const RankSet* set, unsigned first) {
+  return rank_set_next(set, first, host.ranks);
+}
 
 #endif

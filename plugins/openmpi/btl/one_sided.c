@@ -1,101 +1,92 @@
 #include "one_sided.h"
 
-#include <assert.h>
-#include <string.h>
-
-/* One token covers a rank's whole memory, so a handle has nothing to say. */
-Handle* register_memory(mca_btl_base_module_t* module, Peer* peer, void* base, size_t size,
-                        uint32_t flags) {
-  (void)module, (void)peer, (void)base, (void)size;
-  /* That is how ob1 asks whether the receiver of a message may `get` it. It would get it whole,
-   * even into a buffer that is too short, and fragments are faster. */
-  return flags == MCA_BTL_REG_FLAG_REMOTE_READ ? NULL : (Handle*)&host;
-}
-
-int deregister_memory(mca_btl_base_module_t* module, Handle* handle) {
-  (void)module, (void)handle;
-  return OPAL_SUCCESS;
-}
+#include "copy.h"
+#include "errands.h"
+#include "ob1_get.h"
 
 static const Peer* target_of(const Peer* peer) { return peer != NULL ? peer : &host.self; }
 
-/* Open MPI cannot recover from a failure of these two. */
-static void read_from(const Peer* peer, uint64_t remote, void* into, size_t size) {
-  if (pinpool_peers_read(host.imports, &target_of(peer)->card.token, remote, into, size,
-                         PINPOOL_COPY_AUTO) != PINPOOL_OK) {
-    give_up("read another rank's window");
+/* The last answer is kept for its neighbourhood. A wrong one costs only time. */
+static bool seems_mappable(Peer* peer, uint64_t remote, size_t size) {
+  const uint64_t region = remote >> 21 << 1;
+  uint64_t known = atomic_load_explicit(&peer->last_region, memory_order_relaxed);
+  if ((known & ~UINT64_C(1)) != region) {
+    known = region | (way_to(peer, remote, size) == PINPOOL_WAY_POOL);
+    atomic_store_explicit(&peer->last_region, known, memory_order_relaxed);
   }
+  return known & 1;
 }
 
-static void write_to(const Peer* peer, uint64_t remote, const void* from, size_t size) {
-  if (pinpool_peers_write(host.imports, &target_of(peer)->card.token, remote, from, size,
-                          PINPOOL_COPY_AUTO) != PINPOOL_OK) {
-    give_up("write to another rank's window");
+static bool is_an_errand(Peer* peer, uint64_t remote, size_t size) {
+  return peer != NULL && size > 0 && size <= longest_errand && !seems_mappable(peer, remote, size);
+}
+
+static void move(Peer* peer, Direction direction, uint64_t remote, size_t size,
+                 const Callback* callback) {
+  if (is_an_errand(peer, remote, size)) {
+    const bool is_put = direction == to_peer;
+    const Errand errand = {remote, (uint32_t)size, is_put ? errand_put : errand_get, 0};
+    add_errand(peer, errand, is_put ? callback->local : NULL, callback);
+    return;
   }
+  if (size > 0)
+    (peer != NULL ? copy_together : copy_alone)(target_of(peer), direction, remote, callback->local,
+                                                size);
+  /* MPI_Win_flush has no fence of its own, and a later `get` must not overtake a `put`. */
+  atomic_thread_fence(memory_order_seq_cst);
+  call_back(peer, callback, OPAL_SUCCESS);
+}
+
+/* After a refusal, the sender sends it in fragments. Those are faster than the bounce buffer. ob1
+ * itself reports a message that was too long. */
+static int fetch_message(const Peer* sender, uint64_t remote, size_t size, void* local,
+                         const opal_convertor_t* buffer) {
+  if (must_be_packed(buffer) || way_to(sender, remote, size) == PINPOOL_WAY_BOUNCE)
+    return OPAL_ERR_NOT_SUPPORTED;
+  const size_t fitting = size < buffer->local_size ? size : buffer->local_size;
+  if (fitting > 0) copy_together(sender, from_peer, remote, local, fitting);
+  return OPAL_SUCCESS;
 }
 
 int put(mca_btl_base_module_t* module, Peer* peer, void* local, uint64_t remote,
         Handle* local_handle, Handle* remote_handle, size_t size, int flags, int order,
         Completion completion, void* context, void* data) {
-  (void)remote_handle, (void)flags, (void)order;
-  if (size > 0) write_to(peer, remote, local, size);
-  /* MPI_Win_flush has no fence of its own, and a later `get` must not overtake this. */
-  atomic_thread_fence(memory_order_seq_cst);
-  completion(module, peer, local, local_handle, context, data, OPAL_SUCCESS);
+  (void)module, (void)local_handle, (void)remote_handle, (void)flags, (void)order;
+  move(peer, to_peer, remote, size, &(Callback){completion, local, context, data});
   return OPAL_SUCCESS;
 }
 
 int get(mca_btl_base_module_t* module, Peer* peer, void* local, uint64_t remote,
         Handle* local_handle, Handle* remote_handle, size_t size, int flags, int order,
         Completion completion, void* context, void* data) {
-  (void)remote_handle, (void)flags, (void)order;
-  if (size > 0) read_from(peer, remote, local, size);
-  completion(module, peer, local, local_handle, context, data, OPAL_SUCCESS);
-  return OPAL_SUCCESS;
-}
-
-static uint64_t apply(mca_btl_base_atomic_op_t op, uint64_t value, uint64_t operand) {
-  switch (op) {
-    case MCA_BTL_ATOMIC_ADD:
-      return value + operand;
-    case MCA_BTL_ATOMIC_AND:
-      return value & operand;
-    case MCA_BTL_ATOMIC_OR:
-      return value | operand;
-    case MCA_BTL_ATOMIC_XOR:
-      return value ^ operand;
-    case MCA_BTL_ATOMIC_LAND:
-      return value != 0 && operand != 0;
-    case MCA_BTL_ATOMIC_LOR:
-      return value != 0 || operand != 0;
-    case MCA_BTL_ATOMIC_LXOR:
-      return (value != 0) != (operand != 0);
-    default:
-      return operand;
+  (void)module, (void)local_handle, (void)flags, (void)order;
+  const Callback callback = {completion, local, context, data};
+  const opal_convertor_t* buffer = receive_buffer_of(data, remote_handle, local, remote);
+  if (buffer != NULL) {
+    call_back(peer, &callback, fetch_message(peer, remote, size, local, buffer));
+  } else {
+    move(peer, from_peer, remote, size, &callback);
   }
+  return OPAL_SUCCESS;
 }
 
 int fetch_and_operate(mca_btl_base_module_t* module, Peer* peer, void* local, uint64_t remote,
                       Handle* local_handle, Handle* remote_handle, mca_btl_base_atomic_op_t op,
                       uint64_t operand, int flags, int order, Completion completion, void* context,
                       void* data) {
-  (void)remote_handle, (void)order;
+  (void)module, (void)local_handle, (void)remote_handle, (void)order;
   /* Open MPI asks for these on unsigned numbers too, and does not say so. Once refused, it does
    * them right itself, with `get` and `put`. */
   if (op == MCA_BTL_ATOMIC_MIN || op == MCA_BTL_ATOMIC_MAX) return OPAL_ERR_NOT_SUPPORTED;
-  const bool is_narrow = flags & MCA_BTL_ATOMIC_FLAG_32BIT;
-  const size_t size = is_narrow ? sizeof(uint32_t) : sizeof(uint64_t);
-  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a narrow word starts a wide one");
-  uint64_t old = 0;
-  /* The processor's own atomics would not reach memory that cannot be mapped. */
-  pthread_mutex_t* lock = &target_of(peer)->mailbox->atomics_lock;
-  pthread_mutex_lock(lock);
-  read_from(peer, remote, &old, size);
-  const uint64_t changed = apply(op, old, is_narrow ? (uint32_t)operand : operand);
-  if (changed != old) write_to(peer, remote, &changed, size);
-  pthread_mutex_unlock(lock);
-  memcpy(local, &old, size);
-  completion(module, peer, local, local_handle, context, data, OPAL_SUCCESS);
+  const uint32_t size = flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t);
+  const Callback callback = {completion, local, context, data};
+  if (is_an_errand(peer, remote, size)) {
+    add_errand(peer, (Errand){remote, size, errand_atomic, (uint16_t)op}, &operand, &callback);
+    return OPAL_SUCCESS;
+  }
+  operate_atomically(target_of(peer), remote, op, &operand, size);
+  memcpy(local, &operand, size);
+  call_back(peer, &callback, OPAL_SUCCESS);
   return OPAL_SUCCESS;
 }
 

@@ -1,5 +1,5 @@
-/* The calls of Open MPI's BTL interface that work on another rank's memory, without that rank. Each
- * has ended, and has made its callback, when it returns. A peer of NULL is this rank. */
+/* The calls of Open MPI's BTL interface that work on another rank's memory, and need nothing of
+ * that rank. A peer of NULL is this rank. */
 #ifndef PINPOOL_BTL_ONE_SIDED_H
 #define PINPOOL_BTL_ONE_SIDED_H
 
@@ -7,10 +7,6 @@
 
 typedef mca_btl_base_registration_handle_t Handle;
 typedef mca_btl_base_rdma_completion_fn_t Completion;
-
-Handle* register_memory(mca_btl_base_module_t* module, Peer* peer, void* base, size_t size,
-                        uint32_t flags);
-int deregister_memory(mca_btl_base_module_t* module, Handle* handle);
 
 int put(mca_btl_base_module_t* module, Peer* peer, void* local, uint64_t remote,
         Handle* local_handle, Handle* remote_handle, size_t size, int flags, int order,

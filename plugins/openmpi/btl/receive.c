@@ -3,95 +3,136 @@
 #include <string.h>
 
 #include "host.h"
-#include "records.h"
 
-static mca_btl_base_segment_t segment_of(void* bytes, size_t length) {
-  return (mca_btl_base_segment_t){.seg_addr.pval = bytes, .seg_len = length};
+/* The senders that have rung the doorbell, or whose rings are in use. */
+static RankSet polled;
+static RankSet with_rings;
+
+static Slot* slot_of(const Peer* sender) { return &host.self.mailbox->slots[sender->card.rank]; }
+
+/* A handler may poll too, so even a single thread needs the flag. */
+static bool begin_reading(Inbox* inbox) {
+  if (opal_using_threads())
+    return !atomic_exchange_explicit(&inbox->is_being_read, true, memory_order_acquire);
+  if (atomic_load_explicit(&inbox->is_being_read, memory_order_relaxed)) return false;
+  atomic_store_explicit(&inbox->is_being_read, true, memory_order_relaxed);
+  return true;
 }
 
-static void deliver(const Record* record, mca_btl_base_segment_t* segments, size_t count) {
-  mca_btl_base_descriptor_t message;
-  message.des_segments = segments;
-  message.des_segment_count = count;
-  const mca_btl_base_tag_t tag = tag_in(record->label);
-  const mca_btl_active_message_callback_t* handler = &mca_btl_base_active_message_trigger[tag];
-  handler->cbfunc(&btl_module, tag, &message, handler->cbdata);
+static void end_reading(Inbox* inbox) {
+  atomic_store_explicit(&inbox->is_being_read, false, memory_order_release);
 }
 
-static void deliver_with_payload(const Record* record, void* payload, size_t length) {
-  mca_btl_base_segment_t segments[] = {
-      segment_of(record->bytes + sizeof(Span), record->length - sizeof(Span)),
-      segment_of(payload, length)};
-  deliver(record, segments, 2);
+static void deliver(Peer* sender, mca_btl_base_tag_t tag, void* bytes, size_t length) {
+  mca_btl_base_segment_t whole = {.seg_addr.pval = bytes, .seg_len = length};
+  call_handler(&btl_module, sender, tag, &whole);
 }
 
-static void deliver_parcel(const Record* record) {
-  Span parcel;
-  memcpy(&parcel, record->bytes, sizeof parcel);
-  mca_btl_base_segment_t whole = segment_of(host.base + parcel.start, parcel.length);
-  deliver(record, &whole, 1);
+static void deliver_parcel(Peer* sender, Parcel* parcel) {
+  deliver(sender, parcel->tag, (unsigned char*)parcel + parcel->start, parcel->length);
+  atomic_store_explicit(&parcel->is_read, true, memory_order_release);
 }
 
-static void deliver_reference(const Inbox* inbox, const Record* record) {
-  Span lent;
-  memcpy(&lent, record->bytes, sizeof lent);
-  void* bytes = NULL;
-  pinpool_mapping* mapping = NULL;
-  if (pinpool_peers_map(host.imports, &inbox->token, lent.start, lent.length, PINPOOL_READ, &bytes,
-                        &mapping) == PINPOOL_OK) {
-    deliver_with_payload(record, bytes, lent.length);
-    pinpool_peers_release(host.imports, mapping);
-    return;
+static void free_ring(Peer* sender) {
+  (void)pinpool_free(host.pool, sender->inbox.reader.ring);
+  sender->inbox.reader.ring = NULL;
+  rank_set_remove(&with_rings, sender->card.rank);
+  slot_of(sender)->ring = 0;
+  ++host.self.mailbox->rings_left;
+}
+
+static bool read_record(Peer* sender) {
+  RingReader* reader = &sender->inbox.reader;
+  if (OPAL_UNLIKELY(reader->ring == NULL)) {
+    const uint64_t offset = slot_of(sender)->ring;
+    if (offset == 0) return false;
+    *reader = (RingReader){.ring = block_at(offset)};
+    sender->inbox.position_at_review = 0;
+    rank_set_add(&with_rings, sender->card.rank);
   }
-  /* As when the import cache has a limit. */
-  bytes = malloc(lent.length);
-  if (bytes == NULL) out_of_memory();
-  if (pinpool_peers_read(host.imports, &inbox->token, lent.start, bytes, lent.length,
-                         PINPOOL_COPY_AUTO) != PINPOOL_OK) {
-    give_up("read another rank's message");
-  }
-  deliver_with_payload(record, bytes, lent.length);
-  free(bytes);
-}
-
-static void handle(const Inbox* inbox, const Record* record) {
-  const RecordKind kind = kind_in(record->label);
-  if (kind == record_inline) {
-    mca_btl_base_segment_t whole = segment_of(record->bytes, record->length);
-    deliver(record, &whole, 1);
-  } else if (kind == record_parcel) {
-    deliver_parcel(record);
-  } else {
-    deliver_reference(inbox, record);
-  }
-}
-
-static int read_inbox(Inbox* inbox) {
-  enum { most_from_one_rank = 16 };
-  int count = 0;
   Record record;
-  while (count < most_from_one_rank && ring_peek(&inbox->reader, &record)) {
-    handle(inbox, &record);
-    ring_consume(&inbox->reader, &record);
-    ++count;
+  if (!ring_peek(reader, &record)) return false;
+  if (OPAL_LIKELY(kind_in(record.label) == record_inline)) {
+    deliver(sender, tag_in(record.label), record.bytes, record.length);
+  } else if (kind_in(record.label) == record_parcel) {
+    uint64_t offset = 0;
+    memcpy(&offset, record.bytes, sizeof offset);
+    deliver_parcel(sender, block_at(offset));
+  } else {
+    free_ring(sender);
+    return true;
   }
-  return count;
+  ring_consume(reader, &record);
+  return true;
+}
+
+/* Turns the stack over, so that the oldest comes first. */
+static void take_parcels(Peer* sender) {
+  for (uint64_t offset = atomic_exchange(&slot_of(sender)->newest_parcel, 0); offset != 0;) {
+    Parcel* parcel = block_at(offset);
+    const uint64_t older = parcel->link;
+    parcel->link = sender->inbox.next_parcel;
+    sender->inbox.next_parcel = offset;
+    offset = older;
+  }
+}
+
+/* The ring is read after the stack is taken, since only then all its older messages show. */
+static bool read_next(Peer* sender) {
+  Inbox* inbox = &sender->inbox;
+  if (OPAL_UNLIKELY(slot_of(sender)->newest_parcel != 0) && inbox->next_parcel == 0)
+    take_parcels(sender);
+  if (read_record(sender)) return true;
+  if (OPAL_LIKELY(inbox->next_parcel == 0)) return false;
+  Parcel* parcel = block_at(inbox->next_parcel);
+  inbox->next_parcel = parcel->link;
+  deliver_parcel(sender, parcel);
+  return true;
+}
+
+static bool has_news(const Peer* sender) {
+  const Inbox* inbox = &sender->inbox;
+  Record record;
+  return inbox->next_parcel != 0 || slot_of(sender)->newest_parcel != 0 ||
+         (inbox->reader.ring != NULL ? ring_peek(&inbox->reader, &record)
+                                     : slot_of(sender)->ring != 0);
+}
+
+/* Another thread may have answered the doorbell just before. */
+static void stop_polling(const Peer* sender) {
+  rank_set_remove(&polled, sender->card.rank);
+  if (has_news(sender)) rank_set_add(&polled, sender->card.rank);
 }
 
 int receive_messages(void) {
-  /* A ring can be received before it is counted as sent. */
-  if (host.self.mailbox->rings_sent > host.rings_received) accept_rings();
-  int count = 0;
-  for (Inbox* inbox = host.inboxes; inbox != NULL; inbox = inbox->next) {
-    /* A handler may poll too, so even a single thread needs the flag. */
-    if (opal_using_threads()) {
-      if (atomic_exchange_explicit(&inbox->is_being_read, true, memory_order_acquire)) continue;
-    } else {
-      if (atomic_load_explicit(&inbox->is_being_read, memory_order_relaxed)) continue;
-      atomic_store_explicit(&inbox->is_being_read, true, memory_order_relaxed);
-    }
-    count += read_inbox(inbox);
-    atomic_store_explicit(&inbox->is_being_read, false, memory_order_release);
+  enum { most_from_one_rank = 16 };
+  rank_set_move(&host.self.mailbox->doorbell, &polled, host.ranks);
+  int total = 0;
+  for (unsigned rank = 0; (rank = next_rank(&polled, rank)) < host.ranks; ++rank) {
+    Peer* sender = host.peers[rank];
+    if (sender == NULL || !begin_reading(&sender->inbox)) continue;
+    int count = 0;
+    while (count < most_from_one_rank && read_next(sender)) ++count;
+    if (OPAL_UNLIKELY(sender->inbox.reader.ring == NULL)) stop_polling(sender);
+    end_reading(&sender->inbox);
+    total += count;
   }
-  return count;
+  return total;
+}
+
+/* This also finds a record whose writer did not see that the ring dozes. */
+static void review_ring(Peer* sender) {
+  Inbox* inbox = &sender->inbox;
+  const bool is_idle = inbox->reader.position == inbox->position_at_review;
+  inbox->position_at_review = inbox->reader.position;
+  if (is_idle && atomic_exchange(&inbox->reader.ring->is_dozing, true)) stop_polling(sender);
+}
+
+void review_inboxes(void) {
+  for (unsigned rank = 0; (rank = next_rank(&with_rings, rank)) < host.ranks; ++rank) {
+    Peer* sender = host.peers[rank];
+    if (!begin_reading(&sender->inbox)) continue;
+    if (sender->inbox.reader.ring != NULL) review_ring(sender);
+    end_reading(&sender->inbox);
+  }
 }

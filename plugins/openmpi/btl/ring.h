@@ -22,6 +22,8 @@ typedef struct {
 typedef struct {
   /* Processors fetch lines in pairs. Only the reader writes this. */
   alignas(2 * line_size) _Atomic uint64_t read_position;
+  /* The reader may stop polling, so the writer must ring its doorbell. */
+  alignas(2 * line_size) atomic_bool is_dozing;
   /* A record that passes the end goes on into the spare lines. */
   alignas(2 * line_size) Line lines[ring_lines + longest_record_lines];
 } Ring;

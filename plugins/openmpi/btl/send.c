@@ -3,25 +3,26 @@
 #include <opal/class/opal_free_list.h>
 #include <string.h>
 
-#include "records.h"
+#include "eager.h"
+#include "outbox.h"
 
-enum { header_room = 512, shortest_loan = longest_record, most_in_flight = 512 << 10 };
+enum { header_room = 512 };
 
 /* Its first segment is the header, with any bytes that had to be packed. Its second, if it has one,
  * is the program's own memory. */
 typedef struct {
   mca_btl_base_descriptor_t descriptor;
   mca_btl_base_segment_t segments[2];
-  unsigned char* block; /* of the pool, where the first segment is too long for `room` */
-  bool is_lent;
+  /* One of these has the first segment, if that is too long for `room`. */
+  Parcel* parcel;
+  unsigned char* from_malloc;
   mca_btl_base_tag_t tag;
-  uint64_t end_position; /* in the ring, once it is lent */
   alignas(16) unsigned char room[header_room];
 } Fragment;
 
 static opal_free_list_t fragments;
-/* How many peers have work, so that an idle poll looks at none. */
-static atomic_int busy_peers;
+/* The peers with fragments that wait, with parcels or with a backlog. */
+static RankSet busy;
 
 bool open_fragments(void) {
   OBJ_CONSTRUCT(&fragments, opal_free_list_t);
@@ -32,20 +33,29 @@ bool open_fragments(void) {
 
 void close_fragments(void) { OBJ_DESTRUCT(&fragments); }
 
-static unsigned char* allocate_block(size_t size) {
-  unsigned char* block = pinpool_alloc(host.pool, size, line_size);
-  if (block == NULL) give_up("allocate room for a message");
-  return block;
+/* A fragment that waits behind others stays out of the pool, whose room those may need. One that
+ * its caller keeps may be sent again. */
+static unsigned char* room_for_first_segment(Fragment* fragment, Peer* peer, size_t size,
+                                             uint32_t flags) {
+  fragment->parcel = NULL;
+  fragment->from_malloc = NULL;
+  if (size <= header_room) return fragment->room;
+  if (flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP && peer != NULL &&
+      opal_list_get_size(&peer->outbox.waiting) == 0) {
+    fragment->parcel = allocate_parcel(size);
+    if (fragment->parcel != NULL) return parcel_bytes(fragment->parcel);
+  }
+  fragment->from_malloc = malloc(size);
+  if (fragment->from_malloc == NULL) out_of_memory();
+  return fragment->from_malloc;
 }
 
 mca_btl_base_descriptor_t* allocate_fragment(mca_btl_base_module_t* module, Peer* peer,
                                              uint8_t order, size_t size, uint32_t flags) {
-  (void)module, (void)peer, (void)order;
+  (void)module, (void)order;
   Fragment* fragment = (Fragment*)opal_free_list_get(&fragments);
   if (fragment == NULL) out_of_memory();
-  fragment->block = size > header_room ? allocate_block(size) : NULL;
-  fragment->is_lent = false;
-  fragment->segments[0].seg_addr.pval = fragment->block != NULL ? fragment->block : fragment->room;
+  fragment->segments[0].seg_addr.pval = room_for_first_segment(fragment, peer, size, flags);
   fragment->segments[0].seg_len = size;
   fragment->segments[1] = (mca_btl_base_segment_t){.seg_addr.pval = fragment->room};
   mca_btl_base_descriptor_t* descriptor = &fragment->descriptor;
@@ -59,7 +69,8 @@ mca_btl_base_descriptor_t* allocate_fragment(mca_btl_base_module_t* module, Peer
 int free_fragment(mca_btl_base_module_t* module, mca_btl_base_descriptor_t* descriptor) {
   (void)module;
   Fragment* fragment = (Fragment*)descriptor;
-  if (fragment->block != NULL) (void)pinpool_free(host.pool, fragment->block);
+  if (fragment->parcel != NULL) (void)pinpool_free(host.pool, fragment->parcel);
+  if (fragment->from_malloc != NULL) free(fragment->from_malloc);
   opal_free_list_return(&fragments, &descriptor->super);
   return OPAL_SUCCESS;
 }
@@ -74,28 +85,21 @@ static size_t pack(opal_convertor_t* data, void* into, size_t size) {
 /* The two ranks copy at the same time, each its own piece. Smaller pieces overlap sooner, and
  * larger ones cost less each. */
 static size_t piece_size(const opal_convertor_t* data, size_t wanted) {
-  enum { usual_count = 4, smallest = 32 << 10, largest = 128 << 10 };
+  enum { usual_count = 4, smallest = 32 << 10 };
   /* Open MPI can take a shorter piece only of a message that it sends in several. */
-  if (data->bConverted == 0 && wanted <= btl_module.btl_eager_limit) return wanted;
+  if (data->bConverted == 0 && wanted <= usual_eager_limit()) return wanted;
   size_t size = data->local_size / usual_count;
   if (size < smallest) size = smallest;
-  if (size > largest) size = largest;
+  if (size > host.longest_piece) size = host.longest_piece;
   size &= ~(size_t)4095;
   return wanted < size + size / 4 ? wanted : size;
-}
-
-/* Of a message that comes in one piece, Open MPI sees that it overflows the receiver's buffer only
- * if it lies right behind its header. */
-static bool may_lend(const opal_convertor_t* data, const void* bytes, size_t size) {
-  const bool is_whole = size == data->local_size && size <= btl_module.btl_eager_limit;
-  return !is_whole && size >= shortest_loan && pinpool_mem_is_shared(bytes, size);
 }
 
 mca_btl_base_descriptor_t* prepare_fragment(mca_btl_base_module_t* module, Peer* peer,
                                             opal_convertor_t* data, uint8_t order,
                                             size_t header_size, size_t* size, uint32_t flags) {
-  if (opal_convertor_need_buffers(data) || header_size > payload_lead) {
-    *size = piece_size(data, *size);
+  *size = piece_size(data, *size);
+  if (must_be_packed(data) || header_size > header_room) {
     mca_btl_base_descriptor_t* packed =
         allocate_fragment(module, peer, order, header_size + *size, flags);
     mca_btl_base_segment_t* segment = packed->des_segments;
@@ -106,106 +110,37 @@ mca_btl_base_descriptor_t* prepare_fragment(mca_btl_base_module_t* module, Peer*
   Fragment* fragment = (Fragment*)allocate_fragment(module, peer, order, header_size, flags);
   mca_btl_base_segment_t* own = &fragment->segments[1];
   opal_convertor_get_current_pointer(data, &own->seg_addr.pval);
-  fragment->is_lent = may_lend(data, own->seg_addr.pval, *size);
-  if (!fragment->is_lent) *size = piece_size(data, *size);
   own->seg_len = *size;
   fragment->descriptor.des_segment_count = 2;
   return &fragment->descriptor;
 }
 
-/* Under the peer's lock, as are the `post` functions. These return false if there is no room. */
-static unsigned char* room_for(Peer* peer, size_t length) {
-  if (OPAL_UNLIKELY(peer->writer.ring == NULL)) open_ring(peer);
-  return ring_room(&peer->writer, length);
-}
-
-static bool post_reference(Peer* peer, Fragment* fragment) {
-  const mca_btl_base_segment_t* header = &fragment->segments[0];
-  const mca_btl_base_segment_t* own = &fragment->segments[1];
-  const Span lent = {(uintptr_t)own->seg_addr.pval, own->seg_len};
-  unsigned char* room = room_for(peer, sizeof lent + header->seg_len);
-  if (room == NULL) return false;
-  memcpy(room, &lent, sizeof lent);
-  memcpy(room + sizeof lent, header->seg_addr.pval, header->seg_len);
-  ring_publish(&peer->writer, label_of(record_reference, fragment->tag),
-               sizeof lent + header->seg_len);
-  fragment->end_position = peer->writer.position;
-  return true;
-}
-
-static bool post_inline(Peer* peer, mca_btl_base_tag_t tag, const void* header, size_t header_size,
-                        const void* data, size_t size) {
-  unsigned char* room = room_for(peer, header_size + size);
-  if (room == NULL) return false;
-  /* The reader polls the first line, and would take it back between an early write and the last. */
-  const size_t first_line = line_size - sizeof(uint64_t);
-  const size_t early = header_size < first_line ? first_line - header_size : 0;
-  if (size > early) memcpy(room + header_size + early, (const char*)data + early, size - early);
-  memcpy(room, header, header_size);
-  memcpy(room + header_size, data, size < early ? size : early);
-  ring_publish(&peer->writer, label_of(record_inline, tag), header_size + size);
-  return true;
-}
-
-/* A free by the sender touches no line of the reader's, and the next parcel gets a warm block. */
-static void free_read_parcels(Peer* peer) {
-  for (; peer->parcels_freed < peer->parcels_sent; ++peer->parcels_freed) {
-    const Parcel* oldest = &peer->parcels[peer->parcels_freed % most_parcels];
-    if (!ring_is_read_up_to(&peer->writer, oldest->end_position)) return;
-    (void)pinpool_free(host.pool, oldest->block);
-    peer->parcel_bytes -= oldest->length;
-  }
-}
-
-static bool may_send_a_parcel(const Peer* peer) {
-  return peer->parcels_sent - peer->parcels_freed < most_parcels &&
-         peer->parcel_bytes < most_in_flight;
-}
-
-static bool post_parcel(Peer* peer, Fragment* fragment) {
+/* Under the outbox's lock, as is note_work. False if there is no room. */
+static bool post_fragment(Peer* peer, Fragment* fragment) {
   const mca_btl_base_segment_t* first = &fragment->segments[0];
   const mca_btl_base_segment_t* own = &fragment->segments[1];
-  unsigned char* room = room_for(peer, sizeof(Span));
-  free_read_parcels(peer);
-  if (room == NULL || !may_send_a_parcel(peer)) return false;
-  unsigned char* block = fragment->block;
-  Span within = {0, first->seg_len + own->seg_len};
-  if (own->seg_len > 0) {
-    const size_t payload_start = payload_lead + (uintptr_t)own->seg_addr.pval % line_size;
-    within.start = payload_start - first->seg_len;
-    block = allocate_block(payload_lead + line_size + own->seg_len);
-    memcpy(block + within.start, first->seg_addr.pval, first->seg_len);
-    memcpy(block + payload_start, own->seg_addr.pval, own->seg_len);
-  } else if (fragment->descriptor.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
-    fragment->block = NULL;
-  } else {
-    /* Whoever keeps a fragment may send it again. */
-    block = memcpy(allocate_block(within.length), block, within.length);
+  if (fragment->parcel != NULL) {
+    if (!post_parcel(peer, fragment->parcel, fragment->tag, first->seg_len)) return false;
+    fragment->parcel = NULL;
+    return true;
   }
-  within.start += (uint64_t)(block - host.base);
-  memcpy(room, &within, sizeof within);
-  ring_publish(&peer->writer, label_of(record_parcel, fragment->tag), sizeof within);
-  peer->parcels[peer->parcels_sent++ % most_parcels] =
-      (Parcel){block, within.length, peer->writer.position};
-  peer->parcel_bytes += within.length;
+  const Message message = {fragment->tag, first->seg_addr.pval, first->seg_len, own->seg_addr.pval,
+                           own->seg_len};
+  Room room;
+  if (!find_room(peer, &message, &room)) return false;
+  post(peer, &message, room);
   return true;
-}
-
-static bool post(Peer* peer, Fragment* fragment) {
-  const mca_btl_base_segment_t* first = &fragment->segments[0];
-  const mca_btl_base_segment_t* own = &fragment->segments[1];
-  if (fragment->is_lent) return post_reference(peer, fragment);
-  if (first->seg_len + own->seg_len > longest_record) return post_parcel(peer, fragment);
-  return post_inline(peer, fragment->tag, first->seg_addr.pval, first->seg_len, own->seg_addr.pval,
-                     own->seg_len);
 }
 
 static void note_work(Peer* peer) {
-  const bool has_work = !opal_list_is_empty(&peer->waiting) || !opal_list_is_empty(&peer->lent) ||
-                        peer->parcel_bytes > 0;
-  if (has_work == atomic_load_explicit(&peer->has_work, memory_order_relaxed)) return;
-  atomic_store_explicit(&peer->has_work, has_work, memory_order_relaxed);
-  atomic_fetch_add_explicit(&busy_peers, has_work ? 1 : -1, memory_order_relaxed);
+  Outbox* outbox = &peer->outbox;
+  const bool is_sending = !opal_list_is_empty(&outbox->waiting) || outbox->oldest_parcel != NULL;
+  if (OPAL_LIKELY(!is_sending && !outbox->has_work)) return;
+  note_backlog(peer);
+  const bool has_work = is_sending || outbox->has_backlog;
+  if (has_work == outbox->has_work) return;
+  outbox->has_work = has_work;
+  (has_work ? rank_set_add : rank_set_remove)(&busy, peer->card.rank);
 }
 
 static void complete(Peer* peer, mca_btl_base_descriptor_t* descriptor, bool calls_back) {
@@ -220,14 +155,13 @@ int send_fragment(mca_btl_base_module_t* module, Peer* peer, mca_btl_base_descri
   (void)module;
   Fragment* fragment = (Fragment*)descriptor;
   fragment->tag = tag;
-  OPAL_THREAD_LOCK(&peer->lock);
-  const bool is_posted = opal_list_is_empty(&peer->waiting) && post(peer, fragment);
-  const bool has_ended = is_posted && !fragment->is_lent;
-  if (!has_ended)
-    opal_list_append(is_posted ? &peer->lent : &peer->waiting, (opal_list_item_t*)fragment);
+  Outbox* outbox = &peer->outbox;
+  OPAL_THREAD_LOCK(&outbox->lock);
+  const bool is_posted = opal_list_is_empty(&outbox->waiting) && post_fragment(peer, fragment);
+  if (!is_posted) opal_list_append(&outbox->waiting, (opal_list_item_t*)fragment);
   note_work(peer);
-  OPAL_THREAD_UNLOCK(&peer->lock);
-  if (!has_ended) return OPAL_SUCCESS;
+  OPAL_THREAD_UNLOCK(&outbox->lock);
+  if (!is_posted) return OPAL_SUCCESS;
   /* 1 tells the caller that the fragment has gone, and that no callback comes. */
   const bool calls_back = descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK;
   complete(peer, descriptor, calls_back);
@@ -240,53 +174,51 @@ int send_at_once(mca_btl_base_module_t* module, Peer* peer, opal_convertor_t* da
   bool is_sent = false;
   if (header_size + size <= longest_record) {
     unsigned char packed[longest_record];
-    void* bytes = packed;
-    OPAL_THREAD_LOCK(&peer->lock);
+    Message message = {tag, header, header_size, packed, size};
+    Room room;
+    OPAL_THREAD_LOCK(&peer->outbox.lock);
+    is_sent = opal_list_is_empty(&peer->outbox.waiting) && find_room(peer, &message, &room);
     /* Packing advances the caller's position, so it must not be in vain. */
-    if (opal_list_is_empty(&peer->waiting) && room_for(peer, header_size + size) != NULL) {
-      if (size > 0 && !opal_convertor_need_buffers(data)) {
+    if (is_sent) {
+      void* bytes = packed;
+      if (size > 0 && !must_be_packed(data)) {
         opal_convertor_get_current_pointer(data, &bytes);
       } else {
         pack(data, packed, size);
       }
-      is_sent = post_inline(peer, tag, header, header_size, bytes, size);
+      message.payload = bytes;
+      post(peer, &message, room);
+      if (room.parcel != NULL) note_work(peer);
     }
-    OPAL_THREAD_UNLOCK(&peer->lock);
+    OPAL_THREAD_UNLOCK(&peer->outbox.lock);
   }
   if (is_sent) return OPAL_SUCCESS;
   if (instead != NULL) *instead = allocate_fragment(module, peer, order, header_size + size, flags);
   return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-/* Takes the next fragment that has ended off its list. */
+/* The oldest fragment that waited, if it has gone now. */
 static Fragment* advance(Peer* peer) {
+  Outbox* outbox = &peer->outbox;
+  if (OPAL_THREAD_TRYLOCK(&outbox->lock) != 0) return NULL;
   free_read_parcels(peer);
-  while (!opal_list_is_empty(&peer->waiting)) {
-    Fragment* oldest = (Fragment*)opal_list_get_first(&peer->waiting);
-    if (!post(peer, oldest)) break;
-    opal_list_remove_first(&peer->waiting);
-    if (!oldest->is_lent) return oldest;
-    opal_list_append(&peer->lent, (opal_list_item_t*)oldest);
-  }
-  if (opal_list_is_empty(&peer->lent)) return NULL;
-  const Fragment* oldest = (Fragment*)opal_list_get_first(&peer->lent);
-  if (!ring_is_read_up_to(&peer->writer, oldest->end_position)) return NULL;
-  return (Fragment*)opal_list_remove_first(&peer->lent);
+  const bool has_gone = !opal_list_is_empty(&outbox->waiting) &&
+                        post_fragment(peer, (Fragment*)opal_list_get_first(&outbox->waiting));
+  Fragment* fragment = has_gone ? (Fragment*)opal_list_remove_first(&outbox->waiting) : NULL;
+  note_work(peer);
+  OPAL_THREAD_UNLOCK(&outbox->lock);
+  return fragment;
 }
 
 int advance_sends(void) {
   enum { most_for_one_peer = 16 };
-  if (atomic_load_explicit(&busy_peers, memory_order_relaxed) == 0) return 0;
   int ended = 0;
-  for (Peer* peer = host.peers; peer != NULL; peer = peer->next) {
-    for (int turn = 0; turn < most_for_one_peer; ++turn, ++ended) {
-      if (!atomic_load_explicit(&peer->has_work, memory_order_relaxed)) break;
-      if (OPAL_THREAD_TRYLOCK(&peer->lock) != 0) break;
-      Fragment* fragment = advance(peer);
-      note_work(peer);
-      OPAL_THREAD_UNLOCK(&peer->lock);
-      if (fragment == NULL) break;
+  for (unsigned rank = 0; (rank = next_rank(&busy, rank)) < host.ranks; ++rank) {
+    Peer* peer = host.peers[rank];
+    Fragment* fragment = NULL;
+    for (int turn = 0; turn < most_for_one_peer && (fragment = advance(peer)) != NULL; ++turn) {
       complete(peer, &fragment->descriptor, true);
+      ++ended;
     }
   }
   return ended;

@@ -4,9 +4,13 @@ usage of each: PROGRAM SCENE...
 Rank 0 prints a list with each rank's result of the last scene.
 """
 
+import contextlib
+import itertools
 import json
 import random
 import sys
+import time
+from pathlib import Path
 
 from mpi4py import MPI
 
@@ -34,6 +38,27 @@ def allocated(content):
 
 
 MEMORIES = (own, allocated)
+ABSENCES = itertools.count()
+
+
+@contextlib.contextmanager
+def without_rank(absent):
+    """That rank makes no call of MPI from the start of the block until rank 0 has ended it."""
+    has_left, may_return = (Path(f"absence-{next(ABSENCES)}") for _ in range(2))
+
+    def wait_for(sign):
+        end = time.monotonic() + 60
+        while not sign.exists():
+            assert time.monotonic() < end, "the others needed the absent rank"
+            time.sleep(0.001)
+
+    if WORLD.rank == absent:
+        has_left.touch()
+        wait_for(may_return)
+    wait_for(has_left)
+    yield
+    if WORLD.rank == 0:
+        may_return.touch()
 
 
 def perform(*scenes):

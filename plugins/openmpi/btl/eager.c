@@ -1,0 +1,86 @@
+#include "eager.h"
+
+#include <opal/mca/allocator/base/base.h>
+#include <string.h>
+
+#include "outbox.h"
+#include "parameters.h"
+
+enum { vaders_limit = 4 << 10, backlog_bytes = 512 << 10, size_prefix = 16 };
+
+#define OB1_ALLOCATOR "bucket" /* by default */
+
+typedef mca_allocator_base_module_t Allocator;
+
+static size_t usual_limit;
+static size_t low_limit;
+static atomic_int peers_with_backlog;
+
+static mca_allocator_base_component_t* watched;
+static mca_allocator_base_component_init_fn_t start_allocator;
+static Allocator uncounted; /* the functions that `watched` gives */
+
+/* What is counted stands before the bytes. */
+static void* allocate_counted(Allocator* allocator, size_t size, size_t alignment) {
+  unsigned char* block = uncounted.alc_alloc(allocator, size_prefix + size, alignment);
+  if (block == NULL) return NULL;
+  const size_t counted = size > vaders_limit && host.pool != NULL ? size : 0;
+  if (counted > 0) host.self.mailbox->unexpected_bytes += counted;
+  memcpy(block, &counted, sizeof counted);
+  return block + size_prefix;
+}
+
+static void free_counted(Allocator* allocator, void* bytes) {
+  unsigned char* block = (unsigned char*)bytes - size_prefix;
+  size_t counted = 0;
+  memcpy(&counted, block, sizeof counted);
+  if (counted > 0 && host.pool != NULL) host.self.mailbox->unexpected_bytes -= counted;
+  uncounted.alc_free(allocator, block);
+}
+
+void stop_watching_allocator(void) {
+  if (watched != NULL) watched->allocator_init = start_allocator;
+  watched = NULL;
+}
+
+/* ob1's is the first that starts after the transports. */
+static Allocator* start_counted(bool threads, mca_allocator_base_component_segment_alloc_fn_t grow,
+                                mca_allocator_base_component_segment_free_fn_t shrink,
+                                void* context) {
+  stop_watching_allocator();
+  Allocator* allocator = start_allocator(threads, grow, shrink, context);
+  char* const* name = find_parameter("pml_ob1_allocator").value;
+  if (allocator == NULL || name == NULL || strcmp(*name, OB1_ALLOCATOR) != 0) return allocator;
+  uncounted = *allocator;
+  allocator->alc_alloc = allocate_counted;
+  allocator->alc_free = free_counted;
+  usual_limit = btl_module.btl_eager_limit = high_eager_limit;
+  return allocator;
+}
+
+void choose_eager_limit(void) {
+  const bool is_ours = find_parameter("btl_pinpool_eager_limit").is_default;
+  if (is_ours) btl_module.btl_eager_limit = vaders_limit;
+  usual_limit = low_limit = btl_module.btl_eager_limit;
+  watched = is_ours ? mca_allocator_component_lookup(OB1_ALLOCATOR) : NULL;
+  if (watched == NULL) return;
+  start_allocator = watched->allocator_init;
+  watched->allocator_init = start_counted;
+}
+
+size_t usual_eager_limit(void) { return usual_limit; }
+
+void note_backlog(Peer* peer) {
+  Outbox* outbox = &peer->outbox;
+  const bool has_backlog = outbox->long_bytes + peer->mailbox->unexpected_bytes >= backlog_bytes ||
+                           (outbox->oldest_parcel != NULL && has_many_parcels());
+  if (has_backlog == outbox->has_backlog) return;
+  outbox->has_backlog = has_backlog;
+  peers_with_backlog += has_backlog ? 1 : -1;
+  /* ob1 reads the limit once for each message. Another thread may be changing the count. */
+  for (bool is_low = peers_with_backlog > 0;; is_low = !is_low) {
+    __atomic_store_n(&btl_module.btl_eager_limit, is_low ? low_limit : usual_limit,
+                     __ATOMIC_SEQ_CST);
+    if (is_low == (peers_with_backlog > 0)) return;
+  }
+}

@@ -1,0 +1,37 @@
+/* ob1 fetches a long message by `get`. It asks for all of it, even into a buffer that is too short
+ * or on a GPU, so the transport must look at the receive itself. */
+#ifndef PINPOOL_BTL_OB1_GET_H
+#define PINPOOL_BTL_OB1_GET_H
+
+#include <ompi_config.h>
+
+#include <ompi/mca/pml/base/pml_base_request.h>
+#include <string.h>
+
+/* The end of ob1's record of a `get`, as in 4.1 and 5.0. Its header is not installed. */
+typedef struct {
+  size_t length;
+  size_t bytes_remaining;
+  mca_pml_base_request_t* request;
+  uint32_t retries;
+  void (*callback)(void);
+  uint64_t offset;
+  void* local;
+  void* local_handle;
+  uint64_t remote;
+  /* The remote handle follows. */
+} Ob1Get;
+
+/* Of the receive that this `get` serves, or NULL if it is a window's. ob1 passes its record as the
+ * callback's data, with the handle inside. */
+static inline const opal_convertor_t* receive_buffer_of(const void* data, const void* remote_handle,
+                                                        const void* local, uint64_t remote) {
+  enum { longest_start = 512 };
+  const uintptr_t distance = (uintptr_t)remote_handle - (uintptr_t)data;
+  if (data == NULL || distance < sizeof(Ob1Get) || distance > longest_start) return NULL;
+  Ob1Get get;
+  memcpy(&get, (const char*)remote_handle - sizeof get, sizeof get);
+  return get.local == local && get.remote == remote ? &get.request->req_convertor : NULL;
+}
+
+#endif

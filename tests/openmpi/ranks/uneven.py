@@ -1,0 +1,110 @@
+"""Scenes in which ranks do not keep in step."""
+
+import random
+import resource
+import time
+from array import array
+from pathlib import Path
+
+from common import KIB, MEMORIES, MIB, NEXT, PREVIOUS, WORLD, own, pattern, perform, without_rank
+from mpi4py import MPI
+
+
+def sender_computes():
+    bursts = ((1, 64 * KIB), (1, 9 * MIB + 1), (500, 8), (500, 4000), (500, 30_000), (500, 70_000))
+    for memory in MEMORIES:
+        for count, size in bursts:
+            whole, sent = pattern(count * size, size), []
+            parts = [slice(at * size, (at + 1) * size) for at in range(count)]
+            if WORLD.rank == 1:
+                ours = memory(whole)
+                sent = [WORLD.Isend(ours[part], 0) for part in parts]
+            with without_rank(1):
+                if WORLD.rank == 0:
+                    received = own(bytes(len(whole)))
+                    for part in parts:
+                        WORLD.Recv(received[part], 1)
+                    assert received == whole
+            MPI.Request.Waitall(sent)
+            WORLD.Barrier()
+
+
+def target_computes():
+    memory = own(bytes(MIB))
+    window = MPI.Win.Create(memory, comm=WORLD)
+    spread = MPI.INT64_T.Create_vector(300, 1, 2).Commit()
+    words, fetched = array("q", range(1, 301)), array("q", [0] * 300)
+    with without_rank(1):
+        if WORLD.rank == 0:
+            window.Lock(1)
+            window.Put(words, 1, (0, 1, spread))
+            window.Put(pattern(MIB // 2), 1, MIB // 2)
+            window.Flush(1)
+            window.Fetch_and_op(array("q", [5]), memoryview(fetched)[:1], 1, 16)
+            window.Flush(1)
+            assert fetched[0] == 2
+            window.Get(fetched, 1, (0, 1, spread))
+            window.Unlock(1)
+            assert list(fetched) == [1, 7, *words[2:]]
+    window.Free()
+    assert WORLD.rank != 1 or memory[MIB // 2 :] == pattern(MIB // 2)
+
+
+def both_send_first():
+    """MPI calls this unsafe, and it hangs over vader."""
+    received = own(bytes(30_000))
+    for turn in range(200):
+        WORLD.Send(pattern(len(received), WORLD.rank, turn), NEXT)
+        WORLD.Recv(received, PREVIOUS)
+        assert received == pattern(len(received), PREVIOUS, turn)
+
+
+def unexpected():
+    """Returns by how many KiB the rank has grown."""
+    ours, received = own(pattern(30_000)), own(bytes(30_000))
+    count = 10_000
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    sent = [WORLD.Isend(ours, 1) for _ in range(count if WORLD.rank == 0 else 0)]
+    WORLD.Barrier()
+    for _ in range(count if WORLD.rank == 1 else 0):
+        WORLD.Recv(received, 0)
+        assert received == ours
+    MPI.Request.Waitall(sent)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+
+
+def poll_for(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        WORLD.Iprobe(tag=99)
+
+
+def fits_and_starts():
+    """Pauses, in MPI and outside it, are long enough for rings to doze and to end."""
+    choices, lengths = random.Random(WORLD.rank), random.Random(0)
+    for turn in range(14):
+        sizes = [int(2 ** lengths.uniform(0, 14)) for _ in range(lengths.choice((1, 40, 600)))]
+        ours = [pattern(size, WORLD.rank, turn, at) for at, size in enumerate(sizes)]
+        sent = [WORLD.Isend(each, NEXT) for each in ours]
+        choices.choice((poll_for, time.sleep))(choices.choice((0, 0.06, 0.2)))
+        for at, size in enumerate(sizes):
+            WORLD.Recv(received := bytearray(size), PREVIOUS)
+            assert received == pattern(size, PREVIOUS, turn, at)
+        MPI.Request.Waitall(sent)
+
+
+def talk_then_poll():
+    """All talk to all until the file `pause` exists, and then poll until `end` does."""
+    blocks = bytearray(8 * WORLD.size)
+    while not WORLD.bcast(Path("pause").exists()):
+        for _ in range(50):
+            WORLD.Alltoall(bytes(blocks), blocks)
+        if WORLD.rank == 0:
+            Path("has-talked").touch()
+    while not Path("end").exists():
+        poll_for(0.01)
+
+
+perform(
+    sender_computes, target_computes, both_send_first, unexpected, fits_and_starts, talk_then_poll
+)
