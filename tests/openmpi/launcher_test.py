@@ -72,7 +72,7 @@ class Launcher(MpirunTest):
         path = f"{own}:{system}:{self.folder}/missing"
         (self.folder / ".openmpi").mkdir()
         settings = self.folder / ".openmpi" / "mca-params.conf"
-        settings.write_text(f"mca_base_component_path = {path}\n")
+        settings.write_text(f"mca_base_component_path={path}\n")
         for flags, variables in (
             ([], {PATH_VARIABLE: path}),
             ([], {"OMPI_MCA_mca_component_path": path}),

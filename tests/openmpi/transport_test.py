@@ -41,13 +41,21 @@ class Transport(MpirunTest):
         for ranks in (2, 4):
             self.assertEqual(self.play("messages", *MESSAGES, ranks=ranks), ([None] * ranks, ""))
 
+    def wrong_operations(self, mca):
+        """Open MPI 5 does atomic operations itself, and gets some wrong over any transport."""
+        if SERIES == "4.1":
+            return []
+        return self.play("windows", "operations", mca=mca | {"btl": "self,vader"})[0][0]
+
     def test_windows(self):
+        wrong = self.wrong_operations({})
         for ranks in (2, 4):
-            self.assertEqual(self.play("windows", *WINDOWS, ranks=ranks), ([None] * ranks, ""))
+            self.assertEqual(self.play("windows", *WINDOWS, ranks=ranks), ([wrong] * ranks, ""))
 
     def test_windows_with_open_mpis_other_settings(self):
         for mca in ({"osc_rdma_acc_single_intrinsic": "1"}, {"osc_rdma_acc_use_amo": "0"}):
-            self.assertEqual(self.play("windows", "counters", "operations", mca=mca)[0], [None] * 2)
+            wrong = self.play("windows", "counters", "operations", mca=mca)[0]
+            self.assertEqual(wrong, [self.wrong_operations(mca)] * 2)
 
     def test_threads_send_and_receive_at_once(self):
         for ranks in (2, 4):
@@ -116,8 +124,9 @@ class Transport(MpirunTest):
 
     def test_a_rank_without_it_is_reached_by_another_transport(self):
         program = scene_words("messages", "flood", "greetings")
-        other = [":", "--host", "localhost", "-np", "1", "env", "OMPI_MCA_btl=self,tcp", *program]
-        job = self.launch(*program, *other, mca={"btl": "self,tcp,pinpool"}, variables=COUNTED)
+        third = '[ "$OMPI_COMM_WORLD_RANK" != 2 ] || export OMPI_MCA_btl=self,tcp; exec "$@"'
+        options = {"ranks": 3, "mca": {"btl": "self,tcp,pinpool"}, "variables": COUNTED}
+        job = self.launch("sh", "-c", third, "sh", *program, **options)
         self.assertEqual(counts("peers", self.finish(job)[1]), [1, 1])
 
     def test_ranks_on_other_hosts_are_left_to_other_transports(self):

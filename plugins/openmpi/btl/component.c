@@ -43,7 +43,6 @@ static int set_error_handler(mca_btl_base_module_t* module,
 static int finalize(mca_btl_base_module_t* module) {
   (void)module;
   if (host.pool == NULL) return OPAL_SUCCESS;
-  stop_watching_allocator();
   leave_host();
   close_fragments();
   return OPAL_SUCCESS;
@@ -90,6 +89,16 @@ static int progress(void) {
   return events;
 }
 
+static int open_component(void) {
+  watch_allocator();
+  return OPAL_SUCCESS;
+}
+
+static int close_component(void) {
+  stop_watching_allocator();
+  return OPAL_SUCCESS;
+}
+
 static int register_parameters(void) {
   mca_base_component_t* self = &btl_module.btl_component->btl_version;
   (void)mca_base_component_var_register(self, "options",
@@ -101,7 +110,8 @@ static int register_parameters(void) {
 
 /* NOLINTNEXTLINE(misc-use-internal-linkage): Open MPI finds it by this name. */
 OPAL_DECLSPEC mca_btl_base_component_t mca_btl_pinpool_component = {
-    .btl_version = {MCA_BTL_DEFAULT_VERSION("pinpool"),
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("pinpool"), .mca_open_component = open_component,
+                    .mca_close_component = close_component,
                     .mca_register_component_params = register_parameters},
     .btl_init = initialize,
     .btl_progress = progress};

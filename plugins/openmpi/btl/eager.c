@@ -43,26 +43,33 @@ void stop_watching_allocator(void) {
   watched = NULL;
 }
 
-/* ob1's is the first that starts after the transports. */
+void choose_eager_limit(void) {
+  const bool is_ours = find_parameter("btl_pinpool_eager_limit").is_default;
+  const bool is_counted = uncounted.alc_alloc != NULL;
+  if (is_ours) btl_module.btl_eager_limit = is_counted ? high_eager_limit : vaders_limit;
+  usual_limit = btl_module.btl_eager_limit;
+  low_limit = is_ours ? vaders_limit : usual_limit;
+}
+
+/* ob1's is the first that starts once ob1 has its parameters. Open MPI 4.1 has started the
+ * transports by then, and 5.0 has not. */
 static Allocator* start_counted(bool threads, mca_allocator_base_component_segment_alloc_fn_t grow,
                                 mca_allocator_base_component_segment_free_fn_t shrink,
                                 void* context) {
-  stop_watching_allocator();
   Allocator* allocator = start_allocator(threads, grow, shrink, context);
   char* const* name = find_parameter("pml_ob1_allocator").value;
   if (allocator == NULL || name == NULL || strcmp(*name, OB1_ALLOCATOR) != 0) return allocator;
+  stop_watching_allocator();
   uncounted = *allocator;
   allocator->alc_alloc = allocate_counted;
   allocator->alc_free = free_counted;
-  usual_limit = btl_module.btl_eager_limit = high_eager_limit;
+  if (host.pool != NULL) choose_eager_limit();
   return allocator;
 }
 
-void choose_eager_limit(void) {
-  const bool is_ours = find_parameter("btl_pinpool_eager_limit").is_default;
-  if (is_ours) btl_module.btl_eager_limit = vaders_limit;
-  usual_limit = low_limit = btl_module.btl_eager_limit;
-  watched = is_ours ? mca_allocator_component_lookup(OB1_ALLOCATOR) : NULL;
+void watch_allocator(void) {
+  uncounted = (Allocator){0};
+  watched = mca_allocator_component_lookup(OB1_ALLOCATOR);
   if (watched == NULL) return;
   start_allocator = watched->allocator_init;
   watched->allocator_init = start_counted;

@@ -8,10 +8,12 @@
 
 enum { high_eager_limit = 33 << 10 };
 
-/* A limit that the user has set holds always. Otherwise it is low until ob1 starts its allocator
- * for unexpected messages, which is then counted. */
-void choose_eager_limit(void);
+/* Waits for ob1 to start its allocator for unexpected messages, and then counts them there. */
+void watch_allocator(void);
 void stop_watching_allocator(void);
+/* A limit that the user has set holds always. The default is low unless the messages are counted.
+ */
+void choose_eager_limit(void);
 /* The highest that it gets. */
 size_t usual_eager_limit(void);
 /* Under the lock of the peer's outbox. */

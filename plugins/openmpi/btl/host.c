@@ -44,6 +44,7 @@ static bool divide_pool(size_t mailbox_size, int* rings) {
   (void)pinpool_pool_counter(host.pool, "max_size", &max_size);
   *rings = (int)smaller(most_rings, max_size / lasting_share / host.ranks / sizeof(Ring));
   host.longest_piece = smaller(longest_piece, max_size / parcel_share);
+  btl_module.btl_max_send_size = smaller(btl_module.btl_max_send_size, 2 * host.longest_piece);
   if (max_size >= needed) return true;
   opal_output(0,
               LEFT_TO_OTHERS
@@ -107,6 +108,7 @@ void leave_host(void) {
     if (peer == NULL) continue;
     OBJ_DESTRUCT(&peer->outbox.lock);
     OBJ_DESTRUCT(&peer->outbox.waiting);
+    OBJ_DESTRUCT(&peer->outbox.gone);
     free(peer);
   }
   (void)pinpool_revoke(&host.self.card.token);
@@ -147,6 +149,7 @@ Peer* meet(opal_proc_t* rank) {
   *peer = (Peer){.card = card, .mailbox = mailbox};
   OBJ_CONSTRUCT(&peer->outbox.lock, opal_mutex_t);
   OBJ_CONSTRUCT(&peer->outbox.waiting, opal_list_t);
+  OBJ_CONSTRUCT(&peer->outbox.gone, opal_list_t);
   /* Open MPI may add a rank more than once. */
   Peer* known = NULL;
   if (atomic_compare_exchange_strong(&host.peers[card.rank], &known, peer)) return peer;

@@ -24,6 +24,7 @@ typedef struct {
   /* Guards all below. It is never held during a callback. */
   opal_mutex_t lock;
   opal_list_t waiting; /* fragments for which there was no room, in order */
+  opal_list_t gone;    /* fragments whose callback comes in the next poll */
   Parcel* oldest_parcel;
   Parcel* newest_parcel;
   const Parcel* last_stacked; /* NULL once it is read */

@@ -134,7 +134,8 @@ static bool post_fragment(Peer* peer, Fragment* fragment) {
 
 static void note_work(Peer* peer) {
   Outbox* outbox = &peer->outbox;
-  const bool is_sending = !opal_list_is_empty(&outbox->waiting) || outbox->oldest_parcel != NULL;
+  const bool is_sending = !opal_list_is_empty(&outbox->waiting) ||
+                          !opal_list_is_empty(&outbox->gone) || outbox->oldest_parcel != NULL;
   if (OPAL_LIKELY(!is_sending && !outbox->has_work)) return;
   note_backlog(peer);
   const bool has_work = is_sending || outbox->has_backlog;
@@ -146,7 +147,8 @@ static void note_work(Peer* peer) {
 static void complete(Peer* peer, mca_btl_base_descriptor_t* descriptor, bool calls_back) {
   /* The callback may free a fragment that is not ours. */
   const bool is_ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
-  if (calls_back) descriptor->des_cbfunc(&btl_module, peer, descriptor, OPAL_SUCCESS);
+  if (calls_back && descriptor->des_cbfunc != NULL)
+    descriptor->des_cbfunc(&btl_module, peer, descriptor, OPAL_SUCCESS);
   if (is_ours) free_fragment(&btl_module, descriptor);
 }
 
@@ -158,10 +160,13 @@ int send_fragment(mca_btl_base_module_t* module, Peer* peer, mca_btl_base_descri
   Outbox* outbox = &peer->outbox;
   OPAL_THREAD_LOCK(&outbox->lock);
   const bool is_posted = opal_list_is_empty(&outbox->waiting) && post_fragment(peer, fragment);
-  if (!is_posted) opal_list_append(&outbox->waiting, (opal_list_item_t*)fragment);
+  /* Open MPI 5 sends a fragment that it keeps under a lock that the callback takes too. */
+  const bool has_ended = is_posted && descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
+  if (!has_ended)
+    opal_list_append(is_posted ? &outbox->gone : &outbox->waiting, (opal_list_item_t*)fragment);
   note_work(peer);
   OPAL_THREAD_UNLOCK(&outbox->lock);
-  if (!is_posted) return OPAL_SUCCESS;
+  if (!has_ended) return OPAL_SUCCESS;
   /* 1 tells the caller that the fragment has gone, and that no callback comes. */
   const bool calls_back = descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK;
   complete(peer, descriptor, calls_back);
@@ -197,14 +202,16 @@ int send_at_once(mca_btl_base_module_t* module, Peer* peer, opal_convertor_t* da
   return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-/* The oldest fragment that waited, if it has gone now. */
+/* The next fragment that has gone and is due its callback, or NULL. */
 static Fragment* advance(Peer* peer) {
   Outbox* outbox = &peer->outbox;
   if (OPAL_THREAD_TRYLOCK(&outbox->lock) != 0) return NULL;
   free_read_parcels(peer);
-  const bool has_gone = !opal_list_is_empty(&outbox->waiting) &&
-                        post_fragment(peer, (Fragment*)opal_list_get_first(&outbox->waiting));
-  Fragment* fragment = has_gone ? (Fragment*)opal_list_remove_first(&outbox->waiting) : NULL;
+  Fragment* fragment = (Fragment*)opal_list_remove_first(&outbox->gone);
+  if (fragment == NULL && !opal_list_is_empty(&outbox->waiting) &&
+      post_fragment(peer, (Fragment*)opal_list_get_first(&outbox->waiting))) {
+    fragment = (Fragment*)opal_list_remove_first(&outbox->waiting);
+  }
   note_work(peer);
   OPAL_THREAD_UNLOCK(&outbox->lock);
   return fragment;

@@ -115,7 +115,11 @@ def counters():
 
 
 def operations():
-    """Each must do to a window what it does to local memory, and leave the next word alone."""
+    """Each must do to a window what it does to local memory, and leave the next word alone.
+
+    Returns the cases that do not.
+    """
+    wrong = set()
     arithmetic = (MPI.SUM, MPI.PROD, MPI.MIN, MPI.MAX)
     logic = (MPI.BAND, MPI.BOR, MPI.BXOR, MPI.LAND, MPI.LOR, MPI.LXOR)
     cases = [(code, op) for code in "iIqQ" for op in arithmetic + logic]
@@ -132,10 +136,12 @@ def operations():
                         array(code, [operand]), memoryview(fetched)[:1], NEXT, 0, op
                     )
                     window.Flush(NEXT)
-                    assert list(fetched) == [old, 0]
+                    was_fetched = list(fetched) == [old, 0]
                     window.Get(fetched, NEXT)
                 op.Reduce_local(array(code, [operand]), memoryview(expected)[:1])
-                assert fetched == expected, (code, cases.index((code, op)), fetched, expected)
+                if not was_fetched or fetched != expected:
+                    wrong.add(f"{cases.index((code, op))}{code}")
+    return sorted(wrong)
 
 
 perform(put_and_get, datatypes, dynamic, counters, operations)
