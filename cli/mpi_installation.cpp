@@ -105,7 +105,7 @@ Result<SuitableMpi> inspect_mpi(const std::string& plugin_folder, const McaParam
       .parameters = {},
       .has_default_component_path =
           info.value(":param:mca_base_component_path:source:") == "default",
-      .passes_component_path_to_pmix = !version.starts_with("4.")};
+      .is_series_4 = version.starts_with("4.")};
   for (const char* name : {"mca_base_component_path", "pml", "btl", "mpool"})
     mpi.parameters[name] = info.parameter(name);
   return mpi;

@@ -16,7 +16,7 @@ struct SuitableMpi {
   /// Each as the job will have it, from flags, variables and files.
   McaParameters parameters;
   bool has_default_component_path = false;
-  bool passes_component_path_to_pmix = false;
+  bool is_series_4 = false;
 };
 
 /// Gives `unsupported`, with the remedy, if they are missing or Open MPI could not load them there.

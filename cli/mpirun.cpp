@@ -118,8 +118,13 @@ void add_plugins(std::vector<std::string>& words) {
   // These two words mean each host's own folders.
   const std::string path = mpi->has_default_component_path ? "SYSTEM_DEFAULT:USER_DEFAULT"
                                                            : mpi->parameters.at(component_path);
-  // PMIx has a path of its own, and complains of these folders unless that is set already.
-  if (mpi->passes_component_path_to_pmix) ::setenv("PMIX_MCA_mca_base_component_path", "", 0);
+  if (mpi->is_series_4) {
+    // Below osc/sm, whose atomics on a window that Open MPI allocates take a quarter of the time.
+    ::setenv("OMPI_MCA_osc_rdma_priority", "99", 0);
+  } else {
+    // PMIx has a path of its own, and complains of these folders unless that is set already.
+    ::setenv("PMIX_MCA_mca_base_component_path", "", 0);
+  }
   // The older name would win, and its value is in `path`.
   ::unsetenv((std::string(variable_prefix) + older_component_path).c_str());
   const std::string variable = std::string(variable_prefix) + component_path;

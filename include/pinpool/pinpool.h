@@ -13,6 +13,7 @@
 #include <pinpool/c/hints.h>
 #include <pinpool/c/peers.h>
 #include <pinpool/c/pools.h>
+#include <pinpool/c/process_heap.h>
 #include <pinpool/c/registration.h>
 
 #endif

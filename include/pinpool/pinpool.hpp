@@ -17,6 +17,7 @@
 #include <pinpool/peers.hpp>
 #include <pinpool/pool.hpp>
 #include <pinpool/private_view.hpp>
+#include <pinpool/process_heap.hpp>
 #include <pinpool/registrar.hpp>
 #include <pinpool/result.hpp>
 #include <pinpool/units.hpp>

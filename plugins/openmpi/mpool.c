@@ -1,18 +1,14 @@
-/* Open MPI's mpool component "pinpool": serves MPI_Alloc_mem from a shared pool of the rank's. */
+/* Open MPI's mpool component "pinpool": serves MPI_Alloc_mem from the process heap. */
 
 #include <opal_config.h>
 
-#include <inttypes.h>
 #include <opal/mca/mpool/mpool.h>
 #include <opal/util/output.h>
 #include <pinpool/pinpool.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 
-#include "pool_options.h"
 #include "series.h"
 
 enum { usual_alignment = 16, priority_when_named = 100 };
@@ -21,9 +17,8 @@ enum { usual_alignment = 16, priority_when_named = 100 };
 static int priority = 51;
 static char* given_options = "";
 
-/* Never closed, since programs use their memory after MPI_Finalize. */
-static pinpool_pool* pool;
-static pthread_once_t pool_creation = PTHREAD_ONCE_INIT;
+static pthread_once_t setting_options = PTHREAD_ONCE_INIT;
+static bool are_options_refused;
 
 /* Open MPI itself turns to malloc without a word. */
 static void tell_of_fallback(const char* cause) {
@@ -32,23 +27,11 @@ static void tell_of_fallback(const char* cause) {
   opal_output(0, "pinpool: MPI_Alloc_mem falls back to malloc: %s", cause);
 }
 
-static void create_pool(void) {
-  /* Without a name of its own it would take that in PINPOOL_NAME, which is the program's. The
-   * number tells ranks apart that have one process id, each in its namespace. */
-  uint32_t number = 0;
-  (void)getentropy(&number, sizeof number);
-  char* options = NULL;
-  if (asprintf(&options, "name=mpi-alloc-mem-%d-%08" PRIx32 "," GROWING_POOL_OPTIONS, getpid(),
-               number, largest_pool(), text_or_empty(given_options)) < 0) {
-    tell_of_fallback("there is no memory for the pool's options");
-    return;
-  }
-  if (pinpool_pool_create("shared", options, &pool) == PINPOOL_OK) {
-    pinpool_pool_set_serves_hints(pool, 0);
-  } else {
-    tell_of_fallback(pinpool_last_error());
-  }
-  free(options);
+/* Without any, those that the program has set stay. */
+static void set_options(void) {
+  if (given_options == NULL || *given_options == '\0') return;
+  are_options_refused = pinpool_heap_set_options(given_options) != PINPOOL_OK;
+  if (are_options_refused) tell_of_fallback(pinpool_last_error());
 }
 
 static void* checked(void* block) {
@@ -60,18 +43,18 @@ static void* allocate(mca_mpool_base_module_t* module, size_t size, size_t align
                       uint32_t flags) {
   (void)module;
   (void)flags;
-  pthread_once(&pool_creation, create_pool);
-  if (pool == NULL) return NULL;
-  return checked(pinpool_alloc(pool, size, alignment > usual_alignment ? alignment : 0));
+  pthread_once(&setting_options, set_options);
+  if (are_options_refused) return NULL;
+  return checked(pinpool_heap_alloc(size, alignment > usual_alignment ? alignment : 0));
 }
 
 static void* reallocate(mca_mpool_base_module_t* module, void* block, size_t size) {
-  return block == NULL ? allocate(module, size, 0, 0) : pinpool_realloc(pool, block, size);
+  return block == NULL ? allocate(module, size, 0, 0) : pinpool_heap_realloc(block, size);
 }
 
 static void release(mca_mpool_base_module_t* module, void* block) {
   (void)module;
-  if (block != NULL && pinpool_free(pool, block) != PINPOOL_OK) {
+  if (pinpool_heap_free(block) != PINPOOL_OK) {
     opal_output(0, "pinpool: %s", pinpool_last_error());
   }
 }
@@ -100,7 +83,7 @@ static int register_parameters(void) {
       self, "priority", "Above 50, it serves each MPI_Alloc_mem that has no hints",
       MCA_BASE_VAR_TYPE_INT, NULL, 0, 0, OPAL_INFO_LVL_3, MCA_BASE_VAR_SCOPE_LOCAL, &priority);
   (void)mca_base_component_var_register(
-      self, "options", "Options of each rank's pool, as in max_size=4GiB,huge_pages=preferred",
+      self, "options", "Options of each rank's heap, as in max_size=4GiB,huge_pages=preferred",
       MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_3, MCA_BASE_VAR_SCOPE_LOCAL,
       (void*)&given_options);
   return OPAL_SUCCESS;

@@ -6,10 +6,6 @@ using heap::Lifetime;
 
 namespace {
 
-void* block_or_null(const Result<void*>& block) noexcept {
-  return status_of(block) == PINPOOL_OK ? *block : nullptr;
-}
-
 void* refuse_null_pool() noexcept {
   report_null("pool");
   return nullptr;

@@ -31,6 +31,10 @@ pinpool_status status_of(const Result<T>& result) noexcept {
   return result ? PINPOOL_OK : report(result.error());
 }
 
+inline void* block_or_null(const Result<void*>& block) noexcept {
+  return status_of(block) == PINPOOL_OK ? *block : nullptr;
+}
+
 /// Passes a value on to `store`, or reports the error.
 template <class T, class Store>
 pinpool_status deliver(Result<T> result, const Store& store) noexcept {

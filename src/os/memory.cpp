@@ -73,6 +73,51 @@ SysResult<> punch_hole(int file, std::uint64_t offset, std::size_t length) {
                                      static_cast<off_t>(offset), static_cast<off_t>(length))));
 }
 
+SysResult<> remove_pages(std::span<std::byte> pages) noexcept {
+  return checked(::madvise(pages.data(), pages.size(), MADV_REMOVE));
+}
+
+SysResult<Extent> next_data(int file, std::uint64_t offset) noexcept {
+  const off_t begin = ::lseek(file, static_cast<off_t>(offset), SEEK_DATA);
+  const off_t end = begin < 0 ? begin : ::lseek(file, begin, SEEK_HOLE);
+  if (end < 0) return last_errno();
+  return Extent{static_cast<std::uint64_t>(begin), static_cast<std::uint64_t>(end)};
+}
+
+void include_in_core_files(std::span<std::byte> pages) noexcept {
+  ::madvise(pages.data(), pages.size(), MADV_DODUMP);
+}
+
+void make_inaccessible(std::span<std::byte> pages) noexcept {
+  (void)::mmap(pages.data(), pages.size(), PROT_NONE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+}
+
+SysResult<Mapping> Mapping::map_anonymous(std::size_t size) {
+  void* const start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return last_errno();
+  Mapping mapping;
+  mapping.bytes_ = {static_cast<std::byte*>(start), size};
+  return mapping;
+}
+
+SysResult<> Mapping::move_to(std::byte* address) noexcept {
+  // Not through libc, whose mremap a library that watches memory may replace by one of four
+  // arguments.
+  if (::syscall(SYS_mremap, bytes_.data(), bytes_.size(), bytes_.size(),
+                MREMAP_MAYMOVE | MREMAP_FIXED, address) == -1) {
+    return last_errno();
+  }
+  abandon();
+  return {};
+}
+
+void Mapping::unmap_from(std::size_t length) noexcept {
+  if (length < bytes_.size()) ::munmap(&bytes_[length], bytes_.size() - length);
+  abandon();
+}
+
 Mapping::~Mapping() {
   if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
 }

@@ -34,6 +34,17 @@ SysResult<> extend_memory_file(int file, std::size_t size) noexcept;
 /// Frees the pages of a range, for every process that maps them.
 SysResult<> punch_hole(int file, std::uint64_t offset, std::size_t length);
 
+/// The same through a shared mapping, unless that is locked.
+SysResult<> remove_pages(std::span<std::byte> pages) noexcept;
+
+struct Extent {
+  std::uint64_t begin;
+  std::uint64_t end;
+};
+
+/// The first stretch of a file from `offset` on that is no hole. Gives ENXIO if there is none.
+SysResult<Extent> next_data(int file, std::uint64_t offset) noexcept;
+
 enum class Rights { read, read_write };
 
 /// A part of a mapping, and where in the file it lies.
@@ -68,7 +79,13 @@ class Mapping {
   /// Writable and copy-on-write. `offset` and `size` are multiples of the file's page size.
   static SysResult<Mapping> map_private(int file, std::uint64_t offset, std::size_t size,
                                         std::size_t file_page_size);
+  /// Private zeros, of no file.
+  static SysResult<Mapping> map_anonymous(std::size_t size);
 
+  /// Replaces what is mapped there, and forgets it.
+  SysResult<> move_to(std::byte* address) noexcept;
+  /// Unmaps all but the first bytes, and forgets those.
+  void unmap_from(std::size_t length) noexcept;
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
   /// Forgets it without unmapping it.
   void abandon() noexcept { bytes_ = {}; }
@@ -91,6 +108,9 @@ SysResult<bool> has_copied_pages(std::span<const std::byte> range) noexcept;
 /// Empties this process's page tables for a part of a shared mapping; the file keeps the bytes. It
 /// goes through libc, where UCX, Open MPI and libfabric watch for pages that change.
 void forget_pages(std::span<std::byte> pages) noexcept;
+void include_in_core_files(std::span<std::byte> pages) noexcept;
+/// Replaces what is mapped there by pages that cannot be touched.
+void make_inaccessible(std::span<std::byte> pages) noexcept;
 /// Faults in the pages under a range, with an error where touching them would raise SIGBUS.
 SysResult<> populate(std::span<std::byte> range, Rights rights = Rights::read_write);
 /// The same, on several threads if the range is large. It starts on a multiple of `page_size`.

@@ -19,11 +19,18 @@ using core::fail;
 using core::fail_system;
 using core::size_text;
 
+/// A huge page that could not be had at a touch would raise SIGBUS.
+bool commits_on_touch(const Settings& settings) noexcept {
+  return settings.is_process_heap != 0 && settings.mlock == 0 &&
+         settings.geometry.granule <= os::page_size();
+}
+
 Payload::Traits traits_for(const Settings& settings) noexcept {
   const bool binds = settings.numa.policy == Numa::Policy::bind;
   // Huge pages come from a reserve of their own, whose end is an error and no kill.
-  return {.needs_headroom = settings.geometry.granule <= os::page_size(),
-          .node = binds ? std::optional(settings.numa.node) : std::nullopt};
+  return {
+      .needs_headroom = settings.geometry.granule <= os::page_size() && !commits_on_touch(settings),
+      .node = binds ? std::optional(settings.numa.node) : std::nullopt};
 }
 
 }  // namespace
@@ -45,7 +52,9 @@ FilePayload::FilePayload(const os::Descriptor& file, os::Mapping mapping,
       mapping_(std::move(mapping)),
       page_size_(settings.geometry.granule),
       numa_(settings.numa),
-      wants_mlock_(settings.mlock != 0) {}
+      wants_mlock_(settings.mlock != 0),
+      is_dumped_(settings.is_process_heap != 0),
+      commits_on_touch_(commits_on_touch(settings)) {}
 
 Result<os::Descriptor> FilePayload::create_file(const heap::Geometry& geometry) {
   const std::size_t huge_page_size = geometry.granule > os::page_size() ? geometry.granule : 0;
@@ -83,6 +92,7 @@ Result<> FilePayload::apply_numa_policy() {
 }
 
 Result<> FilePayload::touch(std::uint64_t offset, std::size_t length) {
+  if (commits_on_touch_) return {};
   const auto populated =
       os::populate_in_parallel(mapping_.bytes().subspan(offset, length), page_size_);
   if (populated) return {};
@@ -92,9 +102,13 @@ Result<> FilePayload::touch(std::uint64_t offset, std::size_t length) {
 
 Result<> FilePayload::commit(std::uint64_t offset, std::size_t length) {
   const auto extended = os::extend_memory_file(file_.get(), offset + length);
+  if (is_dumped_) os::include_in_core_files(mapping_.bytes().subspan(offset, length));
   // Within the file's length this needs no descriptor, so it also works after a closefrom.
   auto touched = touch(offset, length);
-  if (touched) return lock_up_to(offset + length);
+  // Touching the last page shows whether the file is long enough.
+  const bool is_in_file = !commits_on_touch_ || extended ||
+                          os::populate(mapping_.bytes().subspan(offset + length - 1, 1));
+  if (touched && is_in_file) return lock_up_to(offset + length);
   if (!extended)
     return fail_system(extended.error(), "cannot extend the pool to " + size_text(offset + length));
   if (!has_huge_pages()) return touched;
@@ -127,6 +141,8 @@ Result<> FilePayload::lock_up_to(std::size_t size) {
 }
 
 Result<> FilePayload::decommit(std::uint64_t offset, std::size_t length) {
+  // This needs no descriptor, which a program that knows nothing of the heap may have closed.
+  if (commits_on_touch_ && os::remove_pages(mapping_.bytes().subspan(offset, length))) return {};
   if (const auto punched = os::punch_hole(file_.get(), offset, length); !punched) {
     return fail_system(punched.error(), "cannot return the pool's pages to the system");
   }

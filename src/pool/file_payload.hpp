@@ -36,6 +36,7 @@ class FilePayload final : public Payload {
   Result<> lock_up_to(std::size_t size) override;
   [[nodiscard]] std::size_t locked_bytes() const noexcept override { return locked_.load(); }
   void forget_locks() noexcept override { locked_.store(0); }
+  void leave_mapped(std::size_t length) noexcept override { mapping_.unmap_from(length); }
 
  private:
   FilePayload(const os::Descriptor& file, os::Mapping mapping, const Settings& settings) noexcept;
@@ -45,6 +46,8 @@ class FilePayload final : public Payload {
   std::size_t page_size_;
   Numa numa_;
   bool wants_mlock_;
+  bool is_dumped_;
+  bool commits_on_touch_;
   std::atomic<std::size_t> locked_ = 0;
 };
 

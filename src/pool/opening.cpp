@@ -172,6 +172,14 @@ Opened create(const PoolOptions& options) {
   return create_planned(*plan);
 }
 
+Opened create_for_process_heap(const PoolOptions& options) {
+  auto plan = Plan::from(options);
+  PINPOOL_TRY(plan);
+  plan->settings.is_process_heap = 1;
+  if (!options.name) plan->settings.name.assign({});
+  return create_planned(*plan);
+}
+
 Opened open_by_name(std::string_view name, OpenOptions options) {
   return once_name_appears(name, std::move(options), join_named);
 }

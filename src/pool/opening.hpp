@@ -15,6 +15,8 @@ namespace pinpool::pool {
 using Opened = Result<std::shared_ptr<detail::PoolState>>;
 
 Opened create(const PoolOptions& options);
+/// One of the process heap's. It takes no name from the environment.
+Opened create_for_process_heap(const PoolOptions& options);
 Opened open_by_name(std::string_view name, OpenOptions options);
 Opened open_by_descriptor(int descriptor, OpenOptions options);
 Opened open_or_create(const PoolOptions& options);

@@ -45,6 +45,8 @@ struct Settings {
   std::uint64_t first_size;  ///< with which it was made
   Numa numa;
   std::uint32_t mlock;  ///< 0 or 1
+  /// 0 or 1: a part of the process heap, which core files have and whose pages come on first touch.
+  std::uint32_t is_process_heap;
   AutoReclaim auto_reclaim;
   Timeout quarantine;
   std::uint64_t salt;  ///< random, so that another pool's references mean nothing here

@@ -129,13 +129,13 @@ class Transport(MpirunTest):
         job = self.launch("sh", "-c", third, "sh", *program, **options)
         self.assertEqual(counts("peers", self.finish(job)[1]), [1, 1])
 
+    @unittest.skipIf(SERIES != "4.1", "Open MPI 5's own mpirun crashes on hosts with only loopback")
     def test_ranks_on_other_hosts_are_left_to_other_transports(self):
         """A stand-in for ssh starts both hosts' daemons here."""
         agent = self.folder / "agent"
         agent.write_text('#!/bin/sh\nexport TMPDIR="$TMPDIR/$1"; shift; mkdir "$TMPDIR"; eval "$*"')
         agent.chmod(0o755)
-        plm = "rsh" if SERIES == "4.1" else "ssh"
-        mca = {"plm": plm, f"plm_{plm}_agent": agent, f"plm_{plm}_no_tree_spawn": "1"}
+        mca = {"plm": "rsh", "plm_rsh_agent": agent, "plm_rsh_no_tree_spawn": "1"}
         mca["btl"] = "self,tcp,pinpool"
         apart = {"ranks": 4, "hosts": "127.0.0.2:2,127.0.0.3:2", "variables": COUNTED}
         _, errors = self.play("messages", "collectives", "greetings", mca=mca, **apart)

@@ -6,9 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <unistd.h>
-
-#include "../pool_options.h"
 
 /* A rank may stand in a debugger for any time, and mpirun ends the job if one dies. */
 #define PATIENT "stall_timeout=forever"
@@ -16,10 +15,27 @@
 
 Host host;
 
+static size_t smaller(size_t one, size_t other) { return one < other ? one : other; }
+
+/* Twice what all ranks' rings and parcels can take, unless a batch system limits the rank's
+ * addresses. A pool reserves 1.6 times its max_size. */
+static size_t largest_pool(const char* given_options) {
+  enum { share_of_limit = 16, for_one_rank = 16 << 20, least = 64 << 20 };
+  const size_t memory = (size_t)(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  /* The user's own size must fit. */
+  const size_t ample = strstr(given_options, "size") != NULL
+                           ? memory
+                           : least + host.ranks * (for_one_rank + 32 * btl_module.btl_eager_limit);
+  struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+  (void)getrlimit(RLIMIT_AS, &limit);
+  return smaller(ample, limit.rlim_cur / share_of_limit);
+}
+
+/* Of two equal keys, the last wins. */
 static bool open_pool(const char* given_options) {
   char* options = NULL;
-  if (asprintf(&options, "name=open-mpi-%u-%u," PATIENT "," GROWING_POOL_OPTIONS, geteuid(),
-               OPAL_PROC_MY_NAME.jobid, largest_pool(), text_or_empty(given_options)) < 0) {
+  if (asprintf(&options, "name=open-mpi-%u-%u," PATIENT ",size=2MiB,max_size=%zu,%s", geteuid(),
+               OPAL_PROC_MY_NAME.jobid, largest_pool(given_options), given_options) < 0) {
     return false;
   }
   const pinpool_status status = pinpool_pool_open_or_create(options, &host.pool);
@@ -29,8 +45,6 @@ static bool open_pool(const char* given_options) {
   host.base = pinpool_pool_base(host.pool);
   return true;
 }
-
-static size_t smaller(size_t one, size_t other) { return one < other ? one : other; }
 
 /* Mailboxes and rings each take an eighth of the pool at most, so parcels find room between them.
  * A parcel ends by itself, so a rank that waits for room then gets it. */
@@ -82,7 +96,8 @@ bool join_host(const char* pool_options) {
   }
   const size_t mailbox_size = sizeof(Mailbox) + host.ranks * sizeof(Slot);
   int rings = 0;
-  const bool has_pool = open_pool(pool_options);
+  /* Open MPI turns an empty parameter into NULL. */
+  const bool has_pool = open_pool(pool_options != NULL ? pool_options : "");
   if (has_pool && !divide_pool(mailbox_size, &rings)) {
     leave_host();
     return false;

@@ -1,6 +1,9 @@
 """Scenes that say where MPI_Alloc_mem found its memory."""
 
 import ctypes
+import os
+import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,6 +67,35 @@ def threads():
         return list(workers.map(churn, range(4)))
 
 
+def mapping_of(memory):
+    """Its entry in smaps."""
+    for entry in re.split(r"(?m)^(?=[0-9a-f]+-)", Path("/proc/self/smaps").read_text())[1:]:
+        begin, end = (int(word, 16) for word in entry.split()[0].split("-"))
+        if begin <= memory.address < end:
+            return entry
+    raise AssertionError("it is not mapped")
+
+
+def as_malloc():
+    def resident_kib():
+        return int(re.search(r"RssShmem:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    before, memory = resident_kib(), MPI.Alloc_mem(100 * MIB)
+    assert resident_kib() - before < 8 << 10
+    ctypes.memset(memory.address, 1, len(memory))
+    assert resident_kib() - before > 99 << 10
+    assert " dd" not in mapping_of(memory).split("VmFlags:")[1], "core files would lack it"
+    if (child := os.fork()) == 0:
+        inherited, memory[MIB] = memory[MIB], 2
+        os._exit(inherited)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == memory[MIB] == 1
+    origin = origin_of(memory)
+    MPI.Free_mem(memory)
+    while resident_kib() - before > 8 << 10:
+        time.sleep(0.01)
+    return origin
+
+
 kept = filled(100, 7)
-perform(exchange, hints, threads)
+perform(exchange, hints, threads, as_malloc)
 assert kept.tobytes() == bytes([7]) * 100
