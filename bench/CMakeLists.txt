@@ -32,7 +32,7 @@ target_include_directories(bench_common PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(bench_common PUBLIC Threads::Threads)
 
 add_executable(pinpool_bench_ranks EXCLUDE_FROM_ALL open_mpi/ranks.cpp open_mpi/one_sided.cpp
-                                                    open_mpi/two_sided.cpp)
+                                                    open_mpi/two_sided.cpp open_mpi/crowd.cpp)
 target_compile_definitions(pinpool_bench_ranks PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(pinpool_bench_ranks PRIVATE bench_common PkgConfig::PINPOOL_OPEN_MPI)
 

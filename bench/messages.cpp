@@ -48,10 +48,23 @@ void add_handovers(std::vector<Row>& rows, const Memory& memory,
                    std::span<const std::size_t> sizes) {
   const MpiWork work{"handover", own.word, message_sizes};
   const char* title = "MPI_Send from";
-  for (const std::size_t size : sizes) rows.push_back(beside(at_its_best, work, title, memory, size));
+  for (const std::size_t size : sizes)
+    rows.push_back(beside(at_its_best, work, title, memory, size));
   for (const std::size_t size : sizes) {
-    if (size >= 4_KiB && size <= 1_MiB) rows.push_back(beside(by_default, work, title, memory, size));
+    if (size >= 4_KiB && size <= 1_MiB)
+      rows.push_back(beside(by_default, work, title, memory, size));
   }
+}
+
+Row in_crowd(const char* name, const char* title, const char* unit, std::size_t ranks) {
+  const MpiWork work{name, own.word, {}};
+  return {.key = fmt::format("mpi_{}_{}", name, ranks),
+          .work = fmt::format("{}, after {} ranks have all talked", title, ranks),
+          .unit = unit,
+          .pinpool = [=] { return time_plugins(work, ranks); },
+          .peer_name = by_default.name,
+          .peer = [=] { return time_default_vader(work, ranks); },
+          .repetitions = 3};
 }
 
 }  // namespace
@@ -80,6 +93,10 @@ std::vector<Row> message_rows() {
     add("strided_put", "MPI_Put in blocks of 64 B to", memory, page);
     add("get", "MPI_Get from", memory, ends);
     add("fetch_and_op", "MPI_Fetch_and_op on", memory, word);
+  }
+  for (const std::size_t ranks : {2U, 16U, 64U}) {
+    rows.push_back(in_crowd("crowd_poll", "MPI_Iprobe", "ns", ranks));
+    rows.push_back(in_crowd("crowd_memory", "A rank's memory", "KiB", ranks));
   }
   return rows;
 }

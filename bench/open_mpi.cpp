@@ -43,7 +43,8 @@ void set(Words& words, const char* name, const auto& value) {
 
 Words on_this_host(Words launcher, const char* transports) {
   // The ranks pin themselves, as the other workers do.
-  launcher.insert(launcher.end(), {"--allow-run-as-root", "-np", "2", "--host", "localhost:2"});
+  launcher.insert(launcher.end(),
+                  {"--allow-run-as-root", "--oversubscribe", "--host", "localhost:2"});
   launcher.insert(launcher.end(), {"--bind-to", "none", "--stdin", "none"});
   set(launcher, "plm", "isolated");
   set(launcher, "oob_tcp_if_include", "lo");
@@ -76,6 +77,10 @@ Words vader_with(const Setting& setting) {
 }
 
 std::vector<double> measure(Words words, const MpiWork& work, std::span<const std::size_t> sizes) {
+  const bool is_crowd = work.name.starts_with("crowd_");
+  // Open MPI would yield in each poll of a crowd, which takes longer than the poll.
+  if (is_crowd) set(words, "mpi_yield_when_idle", work.name == "crowd_memory");
+  words.insert(words.end(), {"-np", std::to_string(is_crowd ? sizes.front() : 2)});
   words.insert(words.end(), {RANKS_PROGRAM, std::string(work.name), std::string(work.memory)});
   for (const std::size_t size : sizes) words.push_back(std::to_string(size));
   std::array<int, 2> ends{};
@@ -120,8 +125,9 @@ std::map<std::size_t, Setting> find_best_settings(const MpiWork& work) {
     fmt::print(
         "Open MPI's best for {} of {}, {}: single copy {}, eager limit {}, {} fragments of {}, "
         "fast box {}\n",
-        work.name, size_text(work.sizes[size]), work.memory, setting.single_copy, size_text(setting.eager_limit),
-        setting.fragments_in_flight, size_text(setting.fragment), size_text(setting.fast_box));
+        work.name, size_text(work.sizes[size]), work.memory, setting.single_copy,
+        size_text(setting.eager_limit), setting.fragments_in_flight, size_text(setting.fragment),
+        size_text(setting.fast_box));
   }
   fmt::print("\n");
   return best;

@@ -55,4 +55,8 @@ double time_get(std::string_view memory, std::size_t size);
 double time_strided_put(std::string_view memory, std::size_t size);
 double time_fetch_and_op(std::string_view memory, std::size_t size);
 
+/// For these two, the size is the job's number of ranks. The second gives a rank's KiB.
+double time_crowd_poll(std::string_view memory, std::size_t ranks);
+double crowd_memory(std::string_view memory, std::size_t ranks);
+
 }  // namespace bench
