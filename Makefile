@@ -38,7 +38,7 @@ test-slow:
 test-open-mpi-5:
 	@tools/install-packages debian-13
 	tools/run-in-debian-13 cmake -S . -B build/debian-13 -G Ninja --log-level=WARNING -DBUILD_TESTING=OFF \
-	  -DPINPOOL_OPEN_MPI_SOURCE=/usr/src/open-mpi $(CMAKE_OPTIONS)
+	  -DCMAKE_BUILD_TYPE=None -DPINPOOL_OPEN_MPI_SOURCE=/usr/src/open-mpi $(CMAKE_OPTIONS)
 	tools/run-in-debian-13 cmake --build build/debian-13 --parallel $(JOBS)
 	tools/run-in-debian-13 BUILD_FOLDER=$(CURDIR)/build/debian-13 TESTED_COMMAND=$(CURDIR)/build/debian-13/bin/pinpool \
 	  env --chdir=tests python3 -B -m unittest --verbose $(patsubst tests/openmpi/%.py,openmpi.%,$(wildcard tests/openmpi/*_test.py))

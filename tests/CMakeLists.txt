@@ -96,7 +96,10 @@ endif()
 if(PINPOOL_CLI AND PINPOOL_INSTALL AND NOT PINPOOL_SANITIZE)
   add_test(NAME installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/installed.sh
                                   ${PROJECT_BINARY_DIR})
-  if(TARGET mca_mpool_pinpool)
+  if(TARGET mca_mpool_pinpool AND PINPOOL_OMPI_VERSION VERSION_GREATER_EQUAL 5)
+    # Its launcher cannot be told to keep to loopback.
+    add_test(NAME open_mpi COMMAND sh -c "echo 'skipped: make test-open-mpi-5 tests Open MPI 5'; exit 77")
+  elseif(TARGET mca_mpool_pinpool)
     add_test(NAME open_mpi WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
              COMMAND Python3::Interpreter -B -m unittest -v openmpi.alloc_mem_test
                      openmpi.launcher_test openmpi.transport_test openmpi.programs_test)

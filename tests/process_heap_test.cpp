@@ -126,14 +126,56 @@ TEST(ProcessHeap, AChildFreesAndReallocatesWhatItInherits) {
                   EXPECT_TRUE(is_all({moved, small.size()}, 1));
                   EXPECT_TRUE(is_shared({moved, 1_MiB}));
                   EXPECT_TRUE(process_heap::free(large.data()));
-                  EXPECT_EQ(bytes_in_memory(large), 0U);
+                  EXPECT_NE(::msync(large.data(), large.size(), MS_ASYNC), 0)
+                      << "it is still mapped";
                   EXPECT_FAILS(process_heap::free(large.data()), not_found, "no block of the");
                 }).succeeds());
     EXPECT_TRUE(is_all(small, 1) && is_all(large, 2));
   });
 }
 
-TEST(ProcessHeap, ForksAreExactWhileOtherThreadsAllocate) {
+TEST(ProcessHeap, AForkCopiesOnlyWhatIsLiveAndMindsNoGuardPage) {
+  in_fresh_process([] {
+    const auto freed = heap_block(400_MiB);
+    const auto guarded = heap_block_of(1_MiB, 1);
+    ASSERT_TRUE(process_heap::free(freed.data()));
+    ASSERT_EQ(::mprotect(guarded.data(), page, PROT_NONE), 0);
+    const std::size_t in_parent = address_space_in_use();
+    EXPECT_TRUE(Child([&] {
+                  EXPECT_TRUE(is_all(guarded.subspan(page), 1));
+                  EXPECT_LT(address_space_in_use(), in_parent - 400_MiB);
+                }).succeeds());
+  });
+}
+
+TEST(ProcessHeap, AHandleOfItsPoolGivesAChildNothingOfTheParents) {
+  in_fresh_process([] {
+    const auto bytes = heap_block_of(1_MiB, 1);
+    Pool pool = Pool::find(bytes.data()).value();
+    EXPECT_TRUE(Child([&] {
+                  EXPECT_FALSE(is_shared(bytes));
+                  EXPECT_FAILS(pool.free(bytes.data()), unsupported, "has a copy of its blocks");
+                  {
+                    const Pool ending = std::move(pool);
+                  }
+                  EXPECT_TRUE(is_all(bytes, 1));
+                }).succeeds());
+    EXPECT_TRUE(process_heap::free(bytes.data()));
+  });
+}
+
+TEST(ProcessHeap, FreedPagesAlsoGoFromUnderACachesIdleEntry) {
+  in_fresh_process([] {
+    const RecordingDevice device({.threads = Threads::any});
+    Cache cache = device.cache();
+    const auto bytes = heap_block_of(32_MiB, 1);
+    EXPECT_TRUE(cache.acquire(bytes, Access::local_write));
+    ASSERT_TRUE(deallocate(bytes.data()));
+    EXPECT_TRUE(eventually([&] { return bytes_in_memory(bytes) <= 4_MiB; }));
+  });
+}
+
+TEST(ProcessHeap, AForkCopiesWhileOtherThreadsAllocate) {
   in_fresh_process([] {
     const auto kept = heap_block_of(300_KiB, 9);
     const std::jthread churning([](const std::stop_token& stop) {
@@ -183,6 +225,7 @@ TEST(ProcessHeap, ItTakesAddressesInStepsAndKeepsToTheLimits) {
     const rlimit limit{100_MiB, 100_MiB};
     ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &limit), 0);
     for (int turn = 0; turn < 3; ++turn) heap_block(90_MiB).back() = std::byte{1};
+    EXPECT_TRUE(process_heap::allocate(page, 64_MiB));
     EXPECT_FAILS(process_heap::allocate(101_MiB), out_of_memory, "`ulimit -f` is 100 MiB");
   });
 }

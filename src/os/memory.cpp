@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <array>
@@ -84,8 +85,17 @@ SysResult<Extent> next_data(int file, std::uint64_t offset) noexcept {
   return Extent{static_cast<std::uint64_t>(begin), static_cast<std::uint64_t>(end)};
 }
 
-void include_in_core_files(std::span<std::byte> pages) noexcept {
-  ::madvise(pages.data(), pages.size(), MADV_DODUMP);
+void set_in_core_files(std::span<std::byte> pages, bool is_included) noexcept {
+  ::madvise(pages.data(), pages.size(), is_included ? MADV_DODUMP : MADV_DONTDUMP);
+}
+
+void unmap(std::span<std::byte> pages) noexcept {
+  if (!pages.empty()) ::munmap(pages.data(), pages.size());
+}
+
+bool has_swap() noexcept {
+  struct sysinfo system{};
+  return ::sysinfo(&system) != 0 || system.totalswap != 0;
 }
 
 void make_inaccessible(std::span<std::byte> pages) noexcept {
@@ -94,33 +104,28 @@ void make_inaccessible(std::span<std::byte> pages) noexcept {
 }
 
 SysResult<Mapping> Mapping::map_anonymous(std::size_t size) {
-  void* const start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* const start =
+      ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return last_errno();
   Mapping mapping;
   mapping.bytes_ = {static_cast<std::byte*>(start), size};
+  if (::munlock(start, size) != 0 || ::mprotect(start, size, PROT_READ | PROT_WRITE) != 0)
+    return last_errno();
   return mapping;
 }
 
-SysResult<> Mapping::move_to(std::byte* address) noexcept {
+SysResult<> Mapping::move_front_to(std::span<std::byte> pages) noexcept {
+  std::byte* const front = std::exchange(bytes_, bytes_.subspan(pages.size())).data();
   // Not through libc, whose mremap a library that watches memory may replace by one of four
   // arguments.
-  if (::syscall(SYS_mremap, bytes_.data(), bytes_.size(), bytes_.size(),
-                MREMAP_MAYMOVE | MREMAP_FIXED, address) == -1) {
+  if (::syscall(SYS_mremap, front, pages.size(), pages.size(), MREMAP_MAYMOVE | MREMAP_FIXED,
+                pages.data()) == -1) {
     return last_errno();
   }
-  abandon();
   return {};
 }
 
-void Mapping::unmap_from(std::size_t length) noexcept {
-  if (length < bytes_.size()) ::munmap(&bytes_[length], bytes_.size() - length);
-  abandon();
-}
-
-Mapping::~Mapping() {
-  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
-}
+Mapping::~Mapping() { unmap(bytes_); }
 
 SysResult<Mapping> Mapping::place(int file, std::uint64_t offset, std::size_t size,
                                   std::size_t alignment, std::size_t skew, int protection,

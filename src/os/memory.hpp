@@ -79,13 +79,12 @@ class Mapping {
   /// Writable and copy-on-write. `offset` and `size` are multiples of the file's page size.
   static SysResult<Mapping> map_private(int file, std::uint64_t offset, std::size_t size,
                                         std::size_t file_page_size);
-  /// Private zeros, of no file.
+  /// Private zeros, of no file, which mlockall does not commit.
   static SysResult<Mapping> map_anonymous(std::size_t size);
 
-  /// Replaces what is mapped there, and forgets it.
-  SysResult<> move_to(std::byte* address) noexcept;
-  /// Unmaps all but the first bytes, and forgets those.
-  void unmap_from(std::size_t length) noexcept;
+  /// Moves as many of its first pages there, in the place of what is mapped. It has lost them even
+  /// if that fails.
+  SysResult<> move_front_to(std::span<std::byte> pages) noexcept;
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
   /// Forgets it without unmapping it.
   void abandon() noexcept { bytes_ = {}; }
@@ -108,7 +107,10 @@ SysResult<bool> has_copied_pages(std::span<const std::byte> range) noexcept;
 /// Empties this process's page tables for a part of a shared mapping; the file keeps the bytes. It
 /// goes through libc, where UCX, Open MPI and libfabric watch for pages that change.
 void forget_pages(std::span<std::byte> pages) noexcept;
-void include_in_core_files(std::span<std::byte> pages) noexcept;
+void set_in_core_files(std::span<std::byte> pages, bool is_included) noexcept;
+/// The range may be empty.
+void unmap(std::span<std::byte> pages) noexcept;
+bool has_swap() noexcept;
 /// Replaces what is mapped there by pages that cannot be touched.
 void make_inaccessible(std::span<std::byte> pages) noexcept;
 /// Faults in the pages under a range, with an error where touching them would raise SIGBUS.

@@ -102,7 +102,7 @@ Result<> FilePayload::touch(std::uint64_t offset, std::size_t length) {
 
 Result<> FilePayload::commit(std::uint64_t offset, std::size_t length) {
   const auto extended = os::extend_memory_file(file_.get(), offset + length);
-  if (is_dumped_) os::include_in_core_files(mapping_.bytes().subspan(offset, length));
+  if (is_dumped_) os::set_in_core_files(mapping_.bytes().subspan(offset, length), true);
   // Within the file's length this needs no descriptor, so it also works after a closefrom.
   auto touched = touch(offset, length);
   // Touching the last page shows whether the file is long enough.
@@ -141,6 +141,9 @@ Result<> FilePayload::lock_up_to(std::size_t size) {
 }
 
 Result<> FilePayload::decommit(std::uint64_t offset, std::size_t length) {
+  // A dump would fill the hole. Each such range splits the mapping, so short ones stay in.
+  if (is_dumped_ && length >= 32_MiB)
+    os::set_in_core_files(mapping_.bytes().subspan(offset, length), false);
   // This needs no descriptor, which a program that knows nothing of the heap may have closed.
   if (commits_on_touch_ && os::remove_pages(mapping_.bytes().subspan(offset, length))) return {};
   if (const auto punched = os::punch_hole(file_.get(), offset, length); !punched) {

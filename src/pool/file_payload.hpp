@@ -36,7 +36,7 @@ class FilePayload final : public Payload {
   Result<> lock_up_to(std::size_t size) override;
   [[nodiscard]] std::size_t locked_bytes() const noexcept override { return locked_.load(); }
   void forget_locks() noexcept override { locked_.store(0); }
-  void leave_mapped(std::size_t length) noexcept override { mapping_.unmap_from(length); }
+  void abandon_addresses() noexcept override { mapping_.abandon(); }
 
  private:
   FilePayload(const os::Descriptor& file, os::Mapping mapping, const Settings& settings) noexcept;

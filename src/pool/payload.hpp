@@ -69,8 +69,8 @@ class Payload {
   [[nodiscard]] virtual std::size_t locked_bytes() const noexcept { return 0; }
   /// Memory locks are not inherited.
   virtual void forget_locks() noexcept {}
-  /// Before it is destroyed: its first bytes have been mapped over, and those must stay.
-  virtual void leave_mapped(std::size_t /*length*/) noexcept {}
+  /// Its addresses have been put to other uses, so it must not unmap them.
+  virtual void abandon_addresses() noexcept {}
 
  private:
   std::byte* base_;

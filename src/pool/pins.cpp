@@ -43,6 +43,7 @@ void Pins::remove(core::Range range) noexcept {
     }
     heap_.residency().unpin_region(entry->first * region_pages);
     entry = counts_.erase(entry);
+    if (on_region_unpinned) on_region_unpinned();
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <pinpool/result.hpp>
 
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -20,6 +21,8 @@ class Pins {
   /// Commits what the pool has of some addresses, and keeps their regions' pages in place.
   Result<> add(core::Range range);
   void remove(core::Range range) noexcept;
+  /// Is called under the StateLock when a region has lost its last pin. Set it before any is added.
+  std::function<void()> on_region_unpinned;
 
   /// Null unless the pool is shared: no other kind has survivors to tell.
   Result<std::shared_ptr<WriteReports>> write_reports();

@@ -85,6 +85,13 @@ PoolState::~PoolState() {
   heap_.shadow().show(0, heap_.size());
 }
 
+void PoolState::withdraw() noexcept {
+  seat_.leave();
+  mapping_.close();
+  mapping_.forget();
+  name_.reset();
+}
+
 void PoolState::drop_own_holds() noexcept {
   // If this fails, they are released later, as a dead member's are.
   (void)core::guarded([this]() -> Result<> {
@@ -183,6 +190,11 @@ Result<> PoolState::rejoin() {
   if (source_->settings().kind != PoolKind::shared) {
     return core::fail_literal(Status::unsupported,
                               "a private pool cannot be used in a child of fork; use a shared one");
+  }
+  if (source_->settings().is_process_heap != 0) {
+    return core::fail_literal(Status::unsupported,
+                              "a pool of the process heap cannot be used in a child of fork, which "
+                              "has a copy of its blocks and a heap of its own");
   }
   const std::lock_guard lock(rejoining_);
   if (token() != no_token) return {};

@@ -43,6 +43,9 @@ class PoolState final : public std::pmr::memory_resource,
 
   /// Once it is ready for the program: lets hints, addresses and checkpoints find it.
   void enroll() noexcept { seat_.join(); }
+  /// In a child of fork, which has its own copy of the process heap where this pool was. The
+  /// program may still have a handle.
+  void withdraw() noexcept;
   /// In a process that has been restored from a dump, which keeps neither policies nor locks.
   Result<> settle_again();
   /// See pool::Name::suspend().

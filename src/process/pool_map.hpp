@@ -27,6 +27,11 @@ class PoolMapping {
   /// Waits for every PoolUse to end, and then tells the listeners, so that they also undo what
   /// those uses did. Call it before the pool is torn down, and not under the StateLock.
   void close() noexcept;
+  /// After close(), once the addresses are no longer the pool's.
+  void forget() noexcept {
+    closing_.leave();
+    pool_ = nullptr;
+  }
 
   [[nodiscard]] core::Range range() const noexcept { return range_; }
   [[nodiscard]] detail::PoolState& pool() const noexcept { return *pool_; }

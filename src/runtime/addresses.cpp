@@ -1,6 +1,7 @@
 // The calls that are given only an address.
 
 #include <pinpool/hints.hpp>
+#include <pinpool/process_heap.hpp>
 
 #include "pool/handles.hpp"
 #include "runtime/parts.hpp"
@@ -63,6 +64,7 @@ bool is_shared(std::span<const std::byte> bytes) noexcept {
 Result<> deallocate(void* block) noexcept {
   if (block == nullptr) return {};
   return with_pool_around(block, [&](PoolState& pool) {
+    if (pool.source().settings().is_process_heap != 0) return process_heap::free(block);
     return heap::free_cached(pool.slot(), block) ? Result<>() : pool.free_block(block);
   });
 }

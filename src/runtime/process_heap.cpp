@@ -5,12 +5,11 @@
 #include <sys/resource.h>
 
 #include <cstring>
-#include <map>
 
 #include "pool/opening.hpp"
-#include "process/chore.hpp"
 #include "process/log.hpp"
 #include "runtime/heap_copy.hpp"
+#include "runtime/heap_trimmer.hpp"
 
 namespace pinpool::runtime {
 namespace {
@@ -48,14 +47,21 @@ class ProcessHeap {
   }
 
   Result<void*> allocate(std::size_t size, std::size_t alignment) {
+    if ((alignment & (alignment - 1)) != 0) {
+      return core::fail(Status::invalid_argument,
+                        "cannot allocate: alignment {} is not a power of two", alignment);
+    }
     for (;;) {
       const std::size_t count = count_;
-      // A pool takes long to fail, and the newest has the most room.
-      for (std::size_t index = count; index-- > 0;) {
-        PoolState& pool = *pools_[index];
-        if (size > room_in(pool)) continue;
-        auto block = pool.allocate_block(size, alignment, heap::Lifetime::raw);
-        if (block || block.status() == Status::invalid_argument) return block;
+      // A pool takes long to fail, so the last one that served comes first.
+      const std::size_t first = last_served_;
+      for (std::size_t turn = 0; turn < count; ++turn) {
+        const std::size_t index = (first + turn) % count;
+        if (size > room_in(*pools_[index])) continue;
+        auto block = pools_[index]->allocate_block(size, alignment, heap::Lifetime::raw);
+        if (!block) continue;
+        if (turn != 0) last_served_ = index;
+        return block;
       }
       const std::lock_guard growing(growing_);
       if (count == count_) return add_pool_for(size, alignment);
@@ -69,7 +75,7 @@ class ProcessHeap {
     PINPOOL_TRY(old_size);
     if (pool != nullptr && size <= *old_size + room_in(*pool)) {
       if (auto changed = pool->reallocate_block(block, size)) {
-        note_freed(*changed == block ? *old_size - std::min(size, *old_size) : *old_size);
+        trimmer_.note_freed(*changed == block ? *old_size - std::min(size, *old_size) : *old_size);
         return changed;
       }
     }
@@ -86,7 +92,7 @@ class ProcessHeap {
     if (pool == nullptr) return free_inherited(block);
     const auto size = pool->heap().block_size(block);
     PINPOOL_TRY(pool->free_block(block));
-    note_freed(size.value_or(0));
+    trimmer_.note_freed(size.value_or(0));
     return {};
   }
 
@@ -94,9 +100,6 @@ class ProcessHeap {
   static constexpr std::size_t most_pools = 24;
   static constexpr std::size_t first_reserve = 64_MiB;
   static constexpr std::size_t growth_factor = 4;
-  /// Touching a page anew takes long, so freed memory stays for a while, and this much for ever.
-  static constexpr std::size_t kept_bytes = 2_MiB;
-  static constexpr std::chrono::milliseconds keeping_time{300};
 
   static std::size_t room_in(PoolState& pool) noexcept {
     // A small block may fit into a slab that is counted as in use.
@@ -110,8 +113,12 @@ class ProcessHeap {
     return limit.rlim_cur;
   }
 
+  [[nodiscard]] HeapTrimmer::Pools pools() const noexcept {
+    return std::span(pools_).first(count_);
+  }
+
   [[nodiscard]] PoolState* pool_of(const void* block) const noexcept {
-    for (const auto& pool : std::span(pools_).first(count_)) {
+    for (const auto& pool : pools()) {
       if (pool->heap().offset_of(block) < pool->heap().max_size()) return pool.get();
     }
     return nullptr;
@@ -124,9 +131,12 @@ class ProcessHeap {
         std::min(growth_factor * memory, limit_of(RLIMIT_AS) / 4), options_.size.value_or(0)));
     std::size_t left = max_size;
     std::size_t usual = first_reserve;
-    for (const auto& pool : std::span(pools_).first(count_)) {
-      left -= std::min(left, pool->heap().max_size());
-      usual = std::max(usual, std::min(growth_factor * pool->heap().max_size(), memory));
+    for (const auto& pool : pools()) {
+      // One whose file the program has closed cannot grow, so it says nothing of the need.
+      const bool is_closed = pool->source().files().payload.get() < 0;
+      const std::size_t size = is_closed ? pool->heap().size() : pool->heap().max_size();
+      left -= std::min(left, size);
+      usual = std::max(usual, std::min(growth_factor * size, memory));
     }
     const auto refuse = [&](const std::string& cause) {
       return core::fail(Status::out_of_memory, "the process heap cannot grow by {}: {}",
@@ -153,44 +163,33 @@ class ProcessHeap {
     PINPOOL_TRY(reserve);
     options.max_size = *reserve;
     options.size = first_size != 0 ? first_size : std::min(2_MiB, *reserve);
-    PINPOOL_TRY(trimming_.start([this] { trim(); }));
     auto pool = pool::create_for_process_heap(options);
     PINPOOL_TRY(pool);
+    PINPOOL_TRY(trimmer_.serve(**pool));
     auto block = (*pool)->allocate_block(size, alignment, heap::Lifetime::raw);
     PINPOOL_TRY(block);
     (*pool)->serves_hints = false;
     (*pool)->enroll();
     const process::StateLock lock;
     pools_[count_] = std::move(*pool);
-    ++count_;
+    last_served_ = count_++;
     return block;
-  }
-
-  void note_freed(std::size_t size) noexcept {
-    if ((freed_ += size) >= kept_bytes) trimming_.request(keeping_time);
-  }
-
-  void trim() {
-    freed_ = 0;
-    // A pool that fails keeps its pages until the next time.
-    for (const auto& pool : std::span(pools_).first(count_)) (void)pool->caretaker().trim();
   }
 
   [[nodiscard]] Result<std::size_t> inherited_size(const void* block) const {
     const process::StateLock lock;
-    if (const auto found = inherited_.find(block); found != inherited_.end()) return found->second;
+    for (const HeapCopy& copy : inherited_) {
+      if (const auto size = copy.size_of(block)) return *size;
+    }
     return core::fail(Status::not_found, "{} is no block of the process heap", block);
   }
 
   Result<> free_inherited(void* block) {
     const process::StateLock lock;
-    const auto size = inherited_size(block);
-    PINPOOL_TRY(size);
-    inherited_.erase(block);
-    const core::Range bytes = core::Range::of({static_cast<std::byte*>(block), *size});
-    const core::Range pages{core::round_up(bytes.begin, os::page_size()),
-                            core::round_down(bytes.end, os::page_size())};
-    if (pages.begin < pages.end) os::forget_pages(pages.bytes());
+    PINPOOL_TRY(inherited_size(block));
+    std::ranges::find_if(inherited_, [&](const HeapCopy& copy) {
+      return copy.size_of(block).has_value();
+    })->free(block);
     return {};
   }
 
@@ -209,10 +208,14 @@ class ProcessHeap {
   void take_copies() noexcept {
     for (std::size_t index = 0; index < count_; ++index) {
       PoolState& pool = *pools_[index];
-      if (std::optional<HeapCopy>& copy = copies_[index]; copy && copy->install(pool)) continue;
-      // A fork cannot be made to fail from here, and the parent's bytes are not the child's.
-      os::make_inaccessible({pool.heap().base(), pool.heap().size()});
-      pool.source().payload().leave_mapped(pool.heap().size());
+      pool.heap().shadow().show(0, pool.heap().size());
+      if (std::optional<HeapCopy>& copy = copies_[index]) {
+        copy->install(pool.reserved_range());
+      } else {
+        // A fork cannot be made to fail from here, and the parent's bytes are not the child's.
+        os::make_inaccessible(pool.reserved_range().bytes());
+      }
+      pool.source().payload().abandon_addresses();
     }
   }
 
@@ -220,16 +223,16 @@ class ProcessHeap {
   void leave_parents_pools() noexcept {
     process::abandon(growing_);
     options_.name = std::nullopt;
+    for (const auto& pool : pools()) pool->withdraw();
+    count_ = 0;
+    pools_ = {};
+    // If this fails, the blocks merely cannot be freed.
     (void)core::guarded([this]() -> Result<> {
-      for (const auto& copy : copies_) {
-        if (!copy) continue;
-        for (const core::Range block : copy->blocks())
-          inherited_[block.bytes().data()] = block.size();
+      for (auto& copy : copies_) {
+        if (copy) inherited_.push_back(std::move(*copy));
       }
       return {};
     });
-    count_ = 0;
-    pools_ = {};
     copies_ = {};
   }
 
@@ -238,10 +241,10 @@ class ProcessHeap {
   // These two change under the StateLock, and are read without it.
   std::array<std::shared_ptr<PoolState>, most_pools> pools_;
   std::atomic<std::size_t> count_ = 0;
-  std::atomic<std::size_t> freed_ = 0;  // since the last trim
-  process::Chore trimming_;
-  // Under the StateLock. An ancestor's blocks are private memory here, and are not used again.
-  std::map<const void*, std::size_t> inherited_;
+  std::atomic<std::size_t> last_served_ = 0;
+  HeapTrimmer trimmer_{[this] { return pools(); }};
+  // These two are guarded by the StateLock.
+  std::vector<HeapCopy> inherited_;
   std::array<std::optional<HeapCopy>, most_pools> copies_;  // during a fork
   process::ForkHook before_fork_{[this] { copy_for_child(); }, ForkStage::before};
   process::ForkHook in_parent_{[this] { copies_ = {}; }, ForkStage::in_parent};

@@ -71,8 +71,11 @@ class Transport(MpirunTest):
         self.assertEqual(self.play("uneven", "sender_computes"), ([None] * 2, ""))
 
     @unittest.skipIf(SERIES != "4.1", "Open MPI 5 serves windows by messages, over any transport")
-    def test_a_window_needs_nothing_of_a_target_that_computes(self):
-        self.assertEqual(self.play("uneven", "target_computes"), ([None] * 2, ""))
+    def test_a_window_needs_nothing_of_another_rank_that_computes(self):
+        self.assertEqual(self.play("uneven", "target_computes", "origin_computes"), ([None] * 2, ""))
+
+    def test_long_messages_leak_nothing_without_the_right_to_trace(self):
+        self.assertLess(max(self.play("uneven", "long_stream", preexec_fn=without_ptrace)[0]), 2048)
 
     def test_unexpected_messages_take_at_most_twice_vaders_memory(self):
         ours = self.play("uneven", "unexpected")[0]

@@ -55,6 +55,8 @@ static mca_btl_base_module_t** initialize(int* count, bool progress_threads, boo
   mca_btl_base_module_t** modules = (mca_btl_base_module_t**)malloc(sizeof *modules);
   if (modules == NULL || !open_fragments()) out_of_memory();
   choose_eager_limit();
+  btl_module.btl_get_limit =
+      SIZE_MAX; /* A part of a message would not show where its buffer ends. */
   modules[(*count)++] = &btl_module;
   return modules;
 }

@@ -14,7 +14,6 @@ typedef mca_allocator_base_module_t Allocator;
 
 static size_t usual_limit;
 static size_t low_limit;
-static atomic_int peers_with_backlog;
 
 static mca_allocator_base_component_t* watched;
 static mca_allocator_base_component_init_fn_t start_allocator;
@@ -83,11 +82,11 @@ void note_backlog(Peer* peer) {
                            (outbox->oldest_parcel != NULL && has_many_parcels());
   if (has_backlog == outbox->has_backlog) return;
   outbox->has_backlog = has_backlog;
-  peers_with_backlog += has_backlog ? 1 : -1;
+  host.peers_with_backlog += has_backlog ? 1 : -1;
   /* ob1 reads the limit once for each message. Another thread may be changing the count. */
-  for (bool is_low = peers_with_backlog > 0;; is_low = !is_low) {
+  for (bool is_low = host.peers_with_backlog > 0;; is_low = !is_low) {
     __atomic_store_n(&btl_module.btl_eager_limit, is_low ? low_limit : usual_limit,
                      __ATOMIC_SEQ_CST);
-    if (is_low == (peers_with_backlog > 0)) return;
+    if (is_low == (host.peers_with_backlog > 0)) return;
   }
 }

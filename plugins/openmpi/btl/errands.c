@@ -113,6 +113,7 @@ static void run(Batch* batch, size_t count) {
   for (size_t index = 0; index < count; ++index, errand = after(errand)) {
     const Callback* callback = &batch->callbacks[index];
     if (errand->kind != errand_put) memcpy(callback->local, errand + 1, errand->size);
+    atomic_thread_fence(memory_order_release); /* Another thread may wait for the callback. */
     call_back(batch->peer, callback, OPAL_SUCCESS);
   }
 }

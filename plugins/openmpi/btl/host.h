@@ -63,6 +63,12 @@ typedef struct {
   unsigned ranks;
   Peer self; /* only its card and mailbox are used */
   mca_btl_base_module_error_cb_fn_t on_error;
+  _Atomic size_t parcel_bytes; /* to all peers */
+  atomic_int peers_with_backlog;
+  RankSet busy;   /* with fragments that wait, with parcels or with a backlog */
+  RankSet polled; /* that have rung the doorbell, or whose rings are in use */
+  RankSet rings_to;
+  RankSet rings_from;
   /* By number, NULL until Open MPI adds it. Polls take no lock, so each stays until the end. */
   _Atomic(Peer*) peers[most_ranks];
 } Host;

@@ -2,7 +2,7 @@
 
 #include "copy.h"
 #include "errands.h"
-#include "ob1_get.h"
+#include "ob1.h"
 
 static const Peer* target_of(const Peer* peer) { return peer != NULL ? peer : &host.self; }
 
@@ -53,6 +53,9 @@ int put(mca_btl_base_module_t* module, Peer* peer, void* local, uint64_t remote,
         Completion completion, void* context, void* data) {
   (void)module, (void)local_handle, (void)remote_handle, (void)flags, (void)order;
   move(peer, to_peer, remote, size, &(Callback){completion, local, context, data});
+  /* osc/rdma marks the put of a request so. An accumulation holds the window's lock until that has
+   * ended, and this rank may not poll again for long. */
+  if ((uintptr_t)context & 1) run_errands();
   return OPAL_SUCCESS;
 }
 
@@ -82,6 +85,7 @@ int fetch_and_operate(mca_btl_base_module_t* module, Peer* peer, void* local, ui
   const Callback callback = {completion, local, context, data};
   if (is_an_errand(peer, remote, size)) {
     add_errand(peer, (Errand){remote, size, errand_atomic, (uint16_t)op}, &operand, &callback);
+    run_errands(); /* It too may be under that lock. */
     return OPAL_SUCCESS;
   }
   operate_atomically(target_of(peer), remote, op, &operand, size);

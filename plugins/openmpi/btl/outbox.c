@@ -16,9 +16,7 @@ enum {
   payload_lead = 192
 };
 
-static _Atomic size_t all_parcel_bytes;
 static _Atomic unsigned period;
-static RankSet with_rings;
 
 static Slot* slot_at(const Peer* peer) { return &peer->mailbox->slots[host.self.card.rank]; }
 
@@ -56,7 +54,7 @@ static void open_ring_if_earned(Peer* peer) {
   memset(ring, 0, sizeof *ring);
   outbox->writer = (RingWriter){.ring = ring};
   outbox->position_at_review = 0;
-  rank_set_add(&with_rings, peer->card.rank);
+  rank_set_add(&host.rings_to, peer->card.rank);
   slot_at(peer)->ring = offset_of(ring);
   ring_doorbell(peer);
 }
@@ -106,15 +104,15 @@ void free_read_parcels(Peer* peer) {
     freed += size_of(oldest);
     (void)pinpool_free(host.pool, oldest);
   }
-  if (freed > 0) all_parcel_bytes -= freed;
+  if (freed > 0) host.parcel_bytes -= freed;
 }
 
-bool has_many_parcels(void) { return all_parcel_bytes >= most_parcel_bytes / 2; }
+bool has_many_parcels(void) { return host.parcel_bytes >= most_parcel_bytes / 2; }
 
 /* A rank that reads nothing must not hold up the messages to the others. */
 static bool is_below_limits(const Outbox* outbox, size_t length) {
   return outbox->oldest_parcel == NULL ||
-         (all_parcel_bytes < most_parcel_bytes &&
+         (host.parcel_bytes < most_parcel_bytes &&
           (length <= longest_record || outbox->long_bytes < most_long_bytes));
 }
 
@@ -152,7 +150,7 @@ static void send_parcel(Peer* peer, Parcel* parcel, mca_btl_base_tag_t tag, size
       parcel;
   outbox->newest_parcel = parcel;
   if (length > longest_record) outbox->long_bytes += length;
-  all_parcel_bytes += size_of(parcel);
+  host.parcel_bytes += size_of(parcel);
   const uint64_t offset = offset_of(parcel);
   if (in_ring != NULL) {
     memcpy(in_ring, &offset, sizeof offset);
@@ -211,13 +209,13 @@ static void leave_ring_if_idle(Peer* peer) {
   /* The reader frees the ring at this record. */
   ring_publish(writer, label_of(record_end, 0), 0);
   writer->ring = NULL;
-  rank_set_remove(&with_rings, peer->card.rank);
+  rank_set_remove(&host.rings_to, peer->card.rank);
   ring_doorbell(peer);
 }
 
 void review_outboxes(void) {
   ++period;
-  for (unsigned rank = 0; (rank = next_rank(&with_rings, rank)) < host.ranks; ++rank) {
+  for (unsigned rank = 0; (rank = next_rank(&host.rings_to, rank)) < host.ranks; ++rank) {
     Peer* peer = host.peers[rank];
     if (OPAL_THREAD_TRYLOCK(&peer->outbox.lock) != 0) continue;
     leave_ring_if_idle(peer);

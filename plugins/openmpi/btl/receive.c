@@ -4,10 +4,6 @@
 
 #include "host.h"
 
-/* The senders that have rung the doorbell, or whose rings are in use. */
-static RankSet polled;
-static RankSet with_rings;
-
 static Slot* slot_of(const Peer* sender) { return &host.self.mailbox->slots[sender->card.rank]; }
 
 /* A handler may poll too, so even a single thread needs the flag. */
@@ -36,7 +32,7 @@ static void deliver_parcel(Peer* sender, Parcel* parcel) {
 static void free_ring(Peer* sender) {
   (void)pinpool_free(host.pool, sender->inbox.reader.ring);
   sender->inbox.reader.ring = NULL;
-  rank_set_remove(&with_rings, sender->card.rank);
+  rank_set_remove(&host.rings_from, sender->card.rank);
   slot_of(sender)->ring = 0;
   ++host.self.mailbox->rings_left;
 }
@@ -48,7 +44,7 @@ static bool read_record(Peer* sender) {
     if (offset == 0) return false;
     *reader = (RingReader){.ring = block_at(offset)};
     sender->inbox.position_at_review = 0;
-    rank_set_add(&with_rings, sender->card.rank);
+    rank_set_add(&host.rings_from, sender->card.rank);
   }
   Record record;
   if (!ring_peek(reader, &record)) return false;
@@ -100,15 +96,15 @@ static bool has_news(const Peer* sender) {
 
 /* Another thread may have answered the doorbell just before. */
 static void stop_polling(const Peer* sender) {
-  rank_set_remove(&polled, sender->card.rank);
-  if (has_news(sender)) rank_set_add(&polled, sender->card.rank);
+  rank_set_remove(&host.polled, sender->card.rank);
+  if (has_news(sender)) rank_set_add(&host.polled, sender->card.rank);
 }
 
 int receive_messages(void) {
   enum { most_from_one_rank = 16 };
-  rank_set_move(&host.self.mailbox->doorbell, &polled, host.ranks);
+  rank_set_move(&host.self.mailbox->doorbell, &host.polled, host.ranks);
   int total = 0;
-  for (unsigned rank = 0; (rank = next_rank(&polled, rank)) < host.ranks; ++rank) {
+  for (unsigned rank = 0; (rank = next_rank(&host.polled, rank)) < host.ranks; ++rank) {
     Peer* sender = host.peers[rank];
     if (sender == NULL || !begin_reading(&sender->inbox)) continue;
     int count = 0;
@@ -129,7 +125,7 @@ static void review_ring(Peer* sender) {
 }
 
 void review_inboxes(void) {
-  for (unsigned rank = 0; (rank = next_rank(&with_rings, rank)) < host.ranks; ++rank) {
+  for (unsigned rank = 0; (rank = next_rank(&host.rings_from, rank)) < host.ranks; ++rank) {
     Peer* sender = host.peers[rank];
     if (!begin_reading(&sender->inbox)) continue;
     if (sender->inbox.reader.ring != NULL) review_ring(sender);

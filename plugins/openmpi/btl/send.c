@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "eager.h"
+#include "ob1.h"
 #include "outbox.h"
 
 enum { header_room = 512 };
@@ -21,8 +22,6 @@ typedef struct {
 } Fragment;
 
 static opal_free_list_t fragments;
-/* The peers with fragments that wait, with parcels or with a backlog. */
-static RankSet busy;
 
 bool open_fragments(void) {
   OBJ_CONSTRUCT(&fragments, opal_free_list_t);
@@ -141,7 +140,7 @@ static void note_work(Peer* peer) {
   const bool has_work = is_sending || outbox->has_backlog;
   if (has_work == outbox->has_work) return;
   outbox->has_work = has_work;
-  (has_work ? rank_set_add : rank_set_remove)(&busy, peer->card.rank);
+  (has_work ? rank_set_add : rank_set_remove)(&host.busy, peer->card.rank);
 }
 
 static void complete(Peer* peer, mca_btl_base_descriptor_t* descriptor, bool calls_back) {
@@ -157,6 +156,7 @@ int send_fragment(mca_btl_base_module_t* module, Peer* peer, mca_btl_base_descri
   (void)module;
   Fragment* fragment = (Fragment*)descriptor;
   fragment->tag = tag;
+  mend_acknowledgement(tag, fragment->segments[0].seg_addr.pval);
   Outbox* outbox = &peer->outbox;
   OPAL_THREAD_LOCK(&outbox->lock);
   const bool is_posted = opal_list_is_empty(&outbox->waiting) && post_fragment(peer, fragment);
@@ -220,7 +220,7 @@ static Fragment* advance(Peer* peer) {
 int advance_sends(void) {
   enum { most_for_one_peer = 16 };
   int ended = 0;
-  for (unsigned rank = 0; (rank = next_rank(&busy, rank)) < host.ranks; ++rank) {
+  for (unsigned rank = 0; (rank = next_rank(&host.busy, rank)) < host.ranks; ++rank) {
     Peer* peer = host.peers[rank];
     Fragment* fragment = NULL;
     for (int turn = 0; turn < most_for_one_peer && (fragment = advance(peer)) != NULL; ++turn) {

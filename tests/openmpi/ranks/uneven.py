@@ -50,6 +50,33 @@ def target_computes():
     assert WORLD.rank != 1 or memory[MIB // 2 :] == pattern(MIB // 2)
 
 
+def origin_computes():
+    """An accumulation that is not flushed yet must not hold up another rank's."""
+    memory = own(bytes(16))
+    window = MPI.Win.Create(memory, comm=WORLD)
+    number = array("d", [1.5])
+    window.Lock_all()
+    if WORLD.rank == 1:
+        window.Accumulate(number, 0, 0)
+    with without_rank(1):
+        if WORLD.rank == 0:
+            window.Accumulate(number, 0, 8)
+            window.Flush(0)
+    window.Unlock_all()
+    window.Free()
+    assert list(memory.cast("d")) == [1.5 if WORLD.rank == 0 else 0] * 2
+
+
+def long_stream():
+    """Returns by how many KiB the rank has grown in its second half."""
+    message = own(bytes(40_000))
+    for _ in range(2):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for _ in range(20_000):
+            WORLD.Send(message, 1) if WORLD.rank == 0 else WORLD.Recv(message, 0)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+
+
 def both_send_first():
     """MPI calls this unsafe, and it hangs over vader."""
     received = own(bytes(30_000))
@@ -106,5 +133,5 @@ def talk_then_poll():
 
 
 perform(
-    sender_computes, target_computes, both_send_first, unexpected, fits_and_starts, talk_then_poll
+    sender_computes, target_computes, origin_computes, long_stream, both_send_first, unexpected, fits_and_starts, talk_then_poll
 )

@@ -1,14 +1,16 @@
-/* ob1 fetches a long message by `get`. It asks for all of it, even into a buffer that is too short
- * or on a GPU, so the transport must look at the receive itself. */
-#ifndef PINPOOL_BTL_OB1_GET_H
-#define PINPOOL_BTL_OB1_GET_H
+/* What the transport must know of ob1's insides, as in 4.1 and 5.0. Its headers are not installed.
+ */
+#ifndef PINPOOL_BTL_OB1_H
+#define PINPOOL_BTL_OB1_H
 
 #include <ompi_config.h>
 
 #include <ompi/mca/pml/base/pml_base_request.h>
+#include <opal/mca/btl/btl.h>
 #include <string.h>
 
-/* The end of ob1's record of a `get`, as in 4.1 and 5.0. Its header is not installed. */
+/* The end of ob1's record of a `get`. It asks for all of a message, even into a buffer that is too
+ * short or on a GPU, so the transport must look at the receive itself. */
 typedef struct {
   size_t length;
   size_t bytes_remaining;
@@ -32,6 +34,13 @@ static inline const opal_convertor_t* receive_buffer_of(const void* data, const 
   Ob1Get get;
   memcpy(&get, (const char*)remote_handle - sizeof get, sizeof get);
   return get.local == local && get.remote == remote ? &get.request->req_convertor : NULL;
+}
+
+/* After a refused `get`, ob1 asks the sender for fragments. That leaks its record of the `get`
+ * unless the request also says that no RDMA follows, which is always so here. */
+static inline void mend_acknowledgement(mca_btl_base_tag_t tag, unsigned char* header) {
+  enum { acknowledgement = MCA_BTL_TAG_PML + 4, flags_at = 1, no_rdma = 0x10 };
+  if (tag == acknowledgement) header[flags_at] |= no_rdma;
 }
 
 #endif
