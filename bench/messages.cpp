@@ -72,7 +72,7 @@ Row in_crowd(const char* name, const char* title, const char* unit, std::size_t 
 std::vector<Row> message_rows() {
   static constexpr std::array<std::size_t, 4> spread{1_KiB, 16_KiB, 256_KiB, 4_MiB};
   static constexpr std::array<std::size_t, 3> short_ones{8, 1_KiB, 16_KiB};
-  static constexpr std::array<std::size_t, 2> ends{8, 256_KiB};
+  static constexpr std::array<std::size_t, 3> each_way{8, 4_KiB, 256_KiB};
   static constexpr std::array<std::size_t, 1> word{8};
   static constexpr std::array<std::size_t, 1> page{4_KiB};
   std::vector<Row> rows;
@@ -89,9 +89,9 @@ std::vector<Row> message_rows() {
   add("rate", "One of 64 messages under way, from", own, short_ones);
   add("both_ways", "MPI_Sendrecv from", own, spread);
   for (const Memory& memory : {own, alloc_mem, win_allocate}) {
-    add("put", "MPI_Put to", memory, ends);
+    add("put", "MPI_Put to", memory, each_way);
     add("strided_put", "MPI_Put in blocks of 64 B to", memory, page);
-    add("get", "MPI_Get from", memory, ends);
+    add("get", "MPI_Get from", memory, each_way);
     add("fetch_and_op", "MPI_Fetch_and_op on", memory, word);
   }
   for (const std::size_t ranks : {2U, 16U, 64U}) {
