@@ -15,8 +15,7 @@ std::optional<std::filesystem::path> find_on_path(const char* program) {
   const char* const path = std::getenv("PATH");
   std::istringstream folders(path != nullptr ? path : "/bin:/usr/bin");
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const std::filesystem::path file =
-        std::filesystem::path(folder.empty() ? "." : folder) / program;
+    std::filesystem::path file = std::filesystem::path(folder.empty() ? "." : folder) / program;
     if (std::error_code error; is_regular_file(file, error) && ::access(file.c_str(), X_OK) == 0)
       return file;
   }

@@ -28,7 +28,7 @@ class Window {
   }
 
   /// Of an operation with its flush. `check` then runs in rank 0 too.
-  double time(std::size_t size, const auto& operate, const auto& check) const {
+  [[nodiscard]] double time(std::size_t size, const auto& operate, const auto& check) const {
     const std::size_t count = moves_per_pass(size);
     double time = 0;
     if (Barrier alone; own_rank() == 0) {

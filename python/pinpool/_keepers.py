@@ -30,14 +30,14 @@ def start(pool_name: str, pipe: str = os.devnull) -> None:
 
 
 def _may_be_read_after_our_end(descriptor: int) -> bool:
-    """False only if this is a program's first process, and has made the pipe for its own workers."""
+    """False only if this is a program's first process, and has made the pipe for its workers."""
     is_worker = multiprocessing.parent_process() is not None or os.getpid() != _IMPORTER
     came_through_exec = os.get_inheritable(descriptor)
     return is_worker or came_through_exec or _native.has_address(descriptor)
 
 
 def ensure_for(pools: Iterable[_native.PoolHandle], descriptor: int) -> None:
-    """Call before references are written to `descriptor`: a kill or os._exit() runs no finalizer."""
+    """Call before references go to `descriptor`: a kill or os._exit() runs no finalizer."""
     for name in {pool.name for pool in pools if pool.may_end_with_this_process()}:
         if not _may_be_read_after_our_end(descriptor):
             return

@@ -34,7 +34,7 @@ class Wakeups {
   [[nodiscard]] const Descriptor& descriptor() const noexcept { return signals_; }
   /// True once `other` has one of these poll events. False after a wake-up, at the end of the time,
   /// and sometimes for no reason.
-  bool await(int other, short events, std::chrono::nanoseconds limit) const noexcept;
+  [[nodiscard]] bool await(int other, short events, std::chrono::nanoseconds limit) const noexcept;
 
  private:
   Descriptor signals_;

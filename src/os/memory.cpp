@@ -99,8 +99,8 @@ bool has_swap() noexcept {
 }
 
 void make_inaccessible(std::span<std::byte> pages) noexcept {
-  (void)::mmap(pages.data(), pages.size(), PROT_NONE,
-               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+  constexpr int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+  if (::mmap(pages.data(), pages.size(), PROT_NONE, flags, -1, 0) == MAP_FAILED) unmap(pages);
 }
 
 SysResult<Mapping> Mapping::map_anonymous(std::size_t size) {

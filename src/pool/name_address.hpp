@@ -40,7 +40,8 @@ struct NameAddress {
   std::string text;  ///< has passed resolve_pool_name
   uid_t user;
   Allowed allowed{};
-  std::optional<os::FileIdentity> directory{};  ///< the only one in which a path may be claimed
+  /// The only one in which a path may be claimed.
+  std::optional<os::FileIdentity> directory{};  // NOLINT(readability-redundant-member-init)
 };
 
 }  // namespace pinpool::pool

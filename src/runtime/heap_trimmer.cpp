@@ -19,7 +19,7 @@ Result<> HeapTrimmer::serve(detail::PoolState& pool) {
 }
 
 void HeapTrimmer::note_freed(std::size_t size) noexcept {
-  if ((freed_ += size) >= bytes_kept_for_ever) request();
+  if (freed_.fetch_add(size) + size >= bytes_kept_for_ever) request();
 }
 
 void HeapTrimmer::request() noexcept {

@@ -18,7 +18,9 @@ class Mpirun(MpirunTest):
             self.assertNotIn(FALLBACK, errors)
 
     def test_it_behaves_as_mallocs_memory_does(self):
-        self.assertEqual(self.run_ranks("as_malloc", mca={"mpi_warn_on_fork": "0"})[0], ["pool"] * 2)
+        self.assertEqual(
+            self.run_ranks("as_malloc", mca={"mpi_warn_on_fork": "0"})[0], ["pool"] * 2
+        )
 
     def test_threads_allocate_at_once(self):
         self.assertEqual(self.run_ranks("threads")[0], [["pool"] * 4] * 2)

@@ -72,7 +72,9 @@ class Transport(MpirunTest):
 
     @unittest.skipIf(SERIES != "4.1", "Open MPI 5 serves windows by messages, over any transport")
     def test_a_window_needs_nothing_of_another_rank_that_computes(self):
-        self.assertEqual(self.play("uneven", "target_computes", "origin_computes"), ([None] * 2, ""))
+        self.assertEqual(
+            self.play("uneven", "target_computes", "origin_computes"), ([None] * 2, "")
+        )
 
     def test_long_messages_leak_nothing_without_the_right_to_trace(self):
         self.assertLess(max(self.play("uneven", "long_stream", preexec_fn=without_ptrace)[0]), 2048)

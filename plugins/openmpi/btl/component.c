@@ -74,7 +74,9 @@ static void review_if_due(void) {
 /* Open MPI yields only if it knows of more ranks than cores, which a CPU mask can hide from it. */
 static int progress(void) {
   enum { polls_per_yield = 1024, polls_per_review = 256 };
-  static _Atomic unsigned idle_polls, all_polls; /* Threads may lose each other's counts. */
+  /* Threads may lose each other's counts. */
+  static _Atomic unsigned idle_polls;
+  static _Atomic unsigned all_polls;
   if (OPAL_UNLIKELY(host.pool == NULL)) return 0;
   int events = run_errands();
   events += serve_errands();

@@ -56,7 +56,7 @@ static Allocator* start_counted(bool threads, mca_allocator_base_component_segme
                                 mca_allocator_base_component_segment_free_fn_t shrink,
                                 void* context) {
   Allocator* allocator = start_allocator(threads, grow, shrink, context);
-  char* const* name = find_parameter("pml_ob1_allocator").value;
+  char* const* name = (char* const*)find_parameter("pml_ob1_allocator").value;
   if (allocator == NULL || name == NULL || strcmp(*name, OB1_ALLOCATOR) != 0) return allocator;
   stop_watching_allocator();
   uncounted = *allocator;

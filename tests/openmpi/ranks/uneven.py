@@ -133,5 +133,12 @@ def talk_then_poll():
 
 
 perform(
-    sender_computes, target_computes, origin_computes, long_stream, both_send_first, unexpected, fits_and_starts, talk_then_poll
+    sender_computes,
+    target_computes,
+    origin_computes,
+    long_stream,
+    both_send_first,
+    unexpected,
+    fits_and_starts,
+    talk_then_poll,
 )
