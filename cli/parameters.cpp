@@ -8,7 +8,7 @@
 #include "core/option_values.hpp"
 #include "peer/options.hpp"
 #include "pool/options.hpp"
-#include "pool/settings.hpp"
+#include "pool/plan.hpp"
 #include "registration/options.hpp"
 #include "runtime/options.hpp"
 

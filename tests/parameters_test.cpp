@@ -1,5 +1,5 @@
 #include "pool/options.hpp"
-#include "pool/settings.hpp"
+#include "pool/plan.hpp"
 #include "support/pools.hpp"
 
 namespace test {

@@ -5,6 +5,7 @@
 #include "os/thread.hpp"
 #include "pool/gpu_payload.hpp"
 #include "pool/handshake.hpp"
+#include "pool/plan.hpp"
 #include "pool/snapshot/restore.hpp"
 #include "pool/window_payload.hpp"
 #include "process/log.hpp"

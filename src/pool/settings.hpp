@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "heap/size_classes.hpp"
 #include "heap/tables.hpp"
 #include "os/file.hpp"
 #include "os/unix_socket.hpp"
@@ -19,6 +21,8 @@ namespace pinpool::pool {
 
 inline constexpr std::size_t max_pool_name = 80;
 inline constexpr std::size_t max_pool_path = os::max_address_size;
+inline constexpr std::size_t min_piece_size = heap::bytes_of(heap::max_slab_pages);
+inline constexpr std::size_t max_huge_page_size = 16_GiB;
 inline constexpr Timeout default_stall_timeout = std::chrono::seconds(5);
 
 /// Text of at most N bytes, in shared memory.
@@ -57,22 +61,9 @@ struct Settings {
   FixedText<400> fallback;        ///< why preferred huge pages are not in use
 };
 
-/// A pool's options with the variables and defaults filled in, and checked.
-struct Plan {
-  static Result<Plan> from(PoolOptions options);
-  /// The settings for pages of that size, to which max_size rounds up.
-  [[nodiscard]] Settings settings_for(std::size_t page_size) const;
-  /// For a cuda pool on a GPU whose smallest chunk is `granularity`.
-  [[nodiscard]] Result<std::size_t> choose_chunk_size(std::size_t granularity) const;
-
-  Settings settings{};  ///< but for the page size
-  std::size_t size = 0;
-  HugePages huge_pages = HugePages::off;
-  std::size_t huge_page_size = 0;
-  Timeout stall_timeout{};
-  std::optional<std::size_t> device;
-  std::optional<std::size_t> chunk_size;
-};
+constexpr bool is_power_of_two_within(std::size_t size, std::size_t least, std::size_t most) {
+  return std::has_single_bit(size) && size >= least && size <= most;
+}
 
 constexpr bool is_path(std::string_view name) noexcept {
   return name.find('/') != std::string_view::npos;

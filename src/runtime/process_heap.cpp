@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "pool/opening.hpp"
+#include "pool/plan.hpp"
 #include "process/log.hpp"
 #include "runtime/heap_copy.hpp"
 #include "runtime/heap_trimmer.hpp"

@@ -12,7 +12,7 @@
 #include "core/option_values.hpp"
 #include "fuzz/properties.hpp"
 #include "os/memory.hpp"
-#include "pool/settings.hpp"
+#include "pool/plan.hpp"
 
 namespace pinpool::fuzz {
 namespace {

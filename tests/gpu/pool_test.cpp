@@ -6,7 +6,7 @@
 #include "backends/cuda/allocations.hpp"
 #include "gpu/support.hpp"
 #include "pool/handles.hpp"
-#include "pool/settings.hpp"
+#include "pool/plan.hpp"
 
 // What a cuda pool has beyond the contract of all pools, which contract_test.cpp runs on it too.
 

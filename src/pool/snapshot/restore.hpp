@@ -3,6 +3,7 @@
 #include <pinpool/options.hpp>
 #include <pinpool/result.hpp>
 
+#include "pool/plan.hpp"
 #include "pool/pool_state.hpp"
 #include "pool/snapshot/reader.hpp"
 
