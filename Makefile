@@ -41,7 +41,7 @@ test-open-mpi-5:
 	  -DCMAKE_BUILD_TYPE=None -DPINPOOL_OPEN_MPI_SOURCE=/usr/src/open-mpi $(CMAKE_OPTIONS)
 	tools/run-in-debian-13 cmake --build build/debian-13 --parallel $(JOBS)
 	tools/run-in-debian-13 BUILD_FOLDER=$(CURDIR)/build/debian-13 TESTED_COMMAND=$(CURDIR)/build/debian-13/bin/pinpool \
-	  env --chdir=tests python3 -B -m unittest --verbose $(patsubst tests/openmpi/%.py,openmpi.%,$(wildcard tests/openmpi/*_test.py))
+	  env --chdir=tests PYTHONPATH=cli python3 -B -m unittest --verbose $(patsubst tests/openmpi/%.py,openmpi.%,$(wildcard tests/openmpi/*_test.py))
 
 # ThreadSanitizer cannot follow a fork of a process with threads, so it gets the tests without one.
 # The red zones around pool blocks change sizes and bypass the fast paths, so they get a second run.

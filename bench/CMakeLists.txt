@@ -1,6 +1,6 @@
 # It loads the libraries itself, and needs no peer.
 add_executable(pinpool_compare EXCLUDE_FROM_ALL compare/main.cpp compare/workloads.cpp)
-target_include_directories(pinpool_compare PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(pinpool_compare PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(pinpool_compare PRIVATE fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
 find_package(benchmark QUIET)
@@ -21,34 +21,36 @@ if(NOT benchmark_FOUND OR NOT iceoryx_posh_FOUND OR NOT PINPOOL_BOOST_FOLDER
    OR NOT PINPOOL_OPEN_MPI_FOUND OR NOT PINPOOL_MPIRUN OR NOT TARGET mca_btl_pinpool
    OR NOT TARGET pinpool_cli)
   message(STATUS
-    "No benchmarks: they need Google Benchmark, iceoryx, Boost, mimalloc, UCX and Open MPI 4.1")
+    "No benchmarks: they need Google Benchmark, iceoryx, Boost, mimalloc, UCX and Open MPI")
   return()
 endif()
 
 # The same objects for pinpool's workers and Open MPI's ranks.
-set(common ${CMAKE_CURRENT_SOURCE_DIR}/harness.cpp ${CMAKE_CURRENT_SOURCE_DIR}/payload.cpp)
+set(common ${CMAKE_CURRENT_SOURCE_DIR}/harness/harness.cpp
+           ${CMAKE_CURRENT_SOURCE_DIR}/harness/payload.cpp)
 add_library(bench_common OBJECT EXCLUDE_FROM_ALL ${common})
-target_include_directories(bench_common PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(bench_common PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(bench_common PUBLIC Threads::Threads)
 
-add_executable(pinpool_bench_ranks EXCLUDE_FROM_ALL open_mpi/ranks.cpp open_mpi/one_sided.cpp
-                                                    open_mpi/two_sided.cpp open_mpi/crowd.cpp)
+file(GLOB rank_sources CONFIGURE_DEPENDS open_mpi/ranks/*.cpp)
+add_executable(pinpool_bench_ranks EXCLUDE_FROM_ALL ${rank_sources})
 target_compile_definitions(pinpool_bench_ranks PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(pinpool_bench_ranks PRIVATE bench_common PkgConfig::PINPOOL_OPEN_MPI)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/compare/[^/]*$")
 list(REMOVE_ITEM sources ${common})
 add_executable(pinpool_bench EXCLUDE_FROM_ALL ${sources})
 target_include_directories(pinpool_bench SYSTEM PRIVATE ${PINPOOL_BOOST_FOLDER}
                                                         ${PINPOOL_MIMALLOC_FOLDER}
                                                         ${PINPOOL_UCX_FOLDER})
 # UCX patches libc, so it is not linked: only the workers that measure it load it.
-set_source_files_properties(ucx_cache.cpp PROPERTIES
+set_source_files_properties(registration/ucx_cache.cpp PROPERTIES
   COMPILE_DEFINITIONS UCX_LIBRARY="${PINPOOL_UCX_LIBRARY}")
-set_property(SOURCE open_mpi.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE open_mpi/open_mpi.cpp PROPERTY COMPILE_DEFINITIONS
   MPIRUN="${PINPOOL_MPIRUN}" RANKS_PROGRAM="$<TARGET_FILE:pinpool_bench_ranks>"
   PINPOOL_COMMAND="$<TARGET_FILE:pinpool_cli>")
-set_source_files_properties(report.cpp PROPERTIES
+set_source_files_properties(harness/report.cpp PROPERTIES
   COMPILE_DEFINITIONS OPEN_MPI_VERSION="${PINPOOL_OPEN_MPI_VERSION}")
 add_dependencies(pinpool_bench pinpool_bench_ranks pinpool_cli mca_btl_pinpool mca_mpool_pinpool)
 # The shared library, as a program would use it.

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "report.hpp"
+#include "harness/report.hpp"
 
 namespace bench {
 namespace {

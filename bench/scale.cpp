@@ -5,12 +5,12 @@
 
 #include <csignal>
 
-#include "allocators.hpp"
-#include "cache_workloads.hpp"
-#include "pinpool_cache.hpp"
-#include "table.hpp"
-#include "ucx_cache.hpp"
-#include "workload.hpp"
+#include "allocation/allocators.hpp"
+#include "allocation/workload.hpp"
+#include "harness/table.hpp"
+#include "registration/cache_workloads.hpp"
+#include "registration/pinpool_cache.hpp"
+#include "registration/ucx_cache.hpp"
 
 namespace bench {
 namespace {

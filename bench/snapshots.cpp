@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <random>
 
-#include "harness.hpp"
-#include "table.hpp"
+#include "harness/harness.hpp"
+#include "harness/table.hpp"
 
 namespace bench {
 namespace {

@@ -2,9 +2,11 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/cli/movers/[^/]*$")
 add_executable(pinpool_cli ${sources})
-pinpool_join_by_folder(pinpool_cli)
+pinpool_join_by_folder(pinpool_cli . selftest)
+target_include_directories(pinpool_cli PRIVATE .)
 target_compile_definitions(pinpool_cli PRIVATE PINPOOL_BIN_TO_PLUGINS="${bin_to_plugins}")
 target_link_libraries(pinpool_cli PRIVATE pinpool_movers pinpool_static pinpool_internals
                                           CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "inspection.hpp"
+#include "inspection/inspection.hpp"
 #include "os/numa.hpp"
-#include "pool/options.hpp"
+#include "pool/options/options.hpp"
 
 namespace pinpool::cli {
 namespace {

@@ -1,7 +1,4 @@
-# A folder includes only folders that come before it here; tools/lint checks that.
-set(layers os core process heap cache pool registration peer backends runtime c_api)
-list(TRANSFORM layers APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 
 # For the library, and for the tests and the command, which also use its inner headers.
 add_library(pinpool_internals INTERFACE)
@@ -12,7 +9,7 @@ target_link_libraries(pinpool_internals INTERFACE fmt::fmt-header-only tl::expec
 add_library(pinpool_objects OBJECT ${sources})
 target_link_libraries(pinpool_objects PRIVATE pinpool_internals)
 pinpool_precompile(pinpool_objects)
-pinpool_join_by_folder(pinpool_objects)
+pinpool_join_by_folder(pinpool_objects cache pool pool/snapshot registration peer runtime)
 # Vectorized copies of small structs stall on the narrow stores that have just filled them.
 target_compile_options(pinpool_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 set_target_properties(pinpool_objects PROPERTIES

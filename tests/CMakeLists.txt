@@ -19,15 +19,18 @@ target_link_libraries(test_support PUBLIC pinpool_static pinpool_internals GTest
 # GoogleTest's own macros.
 target_compile_options(test_support PUBLIC -O0 -Wno-dangling-else)
 
-file(GLOB host_sources CONFIGURE_DEPENDS *.cpp *.c)
+# The other folders have programs of their own.
+set(host_folders c_api host_process peer pool recovery registration runtime sharing snapshot window)
+list(TRANSFORM host_folders APPEND /*.c* OUTPUT_VARIABLE patterns)
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp ${patterns})
 add_executable(pinpool_tests ${host_sources})
 pinpool_precompile(pinpool_tests filesystem fstream random gtest/gtest.h)
 target_link_libraries(pinpool_tests PRIVATE test_support rapidcheck pinpool_movers)
-set_source_files_properties(snapshot_format_test.cpp PROPERTIES
+set_source_files_properties(snapshot/snapshot_format_test.cpp PROPERTIES
   COMPILE_DEFINITIONS TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 find_path(PINPOOL_XPMEM_FOLDER xpmem.h)
 if(PINPOOL_XPMEM_FOLDER)
-  set_source_files_properties(xpmem_test.cpp PROPERTIES
+  set_source_files_properties(peer/xpmem_test.cpp PROPERTIES
     COMPILE_DEFINITIONS HAS_XPMEM_HEADER COMPILE_OPTIONS "-isystem;${PINPOOL_XPMEM_FOLDER}")
 endif()
 gtest_discover_tests(pinpool_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
@@ -67,10 +70,10 @@ if(PINPOOL_CLI)
   foreach(suite command command_looking command_joining command_snapshot command_host command_manual)
     # -B keeps the shared module's bytecode out of the source tree.
     add_test(NAME ${suite}
-             COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.py -v)
+             COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/cli/${suite}_test.py -v)
     set_tests_properties(${suite} PROPERTIES TIMEOUT 300 ENVIRONMENT "${programs}")
   endforeach()
-  set(completion Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/command_completion_test.py -v)
+  set(completion Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/cli/command_completion_test.py -v)
   add_test(NAME completion COMMAND ${completion} Offers Bash)
   add_test(NAME completion_elsewhere COMMAND ${completion} Zsh Fish)
   set_tests_properties(completion completion_elsewhere PROPERTIES TIMEOUT 300
@@ -104,10 +107,10 @@ if(PINPOOL_CLI AND PINPOOL_INSTALL AND NOT PINPOOL_SANITIZE)
              COMMAND Python3::Interpreter -B -m unittest -v openmpi.alloc_mem_test
                      openmpi.launcher_test openmpi.transport_test openmpi.programs_test)
   else()
-    add_test(NAME open_mpi COMMAND sh -c "echo 'skipped: there is no Open MPI 4.1'; exit 77")
+    add_test(NAME open_mpi COMMAND sh -c "echo 'skipped: there are no Open MPI plug-ins'; exit 77")
   endif()
   set_tests_properties(open_mpi PROPERTIES LABELS slow SKIP_RETURN_CODE 77 TIMEOUT 600
-                       ENVIRONMENT "${programs};BUILD_FOLDER=${PROJECT_BINARY_DIR}")
+                       ENVIRONMENT "${programs};BUILD_FOLDER=${PROJECT_BINARY_DIR};PYTHONPATH=cli")
   add_test(NAME fetched COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/fetched.sh)
   set_tests_properties(fetched PROPERTIES LABELS slow SKIP_RETURN_CODE 77 TIMEOUT 900)
 endif()

@@ -4,7 +4,7 @@
 #include <memory>
 #include <thread>
 
-#include "../workload.hpp"
+#include "allocation/workload.hpp"
 
 namespace bench {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "cache/monitor.hpp"
+#include "cache/monitor/monitor.hpp"
 #include "os/memory.hpp"
 #include "selftest/checks.hpp"
 #include "selftest/paths.hpp"

@@ -6,9 +6,9 @@
 #include <array>
 #include <thread>
 
-#include "cache/monitor.hpp"
+#include "cache/monitor/monitor.hpp"
 #include "core/text.hpp"
-#include "failure.hpp"
+#include "io/failure.hpp"
 #include "os/memory.hpp"
 #include "selftest/checks.hpp"
 

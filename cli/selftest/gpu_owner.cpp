@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "backends/cuda/context.hpp"
-#include "failure.hpp"
+#include "io/failure.hpp"
 #include "selftest/checks.hpp"
 
 namespace pinpool::cli {

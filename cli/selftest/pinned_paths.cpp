@@ -1,6 +1,6 @@
 #include <pinpool/pinpool.hpp>
 
-#include "abilities.hpp"
+#include "host/abilities.hpp"
 #include "movers/mover.hpp"
 #include "selftest/checks.hpp"
 #include "selftest/freshness.hpp"

@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "failure.hpp"
+#include "io/failure.hpp"
 #include "os/descriptor.hpp"
 #include "selftest/checks.hpp"
 

@@ -1,7 +1,7 @@
 #include <fstream>
 
-#include "abilities.hpp"
 #include "core/text.hpp"
+#include "host/abilities.hpp"
 #include "os/numa.hpp"
 #include "selftest/checks.hpp"
 #include "selftest/paths.hpp"

@@ -6,7 +6,7 @@
 #include <array>
 #include <climits>
 
-#include "failure.hpp"
+#include "io/failure.hpp"
 #include "os/descriptor.hpp"
 #include "selftest/checks.hpp"
 

@@ -4,13 +4,13 @@
 #include <array>
 #include <variant>
 
-#include "abilities.hpp"
 #include "backends/cuda/ability.hpp"
 #include "backends/io_uring/ability.hpp"
 #include "backends/verbs/ability.hpp"
 #include "backends/xpmem/ability.hpp"
-#include "cache/monitor.hpp"
-#include "parameters.hpp"
+#include "cache/monitor/monitor.hpp"
+#include "host/abilities.hpp"
+#include "host/parameters.hpp"
 #include "selftest/checks.hpp"
 #include "selftest/paths.hpp"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "reports.hpp"
+#include "inspection/reports.hpp"
 
 namespace pinpool::cli {
 

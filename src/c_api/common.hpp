@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "pool/handles.hpp"
+#include "pool/state/handles.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the C interface names it.
 struct pinpool_pool {

@@ -1,5 +1,5 @@
 #include "c_api/registration.hpp"
-#include "pool/options.hpp"
+#include "pool/options/options.hpp"
 
 using namespace pinpool;
 using namespace pinpool::c_api;

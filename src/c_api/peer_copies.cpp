@@ -1,5 +1,5 @@
 #include "c_api/peers.hpp"
-#include "peer/copier.hpp"
+#include "peer/importer/copier.hpp"
 
 using namespace pinpool;
 using namespace pinpool::c_api;

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "c_api/common.hpp"
-#include "peer/import_cache.hpp"
+#include "peer/importer/import_cache.hpp"
 
 namespace pinpool::c_api {
 

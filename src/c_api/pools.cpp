@@ -2,7 +2,7 @@
 #include <array>
 
 #include "c_api/common.hpp"
-#include "pool/options.hpp"
+#include "pool/options/options.hpp"
 
 using namespace pinpool;
 using namespace pinpool::c_api;

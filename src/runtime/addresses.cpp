@@ -3,7 +3,7 @@
 #include <pinpool/hints.hpp>
 #include <pinpool/process_heap.hpp>
 
-#include "pool/handles.hpp"
+#include "pool/state/handles.hpp"
 #include "runtime/parts.hpp"
 
 namespace pinpool {

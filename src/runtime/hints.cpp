@@ -2,8 +2,8 @@
 
 #include <pinpool/hints.hpp>
 
-#include "pool/handles.hpp"
-#include "pool/options.hpp"
+#include "pool/options/options.hpp"
+#include "pool/state/handles.hpp"
 #include "runtime/parts.hpp"
 
 namespace pinpool {

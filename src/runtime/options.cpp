@@ -4,7 +4,7 @@
 #include <pinpool/hints.hpp>
 
 #include "core/option_values.hpp"
-#include "pool/options.hpp"
+#include "pool/options/options.hpp"
 
 namespace pinpool {
 namespace {

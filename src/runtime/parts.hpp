@@ -1,8 +1,8 @@
 #pragma once
 
-#include "peer/import_cache.hpp"
+#include "peer/importer/import_cache.hpp"
 #include "process/roster.hpp"
-#include "registration/attachment_state.hpp"
+#include "registration/attachment/attachment_state.hpp"
 
 namespace pinpool::runtime {
 

@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "movers/mover.hpp"
-#include "registration/device.hpp"
+#include "registration/registrar/device.hpp"
 #include "selftest/checks.hpp"
 
 namespace {

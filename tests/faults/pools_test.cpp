@@ -1,7 +1,7 @@
 #include "faults/trial.hpp"
 #include "os/descriptor.hpp"
-#include "pool/observer.hpp"
-#include "pool/opening.hpp"
+#include "pool/opening/observer.hpp"
+#include "pool/opening/opening.hpp"
 #include "support/remote.hpp"
 #include "support/snapshots.hpp"
 

@@ -12,7 +12,7 @@
 #include "core/option_values.hpp"
 #include "fuzz/properties.hpp"
 #include "os/memory.hpp"
-#include "pool/plan.hpp"
+#include "pool/options/plan.hpp"
 
 namespace pinpool::fuzz {
 namespace {

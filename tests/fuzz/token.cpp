@@ -1,6 +1,6 @@
 // An input is a token's bytes. It is only parsed: using a token would connect to its owner.
 
-#include "peer/token.hpp"
+#include "peer/protocol/token.hpp"
 
 #include <cstring>
 

@@ -5,8 +5,8 @@
 
 #include "backends/cuda/allocations.hpp"
 #include "gpu/support.hpp"
-#include "pool/handles.hpp"
-#include "pool/plan.hpp"
+#include "pool/options/plan.hpp"
+#include "pool/state/handles.hpp"
 
 // What a cuda pool has beyond the contract of all pools, which contract_test.cpp runs on it too.
 

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "core/text.hpp"
-#include "pool/handles.hpp"
+#include "pool/state/handles.hpp"
 #include "support/movers.hpp"
 #include "support/windows.hpp"
 

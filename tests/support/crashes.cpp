@@ -1,6 +1,6 @@
 #include "support/crashes.hpp"
 
-#include "pool/handles.hpp"
+#include "pool/state/handles.hpp"
 
 namespace test {
 

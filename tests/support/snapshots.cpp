@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "heap/live_blocks.hpp"
-#include "pool/handles.hpp"
+#include "pool/state/handles.hpp"
 
 namespace test {
 

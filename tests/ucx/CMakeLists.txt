@@ -2,7 +2,8 @@ find_path(PINPOOL_UCX_FOLDER ucs/memory/rcache.h)
 find_library(PINPOOL_UCX_LIBRARY ucs)
 if(PINPOOL_UCX_FOLDER AND PINPOOL_UCX_LIBRARY)
   # A program of its own, since UCX patches libc for the rest of the process's life.
-  add_executable(pinpool_ucx_tests trim_test.cpp ${PROJECT_SOURCE_DIR}/bench/ucx_cache.cpp)
+  add_executable(pinpool_ucx_tests trim_test.cpp
+                                   ${PROJECT_SOURCE_DIR}/bench/registration/ucx_cache.cpp)
   target_include_directories(pinpool_ucx_tests PRIVATE ${PROJECT_SOURCE_DIR}/bench)
   target_include_directories(pinpool_ucx_tests SYSTEM PRIVATE ${PINPOOL_UCX_FOLDER})
   target_compile_definitions(pinpool_ucx_tests PRIVATE UCX_LIBRARY="${PINPOOL_UCX_LIBRARY}")

@@ -1,9 +1,9 @@
 // UCX's registration cache, with real pins, in a member whose pages another member takes away.
 
 #include "movers/ring.hpp"
+#include "registration/ucx_cache.hpp"
 #include "support/crashes.hpp"
 #include "support/movers.hpp"
-#include "ucx_cache.hpp"
 
 namespace test {
 namespace {

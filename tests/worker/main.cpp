@@ -10,8 +10,8 @@
 #include <map>
 
 #include "core/crash_point.hpp"
-#include "pool/handles.hpp"
-#include "pool/pool_state.hpp"
+#include "pool/state/handles.hpp"
+#include "pool/state/pool_state.hpp"
 
 namespace {
 

@@ -1,5 +1,5 @@
 #include "backends/cuda/allocations.hpp"
-#include "registration/gpu_buffers.hpp"
+#include "registration/registrar/gpu_buffers.hpp"
 
 namespace pinpool::registration {
 

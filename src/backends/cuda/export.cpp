@@ -2,7 +2,7 @@
 
 #include "backends/cuda/allocations.hpp"
 #include "backends/cuda/context.hpp"
-#include "peer/backends.hpp"
+#include "peer/protocol/backends.hpp"
 
 namespace pinpool::cuda {
 namespace {

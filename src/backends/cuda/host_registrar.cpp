@@ -1,8 +1,8 @@
 #include "backends/cuda/allocations.hpp"
 #include "backends/cuda/context.hpp"
 #include "process/log.hpp"
-#include "registration/device.hpp"
-#include "registration/pin.hpp"
+#include "registration/registrar/device.hpp"
+#include "registration/registrar/pin.hpp"
 
 namespace pinpool {
 namespace cuda {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/context.hpp"
-#include "peer/backends.hpp"
+#include "peer/protocol/backends.hpp"
 
 namespace pinpool::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include "backends/cuda/context.hpp"
 #include "core/range.hpp"
 #include "heap/heap.hpp"
-#include "pool/gpu_payload.hpp"
+#include "pool/memory/gpu_payload.hpp"
 #include "process/fork.hpp"
 
 namespace pinpool::cuda {

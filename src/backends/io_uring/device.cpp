@@ -1,4 +1,4 @@
-#include "registration/device.hpp"
+#include "registration/registrar/device.hpp"
 
 #include <mutex>
 #include <numeric>

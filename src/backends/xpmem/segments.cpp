@@ -6,7 +6,7 @@
 
 #include "backends/xpmem/library.hpp"
 #include "core/error.hpp"
-#include "peer/backends.hpp"
+#include "peer/protocol/backends.hpp"
 
 namespace pinpool::peer {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <pinpool/result.hpp>
 
-#include "pool/pool_state.hpp"
 #include "pool/snapshot/format.hpp"
+#include "pool/state/pool_state.hpp"
 
 // Reads what a pool has, without a lock and without a write.
 

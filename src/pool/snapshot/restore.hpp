@@ -3,9 +3,9 @@
 #include <pinpool/options.hpp>
 #include <pinpool/result.hpp>
 
-#include "pool/plan.hpp"
-#include "pool/pool_state.hpp"
+#include "pool/options/plan.hpp"
 #include "pool/snapshot/reader.hpp"
+#include "pool/state/pool_state.hpp"
 
 namespace pinpool::pool::snapshot {
 

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "pool/pool_state.hpp"
+#include "pool/state/pool_state.hpp"
 
 namespace pinpool::pool::snapshot {
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+namespace bench {
+
+/// What the program in ranks/ times, in its words.
+struct MpiWork {
+  std::string_view name;
+  std::string_view memory;
+  std::span<const std::size_t> sizes;
+};
+
+/// Over Open MPI's shared-memory transport, at its best setting for the size, which is one of the
+/// work's. The first call for a work tries all settings, and prints the best.
+double time_best_vader(const MpiWork& work, std::size_t size);
+/// The same with no setting changed.
+double time_default_vader(const MpiWork& work, std::size_t size);
+/// The same program under `pinpool mpirun`.
+double time_plugins(const MpiWork& work, std::size_t size);
+
+/// time_best_vader for handovers of private memory, at one of message_sizes.
+double open_mpi_handovers(std::size_t size);
+
+}  // namespace bench

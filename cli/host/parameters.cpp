@@ -1,0 +1,88 @@
+#include "host/parameters.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/option_values.hpp"
+#include "peer/importer/options.hpp"
+#include "pool/options/options.hpp"
+#include "pool/options/plan.hpp"
+#include "registration/registrar/options.hpp"
+#include "runtime/options.hpp"
+
+namespace pinpool::cli {
+namespace {
+
+using core::Parameter;
+using core::ParameterGroup;
+
+/// The variables that belong to no object, and so to no struct of options.
+struct ProcessOptions {
+  std::optional<std::string> log;
+  std::optional<bool> asan;
+};
+
+Result<std::string> parse_log_level(std::string_view text) {
+  for (const char* level : {"off", "warn", "warning", "info", "debug"}) {
+    if (core::folded(text) == level) return level;
+  }
+  return core::fail_literal(Status::invalid_argument, "expected off, warning, info or debug");
+}
+
+core::OptionParser parser_for(ProcessOptions& options) {
+  core::OptionParser parser;
+  parser.add("log", options.log, parse_log_level, "off")
+      .add("asan", options.asan, core::parse_switch, "on");
+  return parser;
+}
+
+/// A value can be well-formed and still out of range, or at odds with an earlier one.
+void mark_what_no_pool_accepts(std::vector<Parameter>& parameters) {
+  PoolOptions accepted;
+  for (Parameter& parameter : parameters) {
+    if (!parameter.given || !parameter.error.empty()) continue;
+    PoolOptions tried = accepted;
+    tried.set(parameter.key, *parameter.given).value();
+    if (const auto plan = pool::Plan::from(tried)) {
+      accepted = tried;
+    } else {
+      parameter.error = plan.error().message();
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<ParameterGroup> take_parameters() {
+  std::vector<ParameterGroup> groups = pool::parameters();
+  std::ranges::move(registration::parameters(), std::back_inserter(groups));
+  std::ranges::move(peer::parameters(), std::back_inserter(groups));
+  std::ranges::move(runtime::parameters(), std::back_inserter(groups));
+  for (const ParameterGroup& group : groups) {
+    for (const Parameter& parameter : group.parameters) {
+      if (parameter.given) ::unsetenv(parameter.variable.c_str());
+    }
+  }
+  mark_what_no_pool_accepts(std::ranges::find(groups, "pool", &ParameterGroup::name)->parameters);
+  groups.push_back(core::list_parameters<ProcessOptions>("process", parser_for));
+  return groups;
+}
+
+std::vector<std::string> unknown_variables(const std::vector<ParameterGroup>& groups) {
+  std::vector<std::string> unknown;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string_view name = text.substr(0, text.find('='));
+    const auto has_it = [name](const ParameterGroup& group) {
+      return std::ranges::count(group.parameters, name, &Parameter::variable) != 0;
+    };
+    if (name.starts_with("PINPOOL_") && std::ranges::none_of(groups, has_it)) {
+      unknown.emplace_back(name);
+    }
+  }
+  return unknown;
+}
+
+}  // namespace pinpool::cli

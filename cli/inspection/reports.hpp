@@ -1,0 +1,126 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/option_parser.hpp"
+#include "pool/opening/observer.hpp"
+
+// What the subcommands find, and its two forms.
+
+namespace pinpool::cli {
+
+struct ListedPool {
+  struct Figures {
+    PoolStats stats;
+    std::size_t alive = 0;
+    std::size_t dead = 0;
+  };
+
+  std::string name;                ///< empty if it has none
+  std::optional<Figures> figures;  ///< missing if only its name can be seen
+  std::set<int> pids;
+};
+
+using Listing = std::vector<ListedPool>;
+
+struct StatReport {
+  /// The share of the free bytes that lies outside the longest free run.
+  [[nodiscard]] double fragmentation() const noexcept {
+    if (survey.free_bytes == 0) return 0;
+    return static_cast<double>(survey.free_bytes - survey.longest_free_run) /
+           static_cast<double>(survey.free_bytes);
+  }
+
+  pool::Settings settings;
+  PoolStats stats;
+  pool::Survey survey;
+  Result<Placement> placement;
+};
+
+struct CheckReport {
+  enum class Verdict { sound, corrupt, inconclusive };
+
+  /// Throws any error that is no verdict.
+  static CheckReport of(const std::string& pool, const Result<>& checked) {
+    if (checked.status() == Status::corrupt) {
+      return {pool, Verdict::corrupt, checked.error().c_str()};
+    }
+    checked.value();
+    return {pool, Verdict::sound, ""};
+  }
+
+  std::string name;
+  Verdict verdict = Verdict::sound;
+  std::string reason;  ///< empty if it is sound
+};
+
+struct ReclaimReport {
+  std::string name;
+  Reclaimed reclaimed;
+};
+
+struct SnapshotReport {
+  std::string name;
+  std::string file;
+  SnapshotSummary saved;
+  std::size_t queued_messages = 0;  ///< of which only the blocks are saved
+};
+
+struct Ability {
+  std::string_view name;
+  Result<std::string> detail;  ///< or why it is missing, and what to do
+};
+
+struct InfoReport {
+  std::vector<Ability> abilities;
+  std::vector<core::ParameterGroup> groups;
+  std::vector<std::string> unknown_variables;
+};
+
+struct SelftestResult {
+  enum class Outcome { ok, skipped, failed };
+
+  std::string_view name;
+  Outcome outcome = Outcome::ok;
+  std::string reason;  ///< empty if it is ok
+  std::string note{};  // NOLINT(readability-redundant-member-init): most results leave it out
+};
+
+constexpr const char* outcome_name(SelftestResult::Outcome outcome) noexcept {
+  if (outcome == SelftestResult::Outcome::ok) return "ok";
+  return outcome == SelftestResult::Outcome::skipped ? "skipped" : "failed";
+}
+
+constexpr const char* source_name(const core::Parameter& parameter) noexcept {
+  return parameter.given ? "environment" : "default";
+}
+
+constexpr const char* state_name(MemberState state) noexcept {
+  if (state == MemberState::alive) return "alive";
+  return state == MemberState::left ? "left" : "died";
+}
+
+/// Whole lines, for people.
+std::string as_text(const Listing& listing);
+std::string as_text(const StatReport& report);
+std::string as_text(const CheckReport& report);
+std::string as_text(const ReclaimReport& report);
+std::string as_text(const SnapshotReport& report);
+std::string as_text(const InfoReport& report);
+std::string as_text(const SelftestResult& result);
+/// For messages that may repeat a user's text as it came.
+std::string plain_or_quoted(std::string_view text);
+
+/// One line of printable ASCII.
+std::string as_json(const Listing& listing);
+std::string as_json(const StatReport& report);
+std::string as_json(const CheckReport& report);
+std::string as_json(const ReclaimReport& report);
+std::string as_json(const SnapshotReport& report);
+std::string as_json(const InfoReport& report);
+std::string as_json(const std::vector<SelftestResult>& results);
+
+}  // namespace pinpool::cli

@@ -1,0 +1,59 @@
+#include "inspection/watch.hpp"
+
+#include <poll.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "inspection/inspection.hpp"
+#include "io/output.hpp"
+#include "os/time.hpp"
+
+namespace pinpool::cli {
+namespace {
+
+constexpr const char* clear_screen = "\033[H\033[J";
+
+/// A look has nothing to undo, and may be deep in a wait for stopped members.
+void end_at_once(int /*signal*/) { ::_exit(0); }
+
+/// False if the reader has gone.
+bool show(const std::string& text) {
+  try {
+    print(text);
+    return true;
+  } catch (const std::system_error& error) {
+    if (error.code() == std::errc::broken_pipe) return false;
+    throw;
+  }
+}
+
+/// False as soon as the reader goes.
+bool rest(Timeout interval) {
+  pollfd output{.fd = STDOUT_FILENO, .events = 0, .revents = 0};
+  const timespec limit = os::to_timespec(interval);
+  return ::ppoll(&output, 1, &limit, nullptr) <= 0;
+}
+
+std::string frame_of(const StatReport& report, bool json) {
+  if (json) return as_json(report);
+  return ::isatty(STDOUT_FILENO) != 0 ? clear_screen + as_text(report) : as_text(report) + '\n';
+}
+
+}  // namespace
+
+void watch_pool(const std::string& name, OpenOptions options, Timeout interval, bool json) {
+  (void)std::signal(SIGINT, end_at_once);
+  (void)std::signal(SIGTERM, end_at_once);
+  Result<StatReport> look = stat_pool(name, options);
+  // A later pool of the same name has another salt.
+  const std::uint64_t salt = look.value().settings.salt;
+  options.timeout = Timeout::zero();
+  while (look.status() != Status::not_found && look.value().settings.salt == salt) {
+    if (!show(frame_of(*look, json)) || !rest(interval)) return;
+    look = stat_pool(name, options);
+  }
+  std::cerr << core::format("pinpool: pool {} has ended\n", core::quoted(name));
+}
+
+}  // namespace pinpool::cli

@@ -1,0 +1,124 @@
+#include "mpi/mpi_installation.hpp"
+
+#include <filesystem>
+#include <fstream>
+#include <vector>
+
+#include "core/error.hpp"
+#include "mpi/programs.hpp"
+
+namespace pinpool::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// What `ompi_info --parsable` prints: lines of words with colons between them, and a value last.
+class OmpiInfo {
+ public:
+  OmpiInfo(const fs::path& mpirun, McaParameters flags) {
+    std::error_code error;
+    fs::path program = fs::canonical(mpirun, error).parent_path() / "ompi_info";
+    // That mpirun may be a site's script in front of the real one.
+    if (!exists(program, error)) program = find_on_path("ompi_info").value_or(program);
+    // Loading the components takes twenty times as long.
+    flags["mca_base_component_disable_dlopen"] = "1";
+    std::vector<std::string> variables;
+    for (const auto& [name, value] : flags)
+      variables.push_back(core::format("OMPI_MCA_{}={}", name, value));
+    text_ = '\n' + output_of({program, "--parsable", "--all", "--level", "9"}, variables);
+  }
+
+  /// The rest of the first line that has `key`, which ends in a colon.
+  [[nodiscard]] std::string value(const std::string& key) const {
+    const std::size_t found = text_.find(key);
+    if (found == std::string::npos) return {};
+    const std::size_t begin = found + key.size();
+    const std::string rest = text_.substr(begin, text_.find('\n', begin) - begin);
+    // One that has a colon is in quotes.
+    const bool is_quoted = rest.size() >= 2 && rest.front() == '"' && rest.back() == '"';
+    return is_quoted ? rest.substr(1, rest.size() - 2) : rest;
+  }
+  [[nodiscard]] std::string parameter(const std::string& name) const {
+    return value(":param:" + name + ":value:");
+  }
+
+ private:
+  std::string text_;
+};
+
+/// All that changes the structures which plug-ins share with Open MPI, in the words of the file
+/// built-for that plugins/openmpi/CMakeLists.txt writes.
+std::string describe_build(const std::string& version, const OmpiInfo& info) {
+  const std::string series = version.substr(0, version.find('.', version.find('.') + 1));
+  return core::format(
+      "Open MPI {}{}{}", series,
+      info.parameter("opal_built_with_cuda_support") == "true" ? " with CUDA support" : "",
+      info.value("\noption:debug:") == "yes" ? " built for debugging" : "");
+}
+
+}  // namespace
+
+Result<std::string> find_plugin_folder() {
+  std::error_code error;
+  const fs::path folder =
+      (fs::read_symlink("/proc/self/exe", error).parent_path() / PINPOOL_BIN_TO_PLUGINS)
+          .lexically_normal();
+  const std::string shown = core::quoted(folder.native());
+  for (const char* file : {"mca_mpool_pinpool.so", "mca_btl_pinpool.so", "built-for"}) {
+    if (exists(folder / file, error)) continue;
+    return core::fail(Status::unsupported,
+                      "the Open MPI plug-ins are not in {}; install libopenmpi-dev, and build "
+                      "pinpool with CMake, not pip, as its page on Open MPI says",
+                      shown);
+  }
+  if (folder.native().find(':') != std::string::npos) {
+    return core::fail(Status::unsupported,
+                      "Open MPI cannot load plug-ins from {}, since that has a colon", shown);
+  }
+  return folder.native();
+}
+
+Result<SuitableMpi> inspect_mpi(const std::string& plugin_folder, const McaParameters& flags) {
+  const auto mpirun = find_on_path("mpirun");
+  if (!mpirun)
+    return core::fail_literal(Status::not_found, "cannot run mpirun: none is on the PATH");
+  std::string built_for;
+  std::getline(std::ifstream(fs::path(plugin_folder) / "built-for"), built_for);
+  const auto mismatch = [&](const std::string& what_it_is) {
+    return core::fail(Status::unsupported,
+                      "{} is {}, and the plug-ins were built for {}; put that first on the PATH",
+                      core::quoted(mpirun->native()), what_it_is, built_for);
+  };
+
+  // Debian has Open MPI's ompi_info also where its mpirun is MPICH's.
+  const std::string greeting = output_of({*mpirun, "--version"});
+  if (greeting.find("HYDRA") != std::string::npos) return mismatch("MPICH's");
+  const OmpiInfo info(*mpirun, flags);
+  const std::string version = info.value("\nompi:version:full:");
+  if (version.empty() || greeting.find(") " + version + '\n') == std::string::npos)
+    return mismatch("no Open MPI that ompi_info describes");
+  if (const std::string build = describe_build(version, info); build != built_for)
+    return mismatch("that of " + build);
+
+  SuitableMpi mpi{
+      .description = core::format("Open MPI {}, at {}", version, core::quoted(mpirun->native())),
+      .parameters = {},
+      .has_default_component_path =
+          info.value(":param:mca_base_component_path:source:") == "default",
+      .is_series_4 = version.starts_with("4.")};
+  for (const char* name : {"mca_base_component_path", "pml", "btl", "mpool"})
+    mpi.parameters[name] = info.parameter(name);
+  return mpi;
+}
+
+Result<std::string> describe_mpi() {
+  const auto folder = find_plugin_folder();
+  PINPOOL_TRY(folder);
+  const auto mpi = inspect_mpi(*folder);
+  if (mpi.status() == Status::not_found)
+    return core::fail_literal(Status::unsupported, "no mpirun is on the PATH; install Open MPI");
+  PINPOOL_TRY(mpi);
+  return mpi->description;
+}
+
+}  // namespace pinpool::cli

@@ -1,0 +1,147 @@
+#include "mpi/mpirun.hpp"
+
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <sstream>
+#include <system_error>
+#include <vector>
+
+#include "core/text.hpp"
+#include "mpi/mpi_installation.hpp"
+#include "mpi/programs.hpp"
+
+namespace pinpool::cli {
+namespace {
+
+constexpr const char* component_path = "mca_base_component_path";
+constexpr const char* older_component_path = "mca_component_path";
+constexpr std::string_view variable_prefix = "OMPI_MCA_";
+
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  return parts;
+}
+
+/// A parameter that mpirun's command line sets. Its value is the end of one word.
+struct Setting {
+  std::string name;
+  std::string* word;
+  std::size_t value_begin = 0;
+
+  [[nodiscard]] std::string value() const { return word->substr(value_begin); }
+};
+
+std::vector<Setting> find_settings(std::vector<std::string>& words) {
+  std::vector<Setting> settings;
+  for (std::size_t index = 0; index + 1 < words.size(); ++index) {
+    // Each flag may have one dash or two.
+    const std::string flag = words[index].substr(words[index].starts_with("--") ? 1 : 0);
+    std::string& next = words[index + 1];
+    const std::size_t equals = next.find('=');
+    if ((flag == "-mca" || flag == "-gmca") && index + 2 < words.size()) {
+      settings.push_back({next, &words[index + 2]});
+    } else if (flag == "-x" && next.starts_with(variable_prefix) && equals != std::string::npos) {
+      settings.push_back(
+          {next.substr(0, equals).substr(variable_prefix.size()), &next, equals + 1});
+    } else if (flag == "-am" || flag == "-tune") {
+      settings.push_back(
+          {flag == "-am" ? "mca_base_param_file_prefix" : "mca_base_envar_file_prefix", &next});
+    }
+  }
+  return settings;
+}
+
+/// Open MPI stops at a folder that is missing, as ours may be on another host. So ours comes after
+/// the others that are there.
+std::string with_folder(const std::string& path, const std::string& ours) {
+  std::vector<std::string> folders = split(path, ':');
+  const auto is_there = [](const std::string& folder) {
+    std::error_code error;
+    return folder == "SYSTEM_DEFAULT" || folder == "SYS_DEFAULT" ||
+           std::filesystem::is_directory(folder, error);
+  };
+  folders.insert(std::ranges::find_if_not(folders, is_there), ours);
+  return fmt::to_string(fmt::join(folders, ":"));
+}
+
+/// A selection is empty for all components, a list of those to use, or ^ and a list of the others.
+bool selects(const std::string& selection, const char* component) {
+  if (selection.empty()) return true;
+  const bool excludes = selection.starts_with('^');
+  const std::vector<std::string> names = split(selection.substr(excludes ? 1 : 0), ',');
+  return (std::ranges::find(names, component) != names.end()) != excludes;
+}
+
+void tell(std::string_view line) { fmt::print(stderr, "pinpool: {}\n", line); }
+
+void tell_if_unused(const McaParameters& parameters) {
+  struct Need {
+    const char* parameter;
+    const char* component;
+    const char* work;
+  };
+  for (const Need need :
+       {Need{"pml", "ob1", "carry messages"}, Need{"btl", "pinpool", "carry messages"},
+        Need{"mpool", "pinpool", "serve MPI_Alloc_mem"}}) {
+    const std::string& selection = parameters.at(need.parameter);
+    if (selects(selection, need.component)) continue;
+    return tell(
+        core::format("Open MPI's parameter {} is {}, so pinpool will not {}; let it select {}",
+                     need.parameter, core::quoted(selection), need.work, need.component));
+  }
+}
+
+/// Changes `words` and the environment, unless the plug-ins do not suit this MPI.
+void add_plugins(std::vector<std::string>& words) {
+  const auto folder = find_plugin_folder();
+  if (!folder) throw std::runtime_error(std::string(folder.error().message()));
+  const std::vector<Setting> settings = find_settings(words);
+  McaParameters flags;
+  for (const Setting& each : settings) flags[each.name] = each.value();
+  const auto mpi = inspect_mpi(*folder, flags);
+  if (mpi.status() == Status::not_found)
+    throw std::runtime_error(std::string(mpi.error().message()));
+  if (!mpi) return tell(core::format("this job runs without pinpool: {}", mpi.error().message()));
+
+  tell_if_unused(mpi->parameters);
+  // A flag beats the variable.
+  for (const Setting& each : settings) {
+    if (each.name == component_path || each.name == older_component_path)
+      each.word->replace(each.value_begin, std::string::npos, with_folder(each.value(), *folder));
+  }
+  // These two words mean each host's own folders.
+  const std::string path = mpi->has_default_component_path ? "SYSTEM_DEFAULT:USER_DEFAULT"
+                                                           : mpi->parameters.at(component_path);
+  if (mpi->is_series_4) {
+    // Below osc/sm, whose atomics on a window that Open MPI allocates take a quarter of the time.
+    ::setenv("OMPI_MCA_osc_rdma_priority", "99", 0);
+  } else {
+    // PMIx has a path of its own, and complains of these folders unless that is set already.
+    ::setenv("PMIX_MCA_mca_base_component_path", "", 0);
+  }
+  // The older name would win, and its value is in `path`.
+  ::unsetenv((std::string(variable_prefix) + older_component_path).c_str());
+  const std::string variable = std::string(variable_prefix) + component_path;
+  if (::setenv(variable.c_str(), with_folder(path, *folder).c_str(), 1) != 0)
+    throw std::bad_alloc();
+}
+
+}  // namespace
+
+void become_mpirun(std::span<char* const> arguments) {
+  std::vector<std::string> words{"mpirun"};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  add_plugins(words);
+  // The ranks would inherit that this command ignores them.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) (void)std::signal(signal, SIG_DFL);
+  ::execvp("mpirun", pointers_to(words).data());
+  throw std::system_error(errno, std::generic_category(), "cannot run mpirun from the PATH");
+}
+
+}  // namespace pinpool::cli

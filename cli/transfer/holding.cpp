@@ -1,0 +1,39 @@
+#include "transfer/holding.hpp"
+
+#include <pinpool/pool.hpp>
+
+#include <csignal>
+
+#include "core/text.hpp"
+#include "io/output.hpp"
+
+namespace pinpool::cli {
+namespace {
+
+sigset_t parting_signals() {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::sigaddset(&signals, SIGINT);
+  ::sigaddset(&signals, SIGTERM);
+  // A blocked signal arrives even if it is ignored, which would defeat nohup.
+  struct sigaction hangup{};
+  ::sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) ::sigaddset(&signals, SIGHUP);
+  return signals;
+}
+
+}  // namespace
+
+void hold_pool(const PoolOptions& options) {
+  // Before the join, so that none of them makes this a dead member.
+  const sigset_t signals = parting_signals();
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  Pool pool = Pool::open_or_create(options).value();
+  print(core::format("holding pool {} of {} as member {}\n",
+                     core::quoted(options.name.value_or("")), core::size_text(pool.size()),
+                     static_cast<std::uint64_t>(pool.member_id().value())));
+  int received = 0;
+  ::sigwait(&signals, &received);
+}
+
+}  // namespace pinpool::cli

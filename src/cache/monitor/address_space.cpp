@@ -1,0 +1,112 @@
+#include "cache/monitor/address_space.hpp"
+
+#include "process/fork.hpp"
+
+namespace pinpool::cache {
+namespace {
+
+using os::MappedArea;
+
+constexpr int no_queries = -1;
+
+struct Maps {
+  process::UninheritedDescriptor descriptor;
+  bool lacks_queries = false;
+};
+
+Maps* maps = nullptr;  // Never destroyed. Guarded by the StateLock.
+
+int maps_for_queries() {
+  const process::StateLock lock;
+  if (maps == nullptr) maps = new Maps;
+  if (const int number = maps->descriptor.get(); number >= 0 || maps->lacks_queries) return number;
+  auto opened = os::open_maps();
+  if (!opened) return no_queries;
+  maps->lacks_queries = !os::can_query_areas(opened->get());
+  if (!maps->lacks_queries) maps->descriptor.reset(std::move(*opened));
+  return maps->descriptor.get();
+}
+
+void note_first(std::uintptr_t& first, std::uintptr_t page) noexcept {
+  if (first == 0) first = page;
+}
+
+}  // namespace
+
+bool finds_areas_directly() { return maps_for_queries() != no_queries; }
+
+void close_maps() noexcept {
+  const process::StateLock lock;
+  if (maps == nullptr) return;
+  maps->descriptor.reset();
+  maps->lacks_queries = false;  // The process may be restored on another kernel.
+}
+
+Survey survey(core::Range pages) {
+  Survey found{
+      .is_known = true, .is_private_anonymous = true, .extent = pages, .extent_and_reserve = pages};
+  std::uintptr_t reached = pages.begin;
+  const auto visit = [&](const MappedArea& area) {
+    if (area.begin > reached) return false;
+    if (reached >= pages.end) {
+      if (area.private_anonymous && !area.readable && !area.writable) {
+        found.extent_and_reserve.end = area.end;
+      }
+      return false;
+    }
+    if (!area.readable && !area.writable) note_first(found.inaccessible, reached);
+    if (area.readable && !area.writable) note_first(found.read_only, reached);
+    found.is_private_anonymous = found.is_private_anonymous && area.private_anonymous;
+    found.extent_and_reserve = found.extent = found.extent.hull({area.begin, area.end});
+    reached = area.end;
+    return reached < pages.end || found.is_private_anonymous;
+  };
+  if (!os::visit_areas(maps_for_queries(), pages.begin, std::ref(visit))) return {};
+  if (reached < pages.end) found.unmapped = reached;
+  return found;
+}
+
+void for_each_area(std::vector<core::Range> ranges,
+                   const std::function<void(const MappedArea&)>& visit) {
+  std::ranges::sort(ranges, {}, &core::Range::begin);
+  const int queries = maps_for_queries();
+  auto next = ranges.begin();
+  while (next != ranges.end()) {
+    bool skips = false;
+    (void)os::visit_areas(queries, next->begin, [&](const MappedArea& area) {
+      while (next != ranges.end() && next->end <= area.begin) ++next;
+      if (next == ranges.end()) return false;
+      if (next->begin < area.end) visit(area);
+      // Queries can jump over a gap. The text is best read only once.
+      skips = queries != no_queries && next->begin >= area.end;
+      return !skips;
+    });
+    if (!skips) return;
+  }
+}
+
+// What watching has cost cannot be counted as it happens: it lasts after the watch, and ends
+// unseen. So this counts the neighbours that look as if they should have merged.
+MappingRoom take_census() {
+  std::size_t total = 0;
+  std::size_t unmerged = 0;
+  MappedArea last{};
+  const auto count = [&](const MappedArea& area) {
+    ++total;
+    if (area.begin == last.end && area.private_anonymous && last.private_anonymous &&
+        area.readable == last.readable && area.writable == last.writable) {
+      ++unmerged;
+    }
+    last = area;
+    return true;
+  };
+  if (!os::visit_areas(no_queries, 0, std::ref(count))) return {};
+  const std::size_t limit = os::max_mappings();
+  const auto left_of = [](std::size_t budget, std::size_t used) {
+    return budget - std::min(budget, used);
+  };
+  return {.watches = std::min(left_of(limit / 6, unmerged), left_of(limit / 4 * 3, total)),
+          .holes = std::min(left_of(limit / 4, unmerged), left_of(limit / 8 * 7, total)) / 2};
+}
+
+}  // namespace pinpool::cache

@@ -1,0 +1,330 @@
+#include "cache/monitor/monitor.hpp"
+
+#include <list>
+#include <mutex>
+
+#include "cache/monitor/address_space.hpp"
+#include "cache/monitor/event_log.hpp"
+#include "cache/monitor/reader.hpp"
+#include "cache/range_set.hpp"
+#include "core/countdown.hpp"
+#include "core/error.hpp"
+#include "os/event.hpp"
+#include "os/thread.hpp"
+#include "os/userfault.hpp"
+#include "process/chore.hpp"
+#include "process/pool_map.hpp"
+
+namespace pinpool::cache {
+
+using namespace std::chrono_literals;
+using core::Range;
+
+constinit std::atomic<int> running_userfault = -1;
+
+struct WatchedRange {
+  explicit WatchedRange(Range mappings) noexcept : extent(mappings) {}
+  [[nodiscard]] Range range() const noexcept { return extent; }
+
+  Range extent;
+  std::atomic<std::size_t> claims = 0;  ///< rises from 0 only under the monitor's lock
+};
+
+namespace {
+
+/// Unwatching walks the mapping's page tables, so it waits to see whether another entry comes.
+constexpr Timeout unwatch_delay = 10ms;
+constexpr std::size_t unwatches_per_step = 1024;
+constexpr std::size_t most_watches_per_census = 1024;
+constexpr std::size_t least_room = 128;
+constexpr Timeout census_pause = 1s;
+
+constexpr const char* refused =
+    "userfaultfd is refused here, as by a container's seccomp profile; allow it, or use pool "
+    "memory or monitor=manual";
+constexpr const char* not_isolated =
+    "close_range or signalfd is refused here, as by a seccomp profile; allow both, or use pool "
+    "memory or monitor=manual";
+constexpr const char* lacks_mode =
+    "this kernel has no userfaultfd with write-protect mode; use pool memory or monitor=manual";
+constexpr const char* cannot_start =
+    "the monitor cannot start: descriptors or threads have run out";
+constexpr const char* has_other_watcher = "another userfaultfd watches the mapping";
+constexpr const char* too_many_mappings =
+    "watching more mappings could use up those that the process may have (vm.max_map_count)";
+
+const char* why_not_opened(int error) noexcept {
+  if (error == EPERM || error == EACCES || error == ENOSYS) return refused;
+  return error == EINVAL ? lacks_mode : cannot_start;
+}
+
+class Watcher {
+ public:
+  tl::expected<Claim, const char*> watch(Range mappings);
+  void unwatch_soon() noexcept { tidying_.request(unwatch_delay); }
+  void tidy(std::size_t most_ranges);
+  void stop();
+  /// Invalidates all that is watched, if the program has closed the userfaultfd.
+  void stop_if_lost() noexcept;
+
+ private:
+  /// Starts the reader unless it runs, as after the program has closed its descriptors. Gives null,
+  /// or why not.
+  const char* start();
+  /// Tells whether there is room for more holes.
+  bool renew_allowances();
+  bool may_watch_another();
+  /// Stops watching altogether if the program's remapping has made that too costly.
+  void limit_holes();
+  void unwatch(std::vector<Range> ranges);
+  void forget_parent() noexcept;
+
+  Reader reader_;
+  process::UninheritedDescriptor news_;
+  process::Watch news_watch_;
+  process::Chore tidying_;
+  const char* lasting_refusal_ = nullptr;
+  std::uint64_t seen_unmappings_ = 0;
+
+  /// Guards the rest, and keeps watching, unwatching and stopping apart. It comes before the
+  /// StateLock, and the reader never takes it.
+  std::mutex mutex_;
+  std::list<WatchedRange> ranges_;
+  RangeSet<WatchedRange> by_address_;
+  EventLog::Place place_ = event_log.end();
+  std::size_t allowance_ = 0;        // Of new watches, until the next census.
+  std::uint64_t census_due_at_ = 0;  // By the log's count of unmappings.
+  bool has_given_up_ = false;        // Then what is claimed is not watched either.
+  bool is_giving_up_ = false;
+  core::Deadline next_census_{0s};
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+// Never destroyed: the reader outlasts main(). Set under the StateLock, before running_userfault.
+std::atomic<Watcher*> watcher = nullptr;
+
+void Watcher::forget_parent() noexcept {
+  running_userfault = -1;
+  event_log.forget_reader();
+  process::abandon(mutex_);
+  process::abandon(ranges_);
+  process::abandon(by_address_);
+  is_giving_up_ = false;
+}
+
+const char* Watcher::start() {
+  if (running_userfault >= 0 && reader_.userfault() >= 0) return nullptr;
+  if (lasting_refusal_ != nullptr) return lasting_refusal_;
+  const process::StateLock lock;
+  reader_.stop(ReaderOrder::invalidate_and_stop);
+  auto userfault = os::open_userfault();
+  if (!userfault) {
+    const char* reason = why_not_opened(userfault.error());
+    if (reason != cannot_start) lasting_refusal_ = reason;
+    return reason;
+  }
+  news_watch_.stop();
+  auto news = os::create_event();
+  if (!news) return cannot_start;
+  news_.reset(std::move(*news));
+  const auto on_news = [this] {
+    process::tell_listeners(&process::MemoryListener::on_events);
+    const std::uint64_t unmappings = event_log.unmappings();
+    if (std::exchange(seen_unmappings_, unmappings) != unmappings) unwatch_soon();
+  };
+  if (!tidying_.start([this] {
+        limit_holes();
+        tidy(unwatches_per_step);
+      }) ||
+      !news_watch_.start(*news_, on_news)) {
+    return cannot_start;
+  }
+  const auto started = reader_.start(std::move(*userfault), news_.get());
+  if (started) return nullptr;
+  if (started.error() == EPERM || started.error() == ENOSYS) return lasting_refusal_ = not_isolated;
+  return cannot_start;
+}
+
+void Watcher::stop() {
+  // Closing alone would not end the watches while a child that has not yet run exec has a copy.
+  tidy(SIZE_MAX);
+  const std::lock_guard lock(mutex_);
+  const process::StateLock state_lock;
+  reader_.stop(ReaderOrder::stop);
+}
+
+void Watcher::stop_if_lost() noexcept {
+  const std::lock_guard lock(mutex_);
+  const process::StateLock state_lock;
+  if (reader_.userfault() < 0) reader_.stop(ReaderOrder::invalidate_and_stop);
+}
+
+bool Watcher::renew_allowances() {
+  const MappingRoom room = take_census();
+  allowance_ = room.watches < least_room ? 0 : std::min(room.watches, most_watches_per_census);
+  next_census_ = core::Deadline(allowance_ == 0 ? census_pause : 0s);
+  census_due_at_ = event_log.unmappings() + room.holes;
+  return room.holes >= least_room;
+}
+
+bool Watcher::may_watch_another() {
+  if (allowance_ == 0 && next_census_.passed()) renew_allowances();
+  if (allowance_ != 0) has_given_up_ = false;
+  return allowance_ != 0;
+}
+
+void Watcher::limit_holes() {
+  std::unique_lock lock(mutex_);
+  if (running_userfault < 0 || has_given_up_) return;
+  if (event_log.unmappings() < census_due_at_ || renew_allowances()) return;
+  std::vector<Range> all;
+  for (const WatchedRange& watched : ranges_) all.push_back(watched.extent);
+  is_giving_up_ = true;
+  lock.unlock();
+  // No miss gets a claim meanwhile, and those that have one are told too.
+  process::tell_listeners(&process::MemoryListener::on_watching_ended);
+  lock.lock();
+  is_giving_up_ = false;
+  has_given_up_ = true;
+  unwatch(std::move(all));
+}
+
+tl::expected<Claim, const char*> Watcher::watch(Range mappings) {
+  const std::lock_guard lock(mutex_);
+  if (const char* reason = start()) return tl::unexpected<const char*>(reason);
+  WatchedRange* known = by_address_.find_overlapping(
+      mappings, [&](const WatchedRange& other) { return other.extent == mappings; });
+  if (is_giving_up_ || ((known == nullptr || has_given_up_) && !may_watch_another())) {
+    return tl::unexpected<const char*>(too_many_mappings);
+  }
+  if (known == nullptr) {
+    std::list<WatchedRange> added;
+    by_address_.insert(added.emplace_back(mappings));
+    known = &added.back();
+    ranges_.splice(ranges_.end(), added);
+    --allowance_;
+  }
+  ++known->claims;
+  Claim claim(*known);
+  // Also if it is known: those addresses may have been mapped anew.
+  const auto watched = os::watch_range(reader_.userfault(), mappings.begin, mappings.size());
+  if (watched) return claim;
+  return tl::unexpected<const char*>(watched.error() == EBUSY ? has_other_watcher
+                                                              : watch_was_refused);
+}
+
+void Watcher::tidy(std::size_t most_ranges) {
+  const std::lock_guard lock(mutex_);
+  std::vector<Range> unwanted;
+  // A mapping takes its watch along when it moves. Where events were lost, it stays watched.
+  const EventLog::Place from = std::exchange(place_, event_log.end());
+  (void)event_log.read(from, place_, [&](const EventLog::Event& event) {
+    if (event.moved_to != 0)
+      unwanted.push_back({event.moved_to, event.moved_to + event.range.size()});
+  });
+  for (auto at = ranges_.begin(); at != ranges_.end() && unwanted.size() < most_ranges;) {
+    if (at->claims != 0) {
+      ++at;
+      continue;
+    }
+    unwanted.push_back(at->extent);
+    by_address_.erase(*at);
+    at = ranges_.erase(at);
+  }
+  if (unwanted.size() >= most_ranges) unwatch_soon();
+  unwatch(std::move(unwanted));
+}
+
+// By the mappings as they are now, since one may have grown in place.
+void Watcher::unwatch(std::vector<Range> ranges) {
+  if (running_userfault < 0) return;
+  for_each_area(std::move(ranges), [&](const os::MappedArea& area) {
+    const auto is_claimed = [this](const WatchedRange& other) {
+      return other.claims != 0 && !has_given_up_;
+    };
+    if (area.private_anonymous &&
+        by_address_.find_overlapping({area.begin, area.end}, is_claimed) == nullptr) {
+      os::unwatch_range(reader_.userfault(), area.begin, area.end - area.begin);
+    }
+  });
+}
+
+/// The other thread needs only microseconds, but may need this one's processor.
+template <class Condition>
+bool holds_within(Timeout patience, const Condition& holds) noexcept {
+  constexpr Timeout eager = 50us;
+  for (const core::Countdown deadline(patience); !holds();) {
+    const Timeout left = deadline.remaining();
+    if (left == Timeout::zero()) return false;
+    if (patience - left < eager) {
+      std::this_thread::yield();
+    } else {
+      os::sleep_for(eager);
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+const char* const watch_was_refused = "the kernel refuses to watch the mapping";
+
+Claim::Claim(const Claim& other) noexcept : watched_(other.watched_) {
+  if (watched_ != nullptr) ++watched_->claims;
+}
+
+Claim::~Claim() {
+  if (watched_ != nullptr && --watched_->claims == 0) watcher.load()->unwatch_soon();
+}
+
+tl::expected<Claim, const char*> watch(Range mappings) {
+  if (watcher == nullptr) {
+    const process::StateLock lock;
+    if (watcher == nullptr) watcher = new Watcher;
+  }
+  return watcher.load()->watch(mappings);
+}
+
+void unwatch_unclaimed() noexcept {
+  if (running_userfault < 0) return;
+  (void)core::guarded([]() -> Result<> {
+    watcher.load()->tidy(SIZE_MAX);
+    return {};
+  });
+}
+
+void stop_monitor() {
+  if (watcher != nullptr) watcher.load()->stop();
+  close_maps();
+}
+
+bool await_events(bool strict, Timeout patience) noexcept {
+  // The reader ends a batch as soon as it gets a processor.
+  const Timeout patience_with_reader = std::max<Timeout>(patience, 20ms);
+  const auto is_quiet = [] {
+    if (running_userfault < 0 || has_no_pending_event()) return true;
+    // Only a pending event gives EAGAIN. Any other answer is not the userfaultfd's.
+    if (errno != EAGAIN) watcher.load()->stop_if_lost();
+    return running_userfault < 0;
+  };
+  if (strict && !is_quiet() && !holds_within(patience, is_quiet)) return false;
+  const std::uint64_t seen = event_log.sequence();
+  return seen % 2 == 0 ||
+         holds_within(patience_with_reader, [seen] { return event_log.sequence() != seen; });
+}
+
+Result<std::string> describe_monitor() {
+  if (const auto userfault = os::open_userfault(); !userfault) {
+    return core::Failure(
+        Error(Status::unsupported, why_not_opened(userfault.error()), userfault.error()));
+  }
+  if (const auto file = os::open_maps(); !file) {
+    return core::Failure(Error(Status::unsupported,
+                               "the process's mappings cannot be read; mount /proc", file.error()));
+  }
+  return finds_areas_directly() ? "userfaultfd, with PROCMAP_QUERY"
+                                : "userfaultfd; each miss reads /proc/thread-self/maps, which "
+                                  "Linux 6.11 would spare it";
+}
+
+}  // namespace pinpool::cache

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "cache/monitor/event_log.hpp"
+#include "os/thread.hpp"
+#include "process/fork.hpp"
+
+namespace pinpool::cache {
+
+/// The thread that fills the event log. Starting and stopping it need the StateLock.
+///
+/// If the program's closefrom could close the userfaultfd, unmappings would go unseen while hits
+/// went on. So the thread has a descriptor table of its own, with a copy. The hang-up of a pipe,
+/// the sentinel, tells it that the program has closed the originals. It then invalidates all that
+/// is watched, and goes on reading until it is stopped, so that no unmapping waits for ever.
+class Reader {
+ public:
+  /// Takes the userfaultfd, and sets running_userfault. The reader must be stopped.
+  os::SysResult<> start(os::Descriptor userfault, int news);
+  /// Ends the thread, if there is one, and closes the userfaultfd.
+  void stop(ReaderOrder order) noexcept;
+
+  /// -1 if the program has closed it.
+  [[nodiscard]] int userfault() const noexcept { return userfault_.get(); }
+
+ private:
+  static void* run(void* self);
+  void end_thread() noexcept;
+
+  process::UninheritedDescriptor userfault_;
+  process::UninheritedDescriptor sentinel_;  // The pipe's writing end.
+  os::GuardedThread thread_;
+
+  // For the thread, and set before it starts.
+  ReaderDescriptors descriptors_{};
+  std::vector<int> kept_;   // All that its table has.
+  bool must_last_ = false;  // Its table has a descriptor that must never be closed.
+
+  std::atomic<ReaderOrder> order_ = ReaderOrder::read;
+  std::atomic<int> start_error_ = 0;
+  std::atomic<bool> is_reading_ = false;  // The thread clears it as its last use of this object.
+  process::ForkHook fork_hook_{[this] {
+    is_reading_ = false;
+    thread_ = {};
+  }};
+};
+
+}  // namespace pinpool::cache

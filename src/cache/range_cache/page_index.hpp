@@ -1,0 +1,103 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "cache/range_cache/entry.hpp"
+#include "cache/range_cache/stable_arena.hpp"
+
+namespace pinpool::cache {
+
+/// Leads from an address to the entry of one kind that reaches furthest from there, without a lock.
+/// It is only a shortcut: what it gives must be checked, and during a change it may miss one.
+///
+/// Each kind has a 64-way radix tree. An entry stands at the highest level at which it has no
+/// rival, and levels without a branch are left out, so few entries mean few steps wherever they
+/// lie.
+/// Only the root is always a node: a lone entry is found faster by the same path as all others.
+class PageIndex {
+ public:
+  /// A bit for each kind that has entries, and could serve those rights and that ordering.
+  [[nodiscard]] std::uint64_t kinds_serving(std::uint32_t wanted) const noexcept {
+    return kinds_.load(std::memory_order_relaxed) &
+           serving_kinds[wanted & (state::rights | state::relaxed)];
+  }
+  [[nodiscard]] Entry* find(unsigned kind, std::uintptr_t address) const noexcept {
+    return descend(roots_[kind], address);
+  }
+  /// The same in the first of the kinds that serve those rights with strong ordering.
+  [[nodiscard]] Entry* find_likeliest(unsigned rights, std::uintptr_t address) const noexcept {
+    return descend(likeliest_roots_[rights], address);
+  }
+
+  // One thread at a time may call these.
+
+  /// Does nothing if the entry is there. Leaves it out where there is no memory for a node.
+  void add(unsigned kind, Entry& entry) noexcept;
+  /// Then add again those of the same kind that overlap it, which it may have displaced.
+  void remove(unsigned kind, const Entry& entry) noexcept;
+
+ private:
+  static constexpr unsigned way_bits = 6;
+  static constexpr unsigned ways = 1U << way_bits;
+  static constexpr unsigned lowest_shift = 12;
+
+  /// 0, an Entry's address, or a Node's plus the number of address bits below its ways.
+  using Link = std::atomic<std::uintptr_t>;
+  struct alignas(core::cache_line) Node {
+    std::array<Link, ways> links;
+    std::uintptr_t base;
+    Node* next;
+  };
+
+  static constexpr auto serving_kinds = [] {
+    std::array<std::uint64_t, (state::rights | state::relaxed) + 1> kinds{};
+    for (std::uint32_t wanted = 0; wanted < kinds.size(); ++wanted) {
+      for (std::uint32_t kind = 0; kind <= state::kind_bits; ++kind) {
+        if ((kind & (wanted | state::relaxed)) == wanted)
+          kinds.at(wanted) |= core::bit_in_word(kind);
+      }
+    }
+    return kinds;
+  }();
+
+  static Entry* descend(const Link& root, std::uintptr_t address) noexcept {
+    std::uintptr_t link = root.load(std::memory_order_acquire);
+    if (link == 0) [[unlikely]]
+      return nullptr;
+    do {
+      link = node_of(link).links[address >> shift_of(link) & (ways - 1)].load(
+          std::memory_order_acquire);
+    } while (shift_of(link) != 0);
+    return entry_of(link);
+  }
+  static std::uintptr_t shift_of(std::uintptr_t link) noexcept { return link % core::cache_line; }
+  // NOLINTBEGIN(performance-no-int-to-ptr)
+  static Node& node_of(std::uintptr_t link) noexcept {
+    return *reinterpret_cast<Node*>(core::round_down(link, core::cache_line));
+  }
+  static Entry* entry_of(std::uintptr_t link) noexcept { return reinterpret_cast<Entry*>(link); }
+  // NOLINTEND(performance-no-int-to-ptr)
+  static std::uintptr_t link_to(const Entry& entry) noexcept {
+    return reinterpret_cast<std::uintptr_t>(&entry);
+  }
+  static core::Range span_of(std::uintptr_t node) noexcept;
+  /// Calls `visit(link, its span)` for the ways of a node that overlap the range.
+  template <class Visit>
+  static void for_each_way(std::uintptr_t node, core::Range range, const Visit& visit);
+
+  /// The smallest node that spans both ranges, with `old` in the ways of `old_range`.
+  std::uintptr_t branch(std::uintptr_t old, core::Range old_range, core::Range added);
+  void add_below(Link& link, core::Range span, Entry& entry);
+  void remove_below(Link& link, const Entry& entry, bool is_root) noexcept;
+
+  void note_root(unsigned kind, std::uintptr_t before) noexcept;
+
+  std::array<Link, state::rights + 1> likeliest_roots_{};  // Copies, which save a hit some steps.
+  std::atomic<std::uint64_t> kinds_ = 0;
+  std::array<Link, state::kind_bits + 1> roots_{};
+  StableArena<Node> nodes_;
+};
+
+}  // namespace pinpool::cache

@@ -1,0 +1,249 @@
+#include "cache/range_cache/range_cache.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/error.hpp"
+#include "os/memory.hpp"
+
+namespace pinpool::cache {
+namespace {
+
+/// So many new entries, of those that there are, queue up for eviction before all are sorted again.
+constexpr std::size_t entries_per_late_candidate = 64;
+/// A large cache evicts a little more than it must, to share the barrier between several.
+constexpr std::size_t entries_per_spare_victim = 256;
+
+unsigned kind_of(const Entry& entry) noexcept { return entry.state.load() & state::kind_bits; }
+
+std::uint16_t own_fork_depth() noexcept {
+  return static_cast<std::uint16_t>(process::fork_depth());
+}
+
+bool may_be_evicted(const Entry& entry) noexcept {
+  return entry.is(state::listed | state::kept) && !entry.is(state::persistent) &&
+         entry.references.load() == 1;
+}
+
+}  // namespace
+
+void RangeCache::forget_parent() noexcept {
+  lanes_.forget_parent();
+  process::abandon(index_);
+  process::abandon(mutex_);
+  process::abandon(entries_);
+  process::abandon(listed_);
+  process::abandon(candidates_);
+  lingering_ = ended_ = nullptr;
+  has_lingering_ = 0;
+  has_inherited_entries_ = has_inherited_entries_ || count_ != 0;
+  count_ = late_candidates_left_ = 0;
+}
+
+bool RangeCache::is_inherited(const Entry& entry) noexcept {
+  return entry.fork_depth != own_fork_depth();
+}
+
+Hold RangeCache::hold(Lane& lane, Entry& entry) noexcept {
+  if (Slot* slot = entry.is(state::kept) ? lane.find_empty_slot() : nullptr) {
+    hold_in(*slot, entry);
+    return Hold::in(*slot);
+  }
+  return entry.try_reference() ? Hold::counted(entry) : Hold();
+}
+
+void RangeCache::finish_release(Hold hold) noexcept {
+  if (!hold.is_counted()) return end_lingering();
+  Entry& entry = hold.entry();
+  if (is_inherited(entry)) return;
+  if (entry.is(state::listed)) {
+    entry.state &= ~state::listed;
+    unlist(entry);
+  }
+  end(entry);
+}
+
+Hold RangeCache::add(core::Range range, std::uint32_t bits, std::span<Part* const> parts) {
+  // By two, so that the new entry is older than what is touched next, and is not certified.
+  const std::uint64_t now = clock_at(event_log.end());
+  if ((bits & state::listed) != 0) epoch_.store(epoch_.load() + 2, std::memory_order_relaxed);
+  Entry& entry = entries_.take();
+  entry.begin.store(range.begin, std::memory_order_relaxed);
+  entry.end.store(range.end, std::memory_order_relaxed);
+  try {
+    entry.parts.assign(parts);
+    if ((bits & state::kept) != 0 && late_candidates_left_ != 0 && candidates_) {
+      candidates_->push_front({&entry, now});
+      --late_candidates_left_;
+    }
+    if ((bits & state::listed) != 0) listed_.insert(entry);
+  } catch (...) {
+    entry.parts.clear();
+    entries_.give_back(entry);
+    throw;
+  }
+  ++count_;
+  entry.fork_depth = own_fork_depth();
+  entry.used.store(now, std::memory_order_relaxed);
+  entry.references.store((bits & state::kept) != 0 ? 2 : 1, std::memory_order_release);
+  entry.state.store(bits, std::memory_order_release);
+  if ((bits & state::listed) != 0) index_.add(kind_of(entry), entry);
+  return Hold::counted(entry);
+}
+
+void RangeCache::make_persistent(Entry& entry) noexcept {
+  if (!entry.is(state::kept)) ++entry.references;
+  entry.state |= state::kept | state::persistent;
+}
+
+bool RangeCache::is_held(Entry& entry) const noexcept {
+  entry.seen_in_slot = false;
+  mark_held();
+  return entry.seen_in_slot || !entry.is(state::kept) || entry.references.load() != 1;
+}
+
+std::vector<Entry*> RangeCache::overlapping(core::Range range) const {
+  std::vector<Entry*> found;
+  listed_.for_each_overlapping(range, [&](Entry& entry) { found.push_back(&entry); });
+  return found;
+}
+
+void RangeCache::unlist(Entry& entry) noexcept {
+  const unsigned kind = kind_of(entry);
+  listed_.erase(entry);
+  index_.remove(kind, entry);
+  listed_.for_each_overlapping(entry.range(), [&](Entry& other) {
+    if (kind_of(other) == kind && other.is(state::listed)) index_.add(kind, other);
+  });
+}
+
+std::size_t RangeCache::hide_chain(Entry* chain) noexcept {
+  // All at once, so that unlisting one does not put the next back in the index.
+  for (Entry* entry = chain; entry != nullptr; entry = entry->next) entry->state &= ~state::listed;
+  std::size_t count = 0;
+  for (; chain != nullptr; ++count) {
+    Entry& entry = *std::exchange(chain, chain->next);
+    unlist(entry);
+    if (!entry.is(state::kept)) continue;
+    entry.next = std::exchange(lingering_, &entry);
+    needs_barrier_ = true;
+  }
+  return count;
+}
+
+void RangeCache::end_hidden() noexcept {
+  if (!std::exchange(needs_barrier_, false)) return;
+  has_lingering_ = 1;
+  lanes_.synchronize();
+  end_lingering();
+}
+
+void RangeCache::mark_held() const noexcept {
+  lanes_.for_each_held([](Entry& entry) { entry.seen_in_slot = true; });
+}
+
+void RangeCache::end_lingering() noexcept {
+  if (lingering_ == nullptr) return;
+  for (Entry* entry = lingering_; entry != nullptr; entry = entry->next)
+    entry->seen_in_slot = false;
+  mark_held();
+  for (Entry** link = &lingering_; *link != nullptr;) {
+    if ((*link)->seen_in_slot) {
+      link = &(*link)->next;
+    } else {
+      drop_own_reference(*std::exchange(*link, (*link)->next));
+    }
+  }
+  if (lingering_ == nullptr) has_lingering_ = 0;
+}
+
+void RangeCache::drop_own_reference(Entry& entry) noexcept {
+  entry.state &= ~state::kept;
+  if (entry.references.fetch_sub(1) == 1) end(entry);
+}
+
+void RangeCache::end(Entry& entry) noexcept {
+  entry.state.store(0, std::memory_order_relaxed);
+  entry.next = std::exchange(ended_, &entry);
+}
+
+std::size_t RangeCache::end_idle(std::span<Entry* const> entries) noexcept {
+  if (entries.empty()) return 0;
+  // A hit that finds one hidden takes the lock, and by then it is listed again or gone.
+  for (Entry* entry : entries) {
+    entry->state &= ~state::listed;
+    entry->seen_in_slot = false;
+  }
+  lanes_.synchronize();
+  mark_held();
+  for (Entry* entry : entries) {
+    if (entry->seen_in_slot || !entry->is(state::kept) || entry->references.load() != 1) {
+      entry->state |= state::listed;
+    }
+  }
+  std::size_t count = 0;
+  for (Entry* entry : entries) {
+    if (entry->is(state::listed)) continue;
+    unlist(*entry);
+    drop_own_reference(*entry);
+    ++count;
+  }
+  return count;
+}
+
+void RangeCache::list_candidates() {
+  late_candidates_left_ = 0;
+  candidates_.emplace();
+  for_each_idle([&](Entry& entry) {
+    if (may_be_evicted(entry)) candidates_->push_back({&entry, entry.used});
+  });
+  std::ranges::sort(*candidates_, std::greater(), &Candidate::used);
+  late_candidates_left_ = count_ / entries_per_late_candidate;
+}
+
+// Sorting all entries once serves many evictions: whatever has been used since is newer than those
+// of them that have not.
+std::vector<Entry*> RangeCache::choose_victims(Amount needed, bool settle_for_less) {
+  std::vector<Entry*> victims;
+  for (const bool is_fresh : {false, true}) {
+    if (is_fresh) list_candidates();
+    if (!candidates_) continue;
+    victims.clear();
+    std::size_t bytes = 0;
+    std::size_t spare = candidates_->size() / entries_per_spare_victim;
+    const auto has_enough = [&] {
+      return bytes >= needed.bytes && victims.size() >= needed.entries;
+    };
+    auto next = candidates_->rbegin();
+    for (; next != candidates_->rend(); ++next) {
+      if (!may_be_evicted(*next->entry) || (!is_fresh && next->entry->used != next->used)) continue;
+      if (has_enough() && spare-- == 0) break;
+      victims.push_back(next->entry);
+      bytes += next->entry->range().size();
+    }
+    if (has_enough() || (is_fresh && settle_for_less)) {
+      candidates_->erase(next.base(), candidates_->end());
+      return victims;
+    }
+  }
+  return {};
+}
+
+bool RangeCache::has_holds() const noexcept {
+  // By counting, since one whose last release is under way has no reference and has not ended.
+  std::size_t idle = 0;
+  for_each([&](const Entry& entry) {
+    idle += entry.is(state::kept) && entry.references == 1 ? 1U : 0U;
+  });
+  return idle != count_ || lanes_.holds_any();
+}
+
+Result<> check_limits(RangeCache::Amount limits) {
+  if (limits.bytes >= os::page_size() && limits.entries != 0) return {};
+  return core::fail(Status::invalid_argument,
+                    "{} leaves no room for one page; for no limit, leave max_bytes out, and to "
+                    "keep nothing, use leave_pinned=off",
+                    limits.entries == 0 ? "max_entries" : "max_bytes");
+}
+
+}  // namespace pinpool::cache

@@ -1,0 +1,120 @@
+#include "peer/exporter/allocations.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "pool/state/pool_state.hpp"
+#include "process/fork.hpp"
+#include "process/pool_map.hpp"
+
+namespace pinpool::peer {
+
+using core::Range;
+
+template <class IsSame>
+std::shared_ptr<Allocation> Allocations::find(const Key& key, const IsSame& is_same) {
+  const process::StateLock lock;
+  const auto entry = known_.find(key);
+  auto allocation = entry != known_.end() ? entry->second.lock() : nullptr;
+  const bool is_usable = allocation && !allocation->exported.descriptor.is_lost();
+  return is_usable && is_same(*allocation) ? allocation : nullptr;
+}
+
+std::shared_ptr<Allocation> Allocations::add(Allocation allocation) {
+  const process::StateLock lock;
+  allocation.exported.descriptor.guard();
+  const Range range = allocation.exported.range;
+  Key key(allocation.importer, range.end);
+  if (allocation.way != Way::cuda_vmm) allocation.space = next_space_++;
+
+  std::erase_if(freed_, [](const auto& freed) { return freed.expired(); });
+  bool has_freed_some = false;
+  for (auto entry = known_.upper_bound({key.first, range.begin});
+       entry != known_.end() && entry->first.first == key.first; entry = known_.erase(entry)) {
+    const auto old = entry->second.lock();
+    if (!old) continue;
+    if (!old->exported.range.overlaps(range)) break;
+    old->is_freed = has_freed_some = true;
+    freed_.push_back(old);
+  }
+  if (has_freed_some) on_freed_();
+
+  std::shared_ptr<Allocation> added(new Allocation(std::move(allocation)),
+                                    [this, key](Allocation* unused) {
+                                      const process::StateLock still_locked;
+                                      const auto entry = known_.find(key);
+                                      if (entry != known_.end() && entry->second.expired())
+                                        known_.erase(entry);
+                                      delete unused;
+                                    });
+  known_[std::move(key)] = added;
+  return added;
+}
+
+Result<std::shared_ptr<Allocation>> Allocations::export_one(const GpuAllocation& found) {
+  if (auto known = find({"", found.range.end}, [&](const Allocation& allocation) {
+        return allocation.buffer_id == found.buffer_id;
+      })) {
+    return known;
+  }
+  auto exported = export_gpu_allocation(found);
+  PINPOOL_TRY(exported);
+  // A token may cover free chunks too. A trim would leave its peers with memory that is no longer
+  // the pool's.
+  const process::PoolUse pool = process::find_pool(found.range);
+  if (pool) PINPOOL_TRY(pool->pins().add(found.range));
+  const process::StateLock lock;
+  auto allocation = add({.way = found.way,
+                         .importer = {},
+                         .buffer_id = found.buffer_id,
+                         .exported = std::move(*exported)});
+  if (pool) of_pools_.push_back(allocation);
+  return allocation;
+}
+
+Result<AllocationList> Allocations::export_all(std::span<const GpuAllocation> found) {
+  const std::lock_guard lock(exporting_);
+  AllocationList all;
+  for (const GpuAllocation& each : found) {
+    auto allocation = export_one(each);
+    PINPOOL_TRY(allocation);
+    all.push_back(std::move(*allocation));
+  }
+  return all;
+}
+
+Result<std::shared_ptr<Allocation>> Allocations::adopt(std::string_view importer,
+                                                       const Handle& handle) {
+  const process::StateLock lock;
+  const Range range{handle.allocation.address, handle.allocation.address + handle.allocation.size};
+  if (auto known = find({std::string(importer), range.end}, [&](const Allocation& allocation) {
+        return allocation.exported.range == range &&
+               std::ranges::equal(allocation.exported.bytes, handle.bytes);
+      })) {
+    return known;
+  }
+  os::Descriptor copy;
+  if (handle.descriptor) {
+    copy = os::Descriptor(::fcntl(*handle.descriptor, F_DUPFD_CLOEXEC, 0));
+    if (!copy) return core::fail_system(errno, "cannot copy the handle's descriptor");
+  }
+  return add({.importer = std::string(importer),
+              .exported = {range, {handle.bytes.begin(), handle.bytes.end()}, std::move(copy)}});
+}
+
+void Allocations::forget_pool(Range range) noexcept {
+  const process::StateLock lock;
+  std::erase_if(of_pools_,
+                [&](const auto& chunk) { return range.contains(chunk->exported.range); });
+}
+
+void Allocations::close_descriptors() noexcept {
+  const auto close = [](const std::weak_ptr<Allocation>& weak) {
+    if (const auto allocation = weak.lock()) allocation->exported.descriptor = {};
+  };
+  for (const auto& [key, allocation] : known_) close(allocation);
+  std::ranges::for_each(freed_, close);
+}
+
+}  // namespace pinpool::peer

@@ -1,0 +1,53 @@
+#include "peer/exporter/exposures.hpp"
+
+#include <sys/random.h>
+
+namespace pinpool::peer {
+
+Result<> fill_randomly(std::span<std::uint64_t> words) {
+  for (auto bytes = std::as_writable_bytes(words); !bytes.empty();) {
+    const ssize_t size = TEMP_FAILURE_RETRY(::getrandom(bytes.data(), bytes.size(), 0));
+    if (size < 0) return core::fail_system(errno, "cannot get random bytes for a token");
+    bytes = bytes.subspan(static_cast<std::size_t>(size));
+  }
+  return {};
+}
+
+Result<Token> Exposures::add(Exposed exposed, Rights rights) {
+  if (live_.size() == max_exposures) {
+    return core::fail(Status::limit_reached,
+                      "this process has {} live tokens, which is the limit; revoke some, or expose "
+                      "larger ranges",
+                      max_exposures);
+  }
+  if (secrets_left_ == 0) {
+    PINPOOL_TRY(fill_randomly(secrets_));
+    secrets_left_ = secrets_.size();
+  }
+  secrets_left_ -= 2;
+  const Terms terms = exposed.terms;
+  const bool maps_writable = rights != Rights::read || terms.space >= space::first_allocation;
+  const std::size_t slot = live_.next_number();
+  const Token token =
+      make_token({slot, static_cast<unsigned>(rights), maps_writable ? 1U : 0U}, table_.owner,
+                 secrets_[secrets_left_], secrets_[secrets_left_ + 1]);
+  exposed.token = token;
+  live_.add(std::move(exposed));
+  table_.records[slot].fill(token, terms);
+  return token;
+}
+
+const Exposed* Exposures::find(const Token& token) noexcept {
+  const Exposed* exposed = live_.find(Head::of(token).slot);
+  return exposed != nullptr && exposed->token == token ? exposed : nullptr;
+}
+
+bool Exposures::revoke(const Token& token) noexcept {
+  if (find(token) == nullptr) return false;
+  const std::size_t slot = Head::of(token).slot;
+  table_.records[slot].clear();
+  live_.remove(slot);
+  return true;
+}
+
+}  // namespace pinpool::peer

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "peer/importer/import_cache.hpp"
+
+namespace pinpool::peer {
+
+/// One map that found no entry: it asks the owner for a loan, makes room, and opens it. The caller
+/// has the contact's `importing`. Nothing slow happens under the entries' lock.
+class Borrowing {
+ public:
+  Borrowing(ImportCache& cache, const Target& target, core::Range needed, Flags flags) noexcept
+      : cache_(cache),
+        entries_(cache.entries_),
+        target_(target),
+        link_(*target.contact->link),
+        needed_(needed),
+        flags_(flags),
+        kind_(Head::of(target.token).maps_writable) {}
+
+  Result<Held> run();
+
+ private:
+  using Lock = ImportCache::Lock;
+  class Room;
+
+  /// Closes the mappings of freed memory that overlap the range, and counts them. With
+  /// `counts_lookup`, also whether the map was a miss or found one of them.
+  void close_stale(core::Range range, bool counts_lookup);
+  /// The ranges to try, the largest first.
+  std::vector<core::Range> plan(Way way);
+  [[nodiscard]] core::Range with_neighbours(core::Range range, core::Range bounds,
+                                            std::uint64_t space) const;
+  /// Whether the new entry could stand in for another of those addresses.
+  [[nodiscard]] bool is_akin(const cache::Entry& entry, std::uint64_t space) const noexcept;
+
+  Result<Held> borrow(core::Range wanted, Way way);
+  Result<std::vector<Export>> fetch_exports(Link::Reply first);
+  OpenResult open(const LoanTerms& loan, std::span<const Export> exports);
+  /// After a refusal. False if there is nothing left that might help.
+  bool close_something(Status refusal);
+  Held publish(std::unique_ptr<Import>& import);
+  [[nodiscard]] core::Failure cannot_map() const;
+
+  ImportCache& cache_;
+  cache::RangeCache& entries_;
+  const Target& target_;
+  Link& link_;
+  core::Range needed_;
+  Flags flags_;
+  unsigned kind_;
+};
+
+}  // namespace pinpool::peer

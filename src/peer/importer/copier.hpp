@@ -1,0 +1,74 @@
+#pragma once
+
+#include "os/thread.hpp"
+#include "peer/connection/transfer.hpp"
+#include "peer/importer/import_cache.hpp"
+
+namespace pinpool::peer {
+
+/// Copies between this process and a peer, by the fastest way that works.
+class Copier {
+ public:
+  explicit Copier(ImportCache& cache) noexcept : cache_(cache) {}
+
+  /// The commonest copy, by a mapping that is cached. If it gives false, call copy().
+  [[gnu::always_inline]] bool try_mapped(const Token& token, Rights direction, Stretch stretch,
+                                         Copy how) noexcept {
+    how = choose(how);
+    if (static_cast<unsigned>(how) > static_cast<unsigned>(Copy::map) || stretch.local == nullptr)
+        [[unlikely]]
+      return false;
+    const Held held = cache_.try_hit(token, stretch.remote.begin, stretch.remote.size(),
+                                     static_cast<unsigned>(direction), ImportCache::Wanted::host);
+    if (!held.hold) [[unlikely]]
+      return false;
+    const Import& import = Import::of(*held.hold.slot().load(std::memory_order_relaxed));
+    bool is_copied = true;
+    if (leaves_it_to_the_kernel(import, how)) [[unlikely]] {
+      is_copied = copy_attached_bytes(direction, stretch.local, held.local, stretch.remote.size())
+                      .has_value();
+    } else {
+      copy_bytes(direction, stretch.local, held.local, stretch.remote.size());
+    }
+    // As in copy(), which then gives the error.
+    os::fence(std::memory_order_acquire);
+    // A recall may be for a neighbour's sake, and a write must not be made twice.
+    const bool is_live =
+        import.is_still_live(token) && (direction == Rights::write || !import.is_recalled());
+    cache_.release(held.hold);
+    return is_copied && is_live;
+  }
+  /// One stretch, which may be empty.
+  Result<> copy(const Token& token, Rights direction, Stretch stretch, Copy how) noexcept {
+    return copy(token, direction, std::span(&stretch, stretch.remote.size() != 0 ? 1 : 0), how);
+  }
+  Result<> copy(const Token& token, Rights direction, std::span<const Stretch> stretches,
+                Copy how) noexcept;
+  /// Two lists that have as many bytes, each given by its length and a function of the index.
+  Result<> copy_lists(const Token& token, Rights direction, std::size_t remote_count,
+                      const std::function<RemoteRange(std::size_t)>& remote,
+                      std::size_t local_count,
+                      const std::function<std::span<const std::byte>(std::size_t)>& local,
+                      Copy how) noexcept;
+  Result<Way> way(const Token& token, RemoteRange range) noexcept;
+
+ private:
+  [[nodiscard]] Copy choose(Copy how) const noexcept {
+    return how == Copy::automatic ? cache_.settings().copy : how;
+  }
+  /// Only a caller who forces the mapping takes the risk of SIGBUS, for the speed of memcpy.
+  static bool leaves_it_to_the_kernel(const Import& import, Copy how) noexcept {
+    return import.way == Way::xpmem && how != Copy::map;
+  }
+  [[nodiscard]] std::optional<Way> way_to_map(const Target& target, core::Range range,
+                                              Copy how) const;
+  Result<> copy_checked(const Target& target, const Transfer& transfer, Copy how);
+  Result<> copy_through(const Target& target, Rights direction, const Stretch& stretch,
+                        std::byte* mapped);
+  Result<> copy_mapped(const Target& target, Rights direction, const Stretch& stretch, Copy how);
+  Result<> copy_unmapped(Contact& contact, const Transfer& transfer, Copy how);
+
+  ImportCache& cache_;
+};
+
+}  // namespace pinpool::peer

@@ -1,0 +1,214 @@
+#pragma once
+
+#include <pinpool/checkpoint.hpp>
+#include <pinpool/peers.hpp>
+
+#include <unordered_map>
+
+#include "cache/range_cache/range_cache.hpp"
+#include "peer/importer/import.hpp"
+#include "peer/importer/openers.hpp"
+#include "peer/importer/options.hpp"
+#include "process/activity.hpp"
+#include "process/chore.hpp"
+#include "process/roster.hpp"
+
+/// What the release that is inline in the C header knows of an import cache.
+struct pinpool_peers {  // NOLINT(readability-identifier-naming): the C interface names it.
+  std::atomic<unsigned> has_lingering = 0;
+};
+
+namespace pinpool::peer {
+
+using Counter = std::pair<std::string_view, std::uint64_t PeersStats::*>;
+inline constexpr std::array<Counter, 12> counters{{{"hit", &PeersStats::hit},
+                                                   {"valid", &PeersStats::valid},
+                                                   {"invalid", &PeersStats::invalid},
+                                                   {"miss", &PeersStats::miss},
+                                                   {"evicted", &PeersStats::evicted},
+                                                   {"found", &PeersStats::found},
+                                                   {"notfound", &PeersStats::notfound},
+                                                   {"entries", &PeersStats::entries},
+                                                   {"bytes_mapped", &PeersStats::bytes_mapped},
+                                                   {"peers", &PeersStats::peers},
+                                                   {"cma_copies", &PeersStats::cma_copies},
+                                                   {"bounce_copies", &PeersStats::bounce_copies}}};
+
+/// A token that was live a moment ago, and its owner.
+struct Target {
+  /// Whether it still is.
+  Result<> recheck() const;
+
+  process::Activity activity;  ///< first, so that it outlasts the contact
+  Token token;
+  Terms terms;
+  const Table* table = nullptr;
+  std::shared_ptr<Contact> contact;  ///< null if the token is this process's own
+};
+
+/// A hold, and where the range that was asked for begins here. An own token needs no hold.
+struct Held {
+  [[nodiscard]] pinpool_mapping* handle() const noexcept {
+    return reinterpret_cast<pinpool_mapping*>(hold.handle());
+  }
+  static cache::Hold hold_of(const pinpool_mapping* handle) noexcept {
+    return cache::Hold(reinterpret_cast<const pinpool_registration*>(handle));
+  }
+
+  cache::Hold hold;
+  std::byte* local = nullptr;
+};
+
+inline core::Range range_of(RemoteRange range) noexcept {
+  return {range.address, range.address + range.size};
+}
+
+/// The mappings that this process has of all its peers: lookups, releases and eviction. Borrowing
+/// does the opening, and Copier the copies.
+///
+/// The locks, in their order: a contact's `importing`, `closing_`, the StateLock and the entries'.
+class ImportCache final : public pinpool_peers {
+ public:
+  using Hold = cache::Hold;
+
+  static Result<ImportCache*> create(const PeersOptions& options) noexcept;
+  static ImportCache& of(pinpool_peers* peers) noexcept {
+    return *static_cast<ImportCache*>(peers);
+  }
+  [[nodiscard]] bool has_holds() const noexcept;
+  /// Whatever is held lives on, and so then does this object, which its releases use.
+  void close() noexcept;
+
+  enum class Wanted { any, host };
+  /// The commonest hit, which checks all that map() does. It gives no hold if it is not sure, and
+  /// counts nothing then.
+  [[gnu::always_inline]] Held try_hit(const Token& token, std::uintptr_t address, std::size_t size,
+                                      unsigned rights, Wanted wanted = Wanted::any) noexcept {
+    namespace state = cache::state;
+    const Head head = Head::of(token);
+    if ((rights & ~head.rights) != 0 || rights == 0) [[unlikely]]
+      return {};
+    cache::Entry* entry =
+        entries_.index().find(head.maps_writable, key_of(owner_of(token), address));
+    if (entry == nullptr) [[unlikely]]
+      return {};
+    cache::Lane* lane = entries_.lanes().mine();
+    if (lane == nullptr) [[unlikely]]
+      return {};
+    cache::Slot* slot = lane->cursor;
+    if (!cache::Lane::is_empty(*slot)) [[unlikely]] {
+      slot = find_another_slot(*lane);
+      if (slot == nullptr) return {};
+    }
+    cache::RangeCache::hold_in(*slot, *entry);
+    constexpr std::uint32_t usable = state::listed | state::kept;
+    if ((entry->state.load(std::memory_order_acquire) & (usable | state::rights)) !=
+        usable + head.maps_writable) [[unlikely]]
+      return retract(*slot);
+    // The entry keeps the table mapped, so the token can be checked only now.
+    const Import& import = Import::of(*entry);
+    if (!import.serves(token, {address, address + size})) [[unlikely]]
+      return retract(*slot);
+    if (wanted == Wanted::host && !import.is_host()) [[unlikely]]
+      return retract(*slot);
+    lane->count(cache::Tally::valid);
+    const Held held{Hold::in(*slot), import.local_of(address)};
+    return entries_.is_recent(*entry) ? held : touch(held);
+  }
+  /// The rights that a map needs, or 0 if those that were asked for are none.
+  static unsigned rights_to_map(unsigned asked) noexcept {
+    return asked != 0 ? asked | static_cast<unsigned>(Rights::read) : 0;
+  }
+  [[gnu::always_inline]] void release(Hold hold) noexcept {
+    pinpool_peers_release(this, Held{hold}.handle());
+  }
+  /// The whole of a release, or with an empty hold the rest of one whose slot has been emptied.
+  void release_slowly(Hold hold) noexcept;
+
+  Result<Held> map(const Token& token, RemoteRange range, Rights rights, Flags flags) noexcept;
+  Result<Held> find(const Token& token, RemoteRange range, Rights rights) noexcept;
+  Result<Grant> describe(const Token& token) noexcept;
+  /// Connects to the owner if need be.
+  Result<Target> resolve(const Token& token);
+  /// Calls `attempt`, which resolves a token, and once more if it finds its link lost.
+  template <class Attempt>
+  static auto reconnecting(const Attempt& attempt) {
+    auto result = attempt();
+    if (!result && result.error().system_errno() == Link::lost_errno) result = attempt();
+    return result;
+  }
+  /// For a peer's token, and a range that has been checked.
+  Result<Held> acquire(const Target& target, core::Range range, Flags flags);
+  /// The way by which that range would be mapped, unless it is known that none works.
+  [[nodiscard]] std::optional<Way> way_to_map(const Target& target, core::Range range) const;
+
+  void flush() noexcept;
+  Result<> drop_range(const Token& token, RemoteRange range) noexcept;
+  Result<> drop(const Token& token) noexcept;
+
+  // For the events of a checkpoint; see FrozenImports.
+  /// Closes all that has been given up, and every connection.
+  void suspend();
+  /// Maps the persistent entries again. Those of an owner that cannot serve yet come back with the
+  /// next connection to it.
+  Result<> restore(CheckpointReport& report);
+
+  [[nodiscard]] PeersStats stats() const noexcept;
+  [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
+  [[nodiscard]] Openers& openers() noexcept { return openers_; }
+
+  // The copies keep these.
+  std::atomic<std::uint64_t> cma_copies = 0;
+  std::atomic<std::uint64_t> bounce_copies = 0;
+  std::atomic<const char*> fallback = "";
+
+ private:
+  friend class Borrowing;
+  friend class FrozenImports;
+  using Lock = std::unique_lock<std::mutex>;
+
+  explicit ImportCache(const Settings& settings) noexcept
+      : settings_(settings), openers_(settings.device) {}
+  ~ImportCache() = default;
+
+  // What a hit seldom does.
+  [[gnu::cold]] static cache::Slot* find_another_slot(cache::Lane& lane) noexcept;
+  [[gnu::cold]] Held retract(cache::Slot& slot) noexcept;
+  /// Notes the entry's use, and gives its argument.
+  [[gnu::cold]] Held touch(Held held) noexcept;
+
+  Result<Target> resolve_to_map(const Token& token, RemoteRange range, Rights rights);
+  Result<std::shared_ptr<Contact>> contact_for(const Token& token);
+  /// Under the lock: notes a persistent entry that ends for a checkpoint, here or at its owner.
+  void save(const Import& import) noexcept;
+  std::list<PersistentMap> take_saved(OwnerId owner) noexcept;
+  Result<> restore_from(const std::shared_ptr<Contact>& contact);
+  /// Takes the lock. Gives a counted hold.
+  Held look_up(const Target& target, core::Range range, bool must_persist);
+  /// Takes the entries for which `is_meant` out of the cache, and closes those that are idle.
+  template <class Predicate>
+  void let_go(core::Range keys, const Predicate& is_meant) noexcept;
+  /// Closes the entries that have ended, and waits for those that others are closing.
+  void close_ended() noexcept;
+  /// Drops the peers whose links are ending, and the loans that are recalled.
+  void tidy();
+  void forget_parent() noexcept;
+
+  const Settings settings_;
+  cache::RangeCache entries_{has_lingering};
+  Openers openers_;
+  std::mutex closing_;
+
+  // Guarded by the entries' lock, under which no contact or import may be destroyed.
+  std::unordered_map<OwnerId, std::shared_ptr<Contact>> contacts_;
+  cache::RangeCache::Amount used_;  // With what is being opened or closed.
+  PeersStats counted_;              // What the lanes do not count.
+  std::list<PersistentMap> saved_;
+
+  std::atomic<std::size_t> lost_ = 0;  // Persistent entries, since the last report.
+  process::Chore tidying_;
+  process::Roster<ImportCache>::Seat seat_{*this};
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+}  // namespace pinpool::peer

@@ -1,0 +1,123 @@
+// An import cache across a checkpoint, here or at an owner.
+
+#include "peer/importer/import_checkpoint.hpp"
+
+#include <set>
+#include <thread>
+
+#include "process/log.hpp"
+
+namespace pinpool::peer {
+namespace {
+
+bool is_owner_away(Status status) noexcept {
+  return status == Status::busy || status == Status::timed_out;
+}
+
+bool may_pass(Status status) noexcept {
+  return is_owner_away(status) || status == Status::out_of_memory ||
+         status == Status::limit_reached || status == Status::system_error;
+}
+
+}  // namespace
+
+void FrozenImports::name_held(core::ShortList& holdings) const {
+  for (const cache::Entry* entry : freeze_.held()) {
+    const Import& import = Import::of(*entry);
+    const pid_t pid = import.link->pid();
+    holdings.add("a mapping", import.remote,
+                 pid != 0 ? core::format(" in process {}", pid) : " in another process");
+  }
+}
+
+void FrozenImports::give_up(CheckpointReport& report) noexcept {
+  freeze_.for_each_listed([&](const cache::Entry& entry) {
+    cache_.save(Import::of(entry));
+    ++report.unmapped;
+  });
+  freeze_.hide_all();
+}
+
+void ImportCache::save(const Import& import) noexcept {
+  if (!import.is_recalled() && !import.link->has_hung_up() && !import.link->is_gone())
+    saved_.splice(saved_.end(), import.persists_for);
+}
+
+void ImportCache::suspend() {
+  tidying_.stop();
+  std::unordered_map<OwnerId, std::shared_ptr<Contact>> contacts;
+  // A lookup that is about to fail may have an entry.
+  for (bool is_empty = false; !is_empty; std::this_thread::yield()) {
+    close_ended();
+    const Lock lock(entries_.mutex());
+    is_empty = used_.entries == 0;
+    if (is_empty) contacts.swap(contacts_);
+  }
+  openers_.let_go_of_gpu();
+}
+
+Result<> ImportCache::restore_from(const std::shared_ptr<Contact>& contact) {
+  const Table& table = contact->link->table();
+  for (auto maps = take_saved(table.owner); !maps.empty(); maps.pop_front()) {
+    const PersistentMap& map = maps.front();
+    Target target{
+        .activity = {}, .token = map.token, .terms = {}, .table = &table, .contact = contact};
+    const auto held = table.read(map.token, target.terms)
+                          ? acquire(target, map.range, Flags::persist)
+                          : Result<Held>(revoked());
+    if (held) {
+      release(held->hold);
+    } else if (may_pass(held.status())) {
+      const Lock lock(entries_.mutex());
+      saved_.splice(saved_.end(), maps);
+      return core::Failure(held.error());
+    } else {
+      process::log(LogLevel::warning, "a persistent mapping is lost in a checkpoint: {}",
+                   held.error().message());
+      ++lost_;
+    }
+  }
+  return {};
+}
+
+std::list<PersistentMap> ImportCache::take_saved(OwnerId owner) noexcept {
+  std::list<PersistentMap> taken;
+  const Lock lock(entries_.mutex());
+  for (auto next = saved_.begin(); next != saved_.end();) {
+    const auto map = next++;
+    if (owner_of(map->token) == owner) taken.splice(taken.end(), saved_, map);
+  }
+  return taken;
+}
+
+Result<> ImportCache::restore(CheckpointReport& report) {
+  std::vector<Token> tokens;
+  if (const Lock lock(entries_.mutex()); true) {
+    for (const PersistentMap& map : saved_) tokens.push_back(map.token);
+  }
+  Result<> outcome;
+  std::set<OwnerId> tried;
+  for (const Token& token : tokens) {
+    if (tried.contains(owner_of(token))) continue;
+    const auto target = resolve(token);
+    // A token that has been revoked cannot connect, but another of its owner may.
+    if (target.status() == Status::not_found) {
+      const Lock lock(entries_.mutex());
+      lost_ += saved_.remove_if([&](const PersistentMap& map) { return map.token == token; });
+      continue;
+    }
+    tried.insert(owner_of(token));
+    const Result<> restored =
+        target ? restore_from(target->contact) : core::Failure(target.error());
+    if (restored || is_owner_away(restored.status())) continue;
+    if (may_pass(restored.status())) {
+      outcome = restored;
+    } else {
+      lost_ += take_saved(owner_of(token)).size();
+    }
+  }
+  report.lost += lost_.exchange(0);
+  return outcome;
+}
+
+}  // namespace pinpool::peer

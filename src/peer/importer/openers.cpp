@@ -1,0 +1,121 @@
+#include "peer/importer/openers.hpp"
+
+#include <system_error>
+
+#include "os/memory.hpp"
+#include "process/fork.hpp"
+#include "process/log.hpp"
+
+namespace pinpool::peer {
+namespace {
+
+class MappedPool final : public Opened {
+ public:
+  explicit MappedPool(os::Mapping mapping) noexcept
+      : Opened(mapping.bytes().data()), mapping_(std::move(mapping)) {}
+
+ private:
+  os::Mapping mapping_;
+};
+
+OpenResult map_pool(const LoanTerms& loan, int file, bool is_writable) {
+  const auto info = os::inspect_memory_file(file);
+  if (!info && info.error() != EINVAL)
+    return core::fail_system(info.error(), "cannot inspect a peer's pool");
+  if (!info || loan.pool_offset > info->size || loan.range.size() > info->size - loan.pool_offset ||
+      !std::has_single_bit(loan.pool_page_size)) {
+    return core::fail_literal(Status::corrupt, "the token's owner has sent what is not its pool");
+  }
+  auto mapping =
+      os::Mapping::map(file, loan.range.size(), loan.pool_page_size,
+                       is_writable ? os::Rights::read_write : os::Rights::read, loan.pool_offset);
+  if (mapping) return std::make_unique<MappedPool>(std::move(*mapping));
+  return core::fail_system(mapping.error(), core::format("cannot map {} of a peer's pool",
+                                                         core::size_text(loan.range.size())));
+}
+
+}  // namespace
+
+class Openers::Custom final : public Opened {
+ public:
+  Custom(void* local, const Importer& importer, std::mutex& calling) noexcept
+      : Opened(static_cast<std::byte*>(local)), importer_(importer), calling_(calling) {}
+  ~Custom() override {
+    const std::lock_guard lock(calling_);
+    if (const int error = importer_.close(local())) {
+      process::log(LogLevel::warning, "an importer cannot close {}: errno {}",
+                   static_cast<void*>(local()), error);
+    }
+  }
+
+ private:
+  const Importer& importer_;
+  std::mutex& calling_;
+};
+
+Result<> Openers::add_importer(std::string_view name, Importer importer) {
+  PINPOOL_TRY(check_importer_name(name));
+  if (!importer.open || !importer.close) {
+    return core::fail_literal(Status::invalid_argument, "an importer needs both open and close");
+  }
+  const process::StateLock lock;
+  if (importers_.insert({std::string(name), std::move(importer)}).second) return {};
+  return core::fail(Status::already_exists, "there is an importer {} already", core::quoted(name));
+}
+
+OpenResult Openers::open_custom(OwnerId owner, std::string_view name, const Export& exported) {
+  const Importer* importer = nullptr;
+  {
+    const process::StateLock lock;
+    if (const auto found = importers_.find(name); found != importers_.end())
+      importer = &found->second;
+  }
+  if (importer == nullptr) {
+    return core::fail(Status::unsupported, "the token needs the importer {}; add it first",
+                      core::quoted(name));
+  }
+  const std::lock_guard lock(calling_);
+  void* local = nullptr;
+  Handle handle{{exported.range.begin, exported.range.size()}, exported.bytes};
+  if (exported.descriptor) handle.descriptor = exported.descriptor.get();
+  const int error = importer->open(owner, handle, local);
+  if (error == 0) {
+    if (auto* opened = new (std::nothrow) Custom(local, *importer, calling_))
+      return std::unique_ptr<Opened>(opened);
+    importer->close(local);
+    return core::no_memory();
+  }
+  auto failure =
+      core::fail_system(error, core::format("the importer {} cannot open {}", core::quoted(name),
+                                            core::size_text(exported.range.size())));
+  if (error != EEXIST) return failure;
+  return core::Failure(Error(Status::already_exists, failure.value().c_str(), error));
+}
+
+OpenResult Openers::open(OwnerId owner, const LoanTerms& loan, std::span<const Export> exports,
+                         bool is_writable) {
+  if (loan.way == Way::pool) return map_pool(loan, exports.front().descriptor.get(), is_writable);
+  if (loan.way == Way::xpmem) return attach_xpmem(exports.front(), is_writable);
+  if (loan.way == Way::importer) return open_custom(owner, loan.importer.view(), exports.front());
+  const auto importer = gpu();
+  PINPOOL_TRY(importer);
+  return (*importer)->open(loan.way, exports, is_writable);
+}
+
+Result<GpuImporter*> Openers::gpu() {
+  const std::lock_guard lock(loading_);
+  if (!gpu_) {
+    auto made = make_gpu_importer(device_);
+    PINPOOL_TRY(made);
+    gpu_ = std::move(*made);
+  }
+  return gpu_.get();
+}
+
+void Openers::forget_parent() noexcept {
+  process::abandon(calling_);
+  process::abandon(loading_);
+  process::abandon(gpu_);
+}
+
+}  // namespace pinpool::peer

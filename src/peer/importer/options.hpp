@@ -1,0 +1,28 @@
+#pragma once
+
+#include <pinpool/peers.hpp>
+
+#include "cache/range_cache/range_cache.hpp"
+#include "core/option_parser.hpp"
+
+namespace pinpool::peer {
+
+/// PeersOptions with the variables and defaults filled in, and checked.
+struct Settings {
+  static Result<Settings> from(PeersOptions options);
+
+  cache::RangeCache::Amount limits;
+  /// Whether the program has set a limit, so that the exact order of use is worth a shared write.
+  bool orders_exactly;
+  bool leave_pinned;
+  std::size_t attach_alignment;
+  Copy copy;
+  bool xpmem;
+  std::optional<std::size_t> device;
+  Timeout stall_timeout;
+  bool print_stats;
+};
+
+std::vector<core::ParameterGroup> parameters();
+
+}  // namespace pinpool::peer

@@ -1,0 +1,117 @@
+#include "peer/protocol/token.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <fstream>
+
+namespace pinpool {
+namespace peer {
+namespace {
+
+constexpr std::uint64_t mark = 0xb8;  // Changes with the layout of the table or of the messages.
+constexpr std::uint64_t mark_mask = 0xff;
+constexpr std::uint64_t host_mask = std::uint64_t{0x1fffff} << 27U;
+constexpr std::uint64_t checksum_mask = std::uint64_t{0xffff} << 48U;
+
+/// Not std::hash, which may differ between two programs.
+std::uint64_t mix(std::uint64_t hash, std::uint64_t word) noexcept {
+  hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+  return hash ^ hash >> 29U;
+}
+
+std::atomic<std::uint64_t> known_host = 0;
+
+std::uint64_t host_bits() {
+  if (known_host == 0) identify_host();
+  return known_host;
+}
+
+std::uint64_t checksum_of(Token token) noexcept {
+  token.words[0] &= ~checksum_mask;
+  std::uint64_t hash = 0;
+  for (const std::uint64_t word : token.words) hash = mix(hash, word);
+  return mix(hash, 0) & checksum_mask;
+}
+
+constexpr std::uint64_t network_count = 1U << 16U;
+
+/// The kernel numbers namespaces one after the other, so the low bits tell them apart.
+std::uint64_t namespace_number(const char* path) noexcept {
+  struct stat status{};
+  return ::stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+std::uint64_t own_network() noexcept {
+  return namespace_number("/proc/thread-self/ns/net") % network_count;
+}
+
+}  // namespace
+
+OwnerId make_owner_id(std::uint64_t random) noexcept {
+  // Processes that start together have PIDs that follow each other, and so get a window each.
+  const std::uint64_t window =
+      static_cast<std::uint64_t>(::getpid()) + namespace_number("/proc/thread-self/ns/pid") * 257;
+  return (random * network_count + own_network()) * window_count + window % window_count;
+}
+
+bool shares_network_namespace(OwnerId owner) noexcept {
+  return owner / window_count % network_count == own_network();
+}
+
+void identify_host() {
+  const os::NoCancel no_cancel;
+  std::string boot_id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
+  std::uint64_t hash = 0;
+  for (const char letter : boot_id) hash = mix(hash, static_cast<unsigned char>(letter));
+  // It stays 0 without /proc, which matches every host.
+  known_host = hash & host_mask;
+}
+
+Token make_token(Head head, OwnerId owner, std::uint64_t secret, std::uint64_t other_secret) {
+  Token token{{mark | head.slot << Head::slot_shift | head.rights << Head::rights_shift |
+                   head.maps_writable << Head::writable_shift | host_bits(),
+               owner, secret, other_secret}};
+  token.words[0] |= checksum_of(token);
+  return token;
+}
+
+Result<> check_form(const Token& token) {
+  const std::uint64_t head = token.words[0];
+  if (token == Token() || (head & checksum_mask) != checksum_of(token)) {
+    return core::fail_literal(Status::invalid_argument,
+                              "the bytes are no token, or a damaged or forged one");
+  }
+  if ((head & mark_mask) != mark) {
+    return core::fail_literal(
+        Status::unsupported, "the token is of another version of pinpool; peers need the same one");
+  }
+  const std::uint64_t here = host_bits();
+  if (const std::uint64_t host = head & host_mask; host != here && host != 0 && here != 0) {
+    return core::fail_literal(Status::invalid_argument,
+                              "the token is of another host, or from before this one's last boot");
+  }
+  return {};
+}
+
+std::string address_of(OwnerId owner) { return core::format("pinpool-peer/{:016x}", owner); }
+
+}  // namespace peer
+
+Result<Token> Token::parse(std::span<const std::byte> bytes) noexcept {
+  return core::guarded([&]() -> Result<Token> {
+    if (bytes.size() != size) {
+      return core::fail(Status::invalid_argument, "the token is {}: it has {} bytes instead of {}",
+                        bytes.size() < size ? "truncated" : "too long", bytes.size(), size);
+    }
+    Token token;
+    std::memcpy(token.words.data(), bytes.data(), size);
+    PINPOOL_TRY(peer::check_form(token));
+    return token;
+  });
+}
+
+}  // namespace pinpool

@@ -1,0 +1,200 @@
+// The calls of the C++ interface that are about who has a block: owners, holds, tickets and roots.
+
+#include <pinpool/hold.hpp>
+#include <pinpool/pool.hpp>
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "heap/live_blocks.hpp"
+#include "pool/state/handles.hpp"
+
+namespace pinpool {
+
+using detail::Handles;
+using detail::PoolState;
+using pool::ShareId;
+using Progress = pool::Shares::Progress;
+
+namespace {
+
+Result<Hold> as_hold(PoolState& state, Result<ShareId> id) noexcept {
+  PINPOOL_TRY(id);
+  return Handles::make_hold(state, *id);
+}
+
+[[gnu::noinline]] Result<Hold> hold_slowly(PoolState& state, Reference block,
+                                           Progress progress) noexcept {
+  return as_hold(state, state.hold(block, progress));
+}
+
+Result<> check_handle(const PoolState& state, const Block& block, const char* action) {
+  if (block && Handles::token(block) == state.token()) return {};
+  return core::fail(Status::invalid_argument,
+                    "cannot {} a Block that is empty, is from another Pool, or was inherited "
+                    "through fork",
+                    action);
+}
+
+}  // namespace
+
+void Hold::drop() noexcept {
+  PoolState* pool = PoolState::find(pool_);
+  if (pool == nullptr) return;
+  const Progress progress = pool->shares().try_drop(reference_);
+  if (progress != Progress::done) (void)pool->shares().drop(reference_, progress);
+}
+
+Result<Block> Pool::adopt(Offset offset) noexcept {
+  return state_->as_member([&]() -> Result<Block> {
+    void* block = address(offset);
+    if (block == nullptr) {
+      return core::fail(Status::invalid_argument, "cannot adopt offset {}: the pool has {}",
+                        static_cast<std::uint64_t>(offset), core::size_text(size()));
+    }
+    auto taken = state_->heap().transfer(block, state_->membership().own_record(), "adopt");
+    PINPOOL_TRY(taken);
+    return Handles::make_block(block, taken->place.size, state_->token());
+  });
+}
+
+Result<Offset> Pool::give_to_pool(Block&& block) noexcept {
+  return state_->as_member([&]() -> Result<Offset> {
+    PINPOOL_TRY(check_handle(*state_, block, "give away"));
+    auto taken = state_->heap().transfer(block.data(), heap::pool_owner, "give away");
+    PINPOOL_TRY(taken);
+    Handles::forget(block);
+    return Offset{taken->place.offset - state_->heap().lead()};
+  });
+}
+
+namespace {
+
+Result<std::vector<BlockExtent>> list_blocks(detail::PoolState& pool, MemberId owner) {
+  const pool::Membership& membership = pool.membership();
+  if (owner != the_pool && !membership.was_ever_member(owner)) {
+    return core::fail(Status::not_found, "cannot list blocks: the pool never had a member {}",
+                      static_cast<std::uint64_t>(owner));
+  }
+  const heap::Tables& tables = pool.heap().tables();
+  const heap::Owner record = heap::owner_of(owner);
+  // Before a reclaim, a list promises that its blocks stay, and those in quarantine do not.
+  const bool is_reclaimed = membership.record(owner).to_reclaim == owner ||
+                            pool.source().settings().auto_reclaim == pool::AutoReclaim::on;
+  std::vector<BlockExtent> found;
+  const auto note = [&](std::uint64_t offset, std::size_t size, heap::BlockState state) {
+    const heap::StateKind kind = heap::kind_of(state);
+    if (heap::index_of(state) != record) return;
+    if (kind != heap::StateKind::owned && (kind != heap::StateKind::quarantined || !is_reclaimed))
+      return;
+    // The caller is about to know it, so it must not go with its owner.
+    if (heap::lifetime_of(state) == heap::Lifetime::scoped && !pool.heap().make_raw(offset, record))
+      return;
+    found.push_back({Offset{offset - pool.heap().lead()}, size});
+  };
+  for (heap::PageIndex page = 0; page < tables.size_pages(); page += heap::region_pages) {
+    if (owner == the_pool || tables.has_visited(record, page)) {
+      heap::for_each_live_block(tables, page, note);
+    }
+  }
+  if (tables.exact_blocks != nullptr) {
+    for (const core::Range block : tables.exact_blocks->list()) {
+      note(block.begin, block.size(), heap::observe(tables, block.begin).state);
+    }
+    std::ranges::sort(found, {}, &BlockExtent::offset);
+  }
+  // If its record has been given up, these are the next member's.
+  if (owner != the_pool && !membership.has_record_of(owner)) found.clear();
+  return found;
+}
+
+}  // namespace
+
+Result<std::vector<BlockExtent>> Pool::blocks(MemberId owner) noexcept {
+  return state_->as_member([&] { return list_blocks(*state_, owner); });
+}
+
+Result<Hold> Pool::share(Block&& block) noexcept {
+  return as_hold(*state_, state_->as_member_catching([&]() -> Result<ShareId> {
+    PINPOOL_TRY(check_handle(*state_, block, "share"));
+    auto id = state_->shares().share(block.data(), block.size());
+    if (id) Handles::forget(block);
+    return id;
+  }));
+}
+
+Result<Hold> Pool::hold(Reference block) noexcept {
+  PoolState& state = *state_;
+  std::span<std::byte> bytes;
+  const Progress progress = state.shares().try_hold(block, bytes);
+  if (progress != Progress::done) return hold_slowly(state, block, progress);
+  return Handles::make_hold(bytes, block, state.token());
+}
+
+Result<> Pool::drop(Reference block) noexcept {
+  const Progress progress = state_->shares().try_drop(block);
+  if (progress != Progress::done) return state_->drop(block, progress);
+  return {};
+}
+
+Result<Ticket> Pool::issue_ticket(const Hold& hold) noexcept {
+  return state_->as_member([&] { return state_->shares().issue_ticket(hold.reference()); });
+}
+
+Result<Hold> Pool::redeem(const Ticket& ticket) noexcept {
+  return as_hold(*state_, state_->as_member([&] { return state_->shares().redeem(ticket); }));
+}
+
+Result<std::vector<Ticket>> Pool::tickets() noexcept {
+  return state_->as_member(
+      [&]() -> Result<std::vector<Ticket>> { return state_->shares().own_tickets(); });
+}
+
+Result<Ticket> Pool::issue_ticket(const Hold& hold, Carrier carrier) noexcept {
+  return state_->as_member(
+      [&] { return state_->carriers().issue(hold.reference(), Handles::id_of(carrier)); });
+}
+
+Result<> Pool::move_ticket(const Ticket& ticket, Carrier carrier) noexcept {
+  return state_->as_member(
+      [&] { return state_->carriers().move(ticket, Handles::id_of(carrier)); });
+}
+
+Result<std::size_t> Pool::cancel_tickets(Carrier carrier) noexcept {
+  if (!state_->carriers().may_have_any()) return 0;
+  return state_->as_member([&]() -> Result<std::size_t> {
+    return state_->carriers().cancel_all_in(Handles::id_of(carrier));
+  });
+}
+
+Result<std::size_t> Pool::tickets_in_transit() noexcept {
+  if (!state_->carriers().may_have_any()) return 0;
+  return state_->as_member(
+      [&]() -> Result<std::size_t> { return state_->carriers().cancel_unreadable(); });
+}
+
+Result<> Pool::publish_root(std::string_view name, const Hold& hold) noexcept {
+  return state_->as_member([&] { return state_->roots().publish(name, hold.reference()); });
+}
+
+Result<> Pool::replace_root(std::string_view name, const Hold& hold,
+                            std::optional<Reference> expected) noexcept {
+  return state_->as_member(
+      [&] { return state_->roots().replace(name, hold.reference(), expected); });
+}
+
+Result<> Pool::remove_root(std::string_view name, std::optional<Reference> expected) noexcept {
+  return state_->as_member([&] { return state_->roots().remove(name, expected); });
+}
+
+Result<Hold> Pool::find_root(std::string_view name) noexcept {
+  return as_hold(*state_, state_->as_member([&] { return state_->roots().hold(name); }));
+}
+
+Result<std::vector<Root>> Pool::roots() noexcept {
+  auto all = state_->as_member([&] { return state_->roots().list(); });
+  if (all) std::ranges::sort(*all, {}, &Root::name);
+  return all;
+}
+
+}  // namespace pinpool

@@ -1,0 +1,304 @@
+#include "pool/channels/channels.hpp"
+
+#include "core/error.hpp"
+#include "heap/check.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using core::fail;
+using heap::Owner;
+
+constexpr std::size_t default_capacity = 256;
+
+template <class Action>
+void for_each_member(ChannelSide& side, const Action& action) {
+  const core::SharedBits members = members_of(side);
+  for (auto owner = members.find(true, 0, heap::owner_count); owner < heap::owner_count;
+       owner = members.find(true, owner + 1, heap::owner_count)) {
+    action(static_cast<Owner>(owner));
+  }
+}
+
+core::SharedBits stand_ins_of(ChannelSide& side) noexcept {
+  return core::SharedBits(side.stand_ins.data());
+}
+
+void tell_of_death(const Ring& ring, Role role, MemberId gone) noexcept {
+  // Its last message must be there before its death is.
+  ring.repair_if_abandoned();
+  ring.side(role).ever_opened.store(true);
+  ring.side(role).last_dead.store(gone);
+}
+
+/// Under the directory's lock.
+void strike_off(const Ring& ring, Role role, MemberId gone) noexcept {
+  ChannelSide& side = ring.side(role);
+  if (!members_of(side).test(heap::owner_of(gone))) return;
+  tell_of_death(ring, role, gone);
+  members_of(side).clear(heap::owner_of(gone));
+  ring.wake(opposite(role));
+}
+
+Result<> check_arguments(std::string_view name, const ChannelOptions& options) {
+  if (name.empty() || name.size() > max_channel_name) {
+    return fail(Status::invalid_argument, "a channel's name has 1 to {} bytes, and {} has {}",
+                max_channel_name, core::quoted(name), name.size());
+  }
+  const std::size_t capacity = options.capacity.value_or(default_capacity);
+  if (capacity == 0 || capacity > max_channel_capacity) {
+    return fail(Status::invalid_argument, "capacity is {}; it must be from 1 to {}", capacity,
+                max_channel_capacity);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<heap::MemberLock::Guard> Channels::lock(Timeout patience) {
+  // Each change under this lock ends with one store, so a dead holder leaves nothing to undo.
+  auto guard = directory_.lock.lock(membership_, patience);
+  if (!guard) return directory_.lock.stalled("the list of channels", patience);
+  return guard;
+}
+
+bool Channels::is_present(Owner owner) const noexcept {
+  // While a record is being inherited, its bits are those of its last member.
+  const Standing standing = membership_.standing(owner);
+  return standing.phase == Phase::joined && membership_.is_alive(standing.id);
+}
+
+void Channels::strike_off_dead(const Ring& ring, Role role) noexcept {
+  for_each_member(ring.side(role), [&](Owner owner) {
+    if (!is_present(owner)) strike_off(ring, role, membership_.standing(owner).id);
+  });
+}
+
+std::size_t Channels::probe(const Ring& ring, Role role) noexcept {
+  std::size_t present = 0;
+  MemberId dead = heap::no_member;
+  for_each_member(ring.side(role), [&](Owner owner) {
+    if (is_present(owner)) {
+      ++present;
+    } else if (members_of(ring.side(role)).test(owner)) {  // One that closes clears it first.
+      dead = membership_.standing(owner).id;
+    }
+  });
+  if (dead == heap::no_member) return present;
+  if (const auto guard = directory_.lock.lock(membership_, Timeout::zero())) {
+    strike_off_dead(ring, role);
+  } else {
+    tell_of_death(ring, role, dead);
+  }
+  return present;
+}
+
+void Channels::repair_if_abandoned(unsigned index) noexcept {
+  const auto is_locked = [](const ChannelSide& side) {
+    return side.lock.holder() != heap::no_member;
+  };
+  if (std::ranges::none_of(record(index).sides, is_locked)) return;
+  // The lock keeps the record from being reused in another shape meanwhile.
+  if (const auto guard = directory_.lock.lock(membership_, Timeout::zero())) {
+    ring(index).repair_if_abandoned();
+  }
+}
+
+Result<> Channels::forget(MemberId gone, Timeout patience) {
+  const Owner owner = heap::owner_of(gone);
+  for (unsigned index = 0; index < count(); ++index) {
+    // It may have died in a repair of a channel that it never opened.
+    repair_if_abandoned(index);
+    const auto has_open = [&](ChannelSide& side) { return members_of(side).test(owner); };
+    const bool was_receiving = ring(index).may_be_receiving(owner);
+    if (!was_receiving && std::ranges::none_of(directory_.records[index].sides, has_open)) continue;
+
+    auto guard = lock(patience);
+    PINPOOL_TRY(guard);
+    // Under the lock, so that no new member with the same record has opened the channel.
+    if (membership_.standing(owner).id != gone) return {};
+    const Ring each = ring(index);
+    strike_off(each, Role::sender, gone);
+    strike_off(each, Role::receiver, gone);
+    PINPOOL_TRY(each.settle_receive_by(owner, patience));
+  }
+  return {};
+}
+
+Result<std::size_t> Channels::discard_stranded() {
+  const Timeout patience = membership_.stall_timeout();
+  // While this is held, no receiver comes.
+  auto guard = lock(patience);
+  PINPOOL_TRY(guard);
+  std::size_t discarded = 0;
+  for (unsigned index = 0; index < count(); ++index) {
+    if (!record(index).ready) continue;
+    const Ring each = ring(index);
+    each.repair_if_abandoned();
+    strike_off_dead(each, Role::receiver);
+    if (members_of(each.side(Role::receiver)).any(0, heap::owner_count)) continue;
+    // Counted first, since a sender may refill it for ever.
+    for (std::size_t left = queued(index); left != 0; --left, ++discarded) {
+      const Ring::Outcome outcome = each.discard_oldest(patience);
+      if (outcome == Ring::Outcome::must_wait) break;
+      if (outcome == Ring::Outcome::bad_block)
+        return heap::corrupt("a queued block is not marked so");
+      if (outcome == Ring::Outcome::stalled) {
+        return each.side(Role::receiver).lock.stalled("a channel", patience);
+      }
+    }
+  }
+  return discarded;
+}
+
+Result<unsigned> Channels::append(std::uint32_t cells) {
+  const auto first_free_cell = [&]() -> std::uint32_t {
+    return count() == 0 ? 0 : record(count() - 1).first_cell + record(count() - 1).reserved_cells;
+  };
+  const auto has_room = [&] {
+    return count() < max_channels && first_free_cell() <= cell_count - cells;
+  };
+  for (unsigned index = 0; !has_room() && index < count(); ++index) {
+    if (record(index).reserved_cells >= cells && is_abandoned(index)) return index;
+  }
+  while (!has_room() && is_abandoned(count() - 1)) {
+    directory_.records[count() - 1].ready = false;
+    ++directory_.records[count() - 1].interventions;
+    --directory_.count;
+  }
+  const unsigned index = count();
+  const std::uint32_t first = first_free_cell();
+  if (!has_room()) {
+    return fail(Status::limit_reached,
+                "cannot add a channel for {} messages: the pool has {} channels for {}, and the "
+                "limits are {} and {}",
+                cells, index, first, max_channels, cell_count);
+  }
+  heap::Backing& backing = heap_.central().backing();
+  const auto ring_bytes = std::as_writable_bytes(std::span(directory_.cells).subspan(first, cells));
+  ChannelRecord& record = directory_.records[index];
+  PINPOOL_TRY(backing.admit(0, ring_bytes.size()));
+  PINPOOL_TRY(backing.commit_bookkeeping(ring_bytes));
+  PINPOOL_TRY(backing.commit_bookkeeping(std::as_writable_bytes(std::span(&record, 1))));
+  record.first_cell = first;
+  record.reserved_cells = cells;
+  directory_.count = index + 1;
+  return index;
+}
+
+bool Channels::is_abandoned(unsigned index) noexcept {
+  const Ring each = ring(index);
+  const auto is_idle = [&](Role role) {
+    strike_off_dead(each, role);
+    return !members_of(each.side(role)).any(0, heap::owner_count) &&
+           each.side(role).lock.holder() == heap::no_member;
+  };
+  return is_idle(Role::sender) && is_idle(Role::receiver) &&
+         each.side(Role::sender).position == each.side(Role::receiver).position;
+}
+
+Result<unsigned> Channels::find_or_create(std::string_view name,
+                                          std::optional<std::size_t> capacity) {
+  for (unsigned index = 0; index < count(); ++index) {
+    const ChannelRecord& each = record(index);
+    if (!each.ready || each.name.view() != name) continue;
+    if (capacity && *capacity != each.capacity) {
+      return fail(Status::invalid_argument, "channel {} exists with capacity {}, not {}",
+                  core::quoted(name), each.capacity.load(), *capacity);
+    }
+    return index;
+  }
+
+  const auto messages = static_cast<std::uint32_t>(capacity.value_or(default_capacity));
+  auto index = append(std::bit_ceil(messages));
+  PINPOOL_TRY(index);
+  ChannelRecord& record = directory_.records[*index];
+  record.ready = false;
+  ++record.interventions;
+  record.name.assign(name);
+  record.capacity = messages;
+  record.dropped = 0;
+  // The positions of a reused record go on counting, so its old stamps must not match them.
+  const auto position = static_cast<std::uint32_t>(record.sides[0].position);
+  for (Cell& cell :
+       std::span(directory_.cells).subspan(record.first_cell, std::bit_ceil(messages))) {
+    cell.stamp.store(position, std::memory_order_relaxed);
+  }
+  for (ChannelSide& side : record.sides) {
+    side.room_end = 0;
+    side.ever_opened = false;
+    side.has_dropper = false;
+    side.last_dead = heap::no_member;
+  }
+  core::crash_point(core::CrashPoint::channel_prepared);
+  record.ready = true;
+  return index;
+}
+
+Result<Ring> Channels::open(std::string_view name, Role role, const ChannelOptions& options) {
+  PINPOOL_TRY(check_arguments(name, options));
+  auto guard = lock(membership_.stall_timeout());
+  PINPOOL_TRY(guard);
+  auto index = find_or_create(name, options.capacity);
+  PINPOOL_TRY(index);
+  const Ring opened = ring(*index);
+  ChannelSide& side = opened.side(role);
+  // Deaths before this moment are no news to the caller.
+  strike_off_dead(opened, Role::sender);
+  strike_off_dead(opened, Role::receiver);
+
+  const process::StateLock state_lock;
+  const Owner self = membership_.own_record();
+  bool has_others = false;
+  for_each_member(side, [&](Owner owner) {
+    has_others = has_others || (owner != self && !stand_ins_of(side).test(owner));
+  });
+  const bool wants_exclusive = options.exclusive.value_or(false);
+  if (has_others && (wants_exclusive || side.exclusive)) {
+    return fail(Status::busy, "channel {} allows one {}, and another member is that already",
+                core::quoted(name), role == Role::sender ? "sender" : "receiver");
+  }
+  const bool is_first = open_counts_[{*index, role}].ends++ == 0;
+  side.exclusive = wants_exclusive || (side.exclusive && !is_first);
+  if (role == Role::sender && options.when_full == WhenFull::drop_oldest) {
+    opened.side(Role::receiver).has_dropper = true;
+  }
+  stand_ins_of(side).clear(self);
+  members_of(side).set(self);
+  side.ever_opened = true;
+  return opened;
+}
+
+void Channels::stand_in(const Ring& ring, Role role) {
+  const process::StateLock state_lock;
+  ++open_counts_.at({ring.index(), role}).stand_ins;
+}
+
+void Channels::close(const Ring& ring, Role role, Presence presence) noexcept {
+  const process::StateLock state_lock;
+  const auto entry = open_counts_.find({ring.index(), role});
+  auto& [ends, stand_ins] = entry->second;
+  --(presence == Presence::open ? ends : stand_ins);
+  if (ends != 0) return;
+  if (stand_ins != 0) return stand_ins_of(ring.side(role)).set(membership_.own_record());
+  open_counts_.erase(entry);
+  members_of(ring.side(role)).clear(membership_.own_record());
+  ring.wake(opposite(role));
+}
+
+std::size_t Channels::queued(unsigned index) const noexcept {
+  const ChannelRecord& channel = record(index);
+  if (!channel.ready) return 0;
+  // A receiver can be a step ahead of the sender's own count.
+  const std::uint64_t head = channel.sides[static_cast<unsigned>(Role::receiver)].position;
+  const std::uint64_t tail = channel.sides[static_cast<unsigned>(Role::sender)].position;
+  return std::min<std::size_t>(tail - std::min(head, tail), channel.capacity);
+}
+
+std::size_t Channels::queued_in_all() const noexcept {
+  std::size_t total = 0;
+  for (unsigned index = 0; index < count(); ++index) total += queued(index);
+  return total;
+}
+
+}  // namespace pinpool::pool

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <pinpool/options.hpp>
+#include <pinpool/result.hpp>
+
+#include <map>
+#include <string_view>
+
+#include "pool/channels/ring.hpp"
+#include "pool/members/membership.hpp"
+
+namespace pinpool::pool {
+
+/// The pool's directory of channels, and who has which side of them open.
+class Channels {
+ public:
+  Channels(ChannelDirectory& directory, heap::Heap& heap, Shares& shares,
+           const Membership& membership, const os::Descriptor& doorbell)
+      : directory_(directory),
+        heap_(heap),
+        shares_(shares),
+        membership_(membership),
+        doorbell_(doorbell) {}
+
+  /// Finds or creates the channel. Each success needs a close().
+  Result<Ring> open(std::string_view name, Role role, const ChannelOptions& options);
+  enum class Presence : bool { open, stand_in };
+  /// For a side that this member has open. It needs a close() of its own.
+  void stand_in(const Ring& ring, Role role);
+  void close(const Ring& ring, Role role, Presence presence = Presence::open) noexcept;
+
+  /// Asks the kernel about every member on that side, and makes deaths known without
+  /// waiting. Returns how many live.
+  std::size_t probe(const Ring& ring, Role role) noexcept;
+  /// Never waits.
+  void repair_if_abandoned(unsigned index) noexcept;
+  /// Before a member's sweep: ends what it had begun, and strikes it off.
+  Result<> forget(MemberId gone, Timeout patience);
+  /// Empties the channels that have no receiver, and tells how many messages they had.
+  Result<std::size_t> discard_stranded();
+
+  [[nodiscard]] unsigned count() const noexcept {
+    return std::min(directory_.count.load(), max_channels);
+  }
+  [[nodiscard]] Ring ring(unsigned index) const noexcept {
+    return {directory_, index, heap_, shares_, doorbell_};
+  }
+  [[nodiscard]] const ChannelRecord& record(unsigned index) const noexcept {
+    return directory_.records[index];
+  }
+  [[nodiscard]] bool has_open(unsigned index, Role role, heap::Owner owner) const noexcept {
+    auto& members = directory_.records[index].sides[static_cast<unsigned>(role)].members;
+    return core::SharedBits(members.data()).test(owner);
+  }
+  /// How many messages wait in one channel, or in all. These take no lock.
+  [[nodiscard]] std::size_t queued(unsigned index) const noexcept;
+  [[nodiscard]] std::size_t queued_in_all() const noexcept;
+
+ private:
+  Result<heap::MemberLock::Guard> lock(Timeout patience);
+  Result<unsigned> find_or_create(std::string_view name, std::optional<std::size_t> capacity);
+  Result<unsigned> append(std::uint32_t cells);
+  /// Empty, and open in no member.
+  bool is_abandoned(unsigned index) noexcept;
+  [[nodiscard]] bool is_present(heap::Owner owner) const noexcept;
+  /// Under the lock.
+  void strike_off_dead(const Ring& ring, Role role) noexcept;
+
+  ChannelDirectory& directory_;
+  heap::Heap& heap_;
+  Shares& shares_;
+  const Membership& membership_;
+  const os::Descriptor& doorbell_;
+  struct OpenCount {
+    unsigned ends = 0;
+    unsigned stand_ins = 0;
+  };
+  /// How often this member has each side open. Guarded by the StateLock.
+  std::map<std::pair<unsigned, Role>, OpenCount> open_counts_;
+  process::ForkHook forget_counts_{[this] { open_counts_.clear(); }};
+};
+
+inline core::SharedBits members_of(ChannelSide& side) noexcept {
+  return core::SharedBits(side.members.data());
+}
+
+}  // namespace pinpool::pool

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <pinpool/options.hpp>
+#include <pinpool/result.hpp>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "heap/size_classes.hpp"
+#include "heap/tables.hpp"
+#include "os/file.hpp"
+#include "os/unix_socket.hpp"
+#include "pool/layout/admission.hpp"
+
+namespace pinpool::pool {
+
+inline constexpr std::size_t max_pool_name = 80;
+inline constexpr std::size_t max_pool_path = os::max_address_size;
+inline constexpr std::size_t min_piece_size = heap::bytes_of(heap::max_slab_pages);
+inline constexpr std::size_t max_huge_page_size = 16_GiB;
+inline constexpr Timeout default_stall_timeout = std::chrono::seconds(5);
+
+/// Text of at most N bytes, in shared memory.
+template <std::size_t N>
+struct FixedText {
+  void assign(std::string_view text) noexcept { size = text.copy(bytes.data(), N); }
+  [[nodiscard]] std::string_view view() const noexcept { return {bytes.data(), std::min(size, N)}; }
+
+  std::size_t size;
+  std::array<char, N> bytes;
+};
+
+/// What the survivors do about a member that has gone, without being asked.
+enum class AutoReclaim : std::uint32_t {
+  handles,  ///< they release its holds and scoped blocks when room is needed
+  off,
+  on,  ///< the same, and they reclaim every member that dies
+};
+
+/// What the creator decided. It is written once, and each joiner checks and uses its own copy.
+struct Settings {
+  PoolKind kind;
+  heap::Geometry geometry;
+  std::uint64_t first_size;  ///< with which it was made
+  Numa numa;
+  std::uint32_t mlock;  ///< 0 or 1
+  /// 0 or 1: a part of the process heap, which core files have and whose pages come on first touch.
+  std::uint32_t is_process_heap;
+  AutoReclaim auto_reclaim;
+  Timeout quarantine;
+  std::uint64_t salt;  ///< random, so that another pool's references mean nothing here
+  Allowed allowed;
+  FixedText<max_pool_path> name;  ///< if it is a path, absolute in the creator's mount namespace
+  os::FileIdentity directory;     ///< of that path
+  os::FileIdentity payload_file;  ///< without its birth; to find it among a member's descriptors
+  FixedText<400> fallback;        ///< why preferred huge pages are not in use
+};
+
+constexpr bool is_power_of_two_within(std::size_t size, std::size_t least, std::size_t most) {
+  return std::has_single_bit(size) && size >= least && size <= most;
+}
+
+constexpr bool is_path(std::string_view name) noexcept {
+  return name.find('/') != std::string_view::npos;
+}
+/// Checks a name, and makes it absolute if it is a path.
+Result<std::string> resolve_pool_name(std::string_view name);
+/// For settings that came from outside.
+bool is_plausible(const Settings& settings) noexcept;
+
+}  // namespace pinpool::pool

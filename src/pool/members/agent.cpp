@@ -1,0 +1,141 @@
+#include "pool/members/agent.hpp"
+
+#include "core/error.hpp"
+#include "os/thread.hpp"
+#include "process/exit_watch.hpp"
+#include "process/service.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Timeout brief_patience = 500ms;
+/// An answer wakes the asker, but a death does not.
+constexpr Timeout pause_between_probes = 10ms;
+
+thread_local const Agent* agent_of_thread = nullptr;
+
+std::uint32_t ring(Mailbox& mailbox) noexcept {
+  const std::uint32_t asking = ++mailbox.asked;
+  os::futex_wake_all(mailbox.asked);
+  return asking;
+}
+
+}  // namespace
+
+Result<> Agent::start(Timeout period, std::function<void()> on_tick) {
+  if (!process::can_start_threads()) return {};
+  Mailbox& mailbox = membership_.record(membership_.self()).mailbox;
+  const process::StateLock lock;
+  is_stopping_ = false;
+  auto thread = process::watch_for_exit().and_then([&] {
+    return process::start_thread(
+        [this, &mailbox, period, on_tick] { run(mailbox, period, on_tick); });
+  });
+  if (!thread)
+    return core::fail_system(thread.error(), "cannot start the thread of a pool's member");
+  thread_ = std::move(*thread);
+  // What the record's last member left unanswered must not count against this one.
+  mailbox.asked_at = core::monotonic_time();
+  mailbox.listener = membership_.self();
+  return {};
+}
+
+void Agent::stop() noexcept {
+  if (!thread_.joinable()) return;
+  Mailbox& mailbox = membership_.record(membership_.self()).mailbox;
+  mailbox.listener = heap::no_member;
+  is_stopping_ = true;
+  ring(mailbox);
+  const os::NoCancel no_cancel;
+  thread_.join();
+}
+
+// An asker adds its request and then counts. This does the reverse, so an answer covers every
+// request up to its count.
+std::uint32_t Agent::answer(Mailbox& mailbox) noexcept {
+  const std::uint32_t asked = mailbox.asked;
+  if (asked == mailbox.answered) return asked;
+  const std::uint32_t requests = mailbox.requests.exchange(0);
+  const auto served = core::guarded([&]() -> Result<> {
+    serve_(requests);
+    return {};
+  });
+  if (!served) {
+    mailbox.requests |= requests;
+    return asked;
+  }
+  mailbox.answered = asked;
+  if (mailbox.asked != asked) mailbox.asked_at = core::monotonic_time();
+  os::futex_wake_all(mailbox.answered);
+  return asked;
+}
+
+void Agent::run(Mailbox& mailbox, Timeout period, const std::function<void()>& on_tick) noexcept {
+  os::name_thread("member");
+  agent_of_thread = this;
+  for (core::Deadline tick(period);;) {
+    const std::uint32_t asked = answer(mailbox);
+    if (is_stopping_) return;
+    (void)os::futex_wait(mailbox.asked, asked, std::min<Timeout>(tick.remaining(), 24h));
+    if (!tick.passed()) continue;
+    (void)core::guarded([&]() -> Result<> {
+      on_tick();
+      return {};
+    });
+    tick = core::Deadline(period);
+  }
+}
+
+Result<> Agent::await(MemberId member, std::uint32_t asking, Patience patience,
+                      const core::Countdown& stall) {
+  const MemberRecord& record = membership_.record(member);
+  Mailbox& mailbox = membership_.record(member).mailbox;
+  for (bool has_slept = false;; has_slept = true) {
+    const std::uint32_t answered = mailbox.answered;
+    if (static_cast<std::int32_t>(answered - asking) >= 0 || mailbox.listener != member) return {};
+    const bool is_overdue =
+        stall.passed() || (patience == Patience::brief &&
+                           core::monotonic_time() - mailbox.asked_at.load() > brief_patience);
+    if ((has_slept || is_overdue) && !membership_.is_alive(member)) return {};
+    if (is_overdue) {
+      return core::fail(Status::timed_out,
+                        "member {} (process {}) does not answer; it is alive but may be stopped: "
+                        "continue or kill it, or raise stall_timeout",
+                        static_cast<std::uint64_t>(member), record.pid.load());
+    }
+    // Two agents may be asking each other.
+    if (agent_of_thread == this) answer(membership_.record(membership_.self()).mailbox);
+    (void)os::futex_wait(mailbox.answered, answered,
+                         std::min(stall.remaining(), pause_between_probes));
+  }
+}
+
+Result<> Agent::ask(Request request, Patience patience,
+                    const std::function<bool(heap::Owner)>& is_meant) {
+  std::vector<std::pair<MemberId, std::uint32_t>> askings;
+  for (const Standing& each : membership_.standings()) {
+    Mailbox& mailbox = membership_.record(each.id).mailbox;
+    if (each.phase != Phase::joined || each.id == membership_.self() ||
+        mailbox.listener != each.id || (is_meant && !is_meant(each.owner()))) {
+      continue;
+    }
+    if (mailbox.asked == mailbox.answered) mailbox.asked_at = core::monotonic_time();
+    mailbox.requests |= request;
+    askings.emplace_back(each.id, ring(mailbox));
+  }
+  serve_(request);
+  // Members in other time namespaces can make asked_at lie, so this bounds a brief wait too.
+  const core::Countdown stall(patience == Patience::brief
+                                  ? std::min(brief_patience, membership_.stall_timeout())
+                                  : membership_.stall_timeout());
+  Result<> outcome;
+  for (const auto& [member, asking] : askings) {
+    if (auto answered = await(member, asking, patience, stall); outcome)
+      outcome = std::move(answered);
+  }
+  return outcome;
+}
+
+}  // namespace pinpool::pool

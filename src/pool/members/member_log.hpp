@@ -1,0 +1,33 @@
+#pragma once
+
+#include <pinpool/members.hpp>
+
+#include <cstdint>
+
+#include "pool/layout/layout.hpp"
+
+namespace pinpool::pool {
+
+/// The latest joins and departures, in a ring that anyone writes without a lock. A departure is in
+/// here before its member's record is given up, and may be in here more than once.
+class MemberLog {
+ public:
+  enum class Reading { done, not_yet, lost };
+
+  MemberLog(MemberTable& table, const os::Descriptor& doorbell) noexcept
+      : table_(table), doorbell_(doorbell) {}
+
+  void note_own_pid(MemberId self) const noexcept;
+  void append(MemberId member, MemberState state) const noexcept;
+  [[nodiscard]] std::uint64_t end() const noexcept { return table_.log_end.load(); }
+  /// The PID is right only for a join.
+  Reading read(std::uint64_t position, Member& member) const noexcept;
+
+ private:
+  [[nodiscard]] std::atomic<std::int32_t>& pid_of(MemberId member) const noexcept;
+
+  MemberTable& table_;
+  const os::Descriptor& doorbell_;
+};
+
+}  // namespace pinpool::pool

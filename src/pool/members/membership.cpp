@@ -1,0 +1,262 @@
+#include "pool/members/membership.hpp"
+
+#include "core/error.hpp"
+#include "os/byte_lock.hpp"
+#include "os/file_io.hpp"
+#include "pool/members/write_reports.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using core::CrashPoint;
+using heap::Owner;
+
+constexpr unsigned phase_bits = 8;
+
+std::uint64_t packed(Standing standing) noexcept {
+  return static_cast<std::uint64_t>(standing.id) << phase_bits |
+         static_cast<std::uint64_t>(standing.phase);
+}
+
+os::ByteRange byte_of(MemberId member) noexcept {
+  return {static_cast<std::uint64_t>(member), static_cast<std::uint64_t>(member) + 1};
+}
+
+/// After a closefrom, another copy of the library in this process may have got the descriptor's
+/// number for another pool, which its guard cannot tell.
+bool is_file_of_pool(int file, std::uint64_t salt) noexcept {
+  const os::NoCancel no_cancel;
+  std::uint64_t found = 0;
+  return os::read_at(file, offsetof(SharedPool, settings) + offsetof(Settings, salt),
+                     std::as_writable_bytes(std::span(&found, 1))) &&
+         found == salt;
+}
+
+}  // namespace
+
+Standing Membership::standing(Owner owner) const noexcept {
+  const std::uint64_t word = table_.records[owner].standing.load();
+  return {MemberId{word >> phase_bits}, Phase{static_cast<std::uint8_t>(word)}};
+}
+
+bool Membership::change(Owner owner, Standing from, Standing to) noexcept {
+  std::uint64_t expected = packed(from);
+  return table_.records[owner].standing.compare_exchange_strong(expected, packed(to));
+}
+
+std::vector<Standing> Membership::standings() const {
+  std::vector<Standing> all;
+  const Owner last = last_used();
+  for (Owner owner = 1; owner <= last; ++owner) {
+    if (const Standing each = standing(owner); each.phase != Phase::vacant) all.push_back(each);
+  }
+  return all;
+}
+
+bool Membership::is_alive(MemberId member) const noexcept {
+  if (member == self()) return true;
+  const Standing now = standing(heap::owner_of(member));
+  if (now.id != member || (now.phase != Phase::joined && now.phase != Phase::inheriting)) {
+    return false;
+  }
+  // If the kernel will not say, waiting too long is safe and a takeover is not.
+  const int file = files_.bookkeeping.get();
+  const auto lock = os::find_lock(file, byte_of(member));
+  return !lock || lock->has_value() || !is_file_of_pool(file, salt_);
+}
+
+Result<> Membership::check_can_judge() const noexcept {
+  if (!files_.bookkeeping.is_lost()) return {};
+  return core::guarded([]() -> Result<> {
+    return core::fail_system(EBADF, "cannot tell which members of the pool live");
+  });
+}
+
+bool Membership::was_ever_member(MemberId member) const noexcept {
+  const Owner owner = heap::owner_of(member);
+  return owner != heap::pool_owner && member >= heap::make_member_id(1, owner) &&
+         owner <= last_used() &&
+         member <= heap::make_member_id(table_.last_generation.load(), owner);
+}
+
+Member Membership::describe(Standing standing) const noexcept {
+  Member member{.id = standing.id,
+                .pid = record(standing.id).pid.load(),
+                .device_writes = device_writes(standing.id),
+                .quarantined = record(standing.id).quarantined.load() == standing.id};
+  if (!is_alive(standing.id)) {
+    // Looks again, as it may have left since.
+    const bool left = standing.has_left() || this->standing(standing.owner()).has_left();
+    member.state = left ? MemberState::left : MemberState::died;
+  }
+  return member;
+}
+
+std::vector<Member> Membership::describe_all() const {
+  std::vector<Member> all;
+  for (const Standing& each : standings()) {
+    const Member member = describe(each);
+    // If its record has been vacated since, how it went can no longer be told.
+    if (has_record_of(each.id)) all.push_back(member);
+  }
+  return all;
+}
+
+bool Membership::device_writes(MemberId member) const noexcept {
+  return record(member).device_writer == member ||
+         (record(member).reports_writes == member && WriteReports::has_any(write_cells(member)));
+}
+
+core::RangeList Membership::writable_offsets(MemberId member) const {
+  if (record(member).device_writer == member) return core::RangeList({core::all_addresses});
+  if (record(member).reports_writes == member) return WriteReports::read(write_cells(member));
+  return {};
+}
+
+void Membership::clear_device_writes(MemberId gone) const noexcept {
+  for (auto* mark : {&record(gone).device_writer, &record(gone).reports_writes}) {
+    // Unless the record has a new member by now.
+    MemberId expected = gone;
+    mark->compare_exchange_strong(expected, heap::no_member);
+  }
+}
+
+bool Membership::can_be_inherited(Standing standing) const noexcept {
+  // In this order: the hazards are final only once their member has gone.
+  return !is_alive(standing.id) && !device_writes(standing.id) && !reach_.has_any(standing.id);
+}
+
+void Membership::log_departure(Standing gone) const noexcept {
+  if (gone.phase == Phase::vacant || gone.is_swept()) return;
+  log_.append(gone.id, gone.has_left() ? MemberState::left : MemberState::died);
+}
+
+std::optional<Owner> Membership::choose_record() const noexcept {
+  for (Owner owner = 1; owner < heap::owner_count; ++owner) {
+    if (standing(owner).phase == Phase::vacant) return owner;
+  }
+  std::optional<Owner> forfeit;
+  std::optional<Owner> oldest;
+  for (Owner owner = 1; owner < heap::owner_count; ++owner) {
+    const Standing each = standing(owner);
+    if (each.phase == Phase::vacant) return owner;
+    if (each.phase == Phase::inheriting && can_be_inherited(each)) forfeit = owner;
+    if (each.is_swept() &&
+        (!oldest || table_.records[owner].departure < table_.records[*oldest].departure) &&
+        can_be_inherited(each)) {
+      oldest = owner;
+    }
+  }
+  // A failed joiner's, so that trying again costs no other member its blocks.
+  if (forfeit) return forfeit;
+  for (Owner owner = 1; !oldest && owner < heap::owner_count; ++owner) {
+    if (can_be_inherited(standing(owner))) oldest = owner;
+  }
+  return oldest;
+}
+
+Result<Standing> Membership::claim() {
+  {
+    const process::StateLock lock;
+    auto description = os::reopen(files_.bookkeeping.get());
+    if (!description && description.error() == EBADF)
+      return core::fail_system(EBADF, "cannot join the pool");
+    if (!description) {
+      return core::fail_system(description.error(),
+                               "cannot reopen the pool through /proc/thread-self, which must be "
+                               "mounted");
+    }
+    life_.reset(std::move(*description));
+  }
+  PINPOOL_TRY(anchor_life());
+  while (const auto owner = choose_record()) {
+    const Standing before = standing(*owner);
+    if (before.phase != Phase::vacant && !can_be_inherited(before)) continue;
+    // Unless it has left since it was seen.
+    if (standing(*owner).phase != before.phase) continue;
+    log_departure(before);
+    const Standing mine{heap::make_member_id(++table_.last_generation, *owner),
+                        before.phase == Phase::vacant ? Phase::joined : Phase::inheriting};
+    // The lock comes first, so that the record never names a member that seems dead.
+    if (const auto locked = os::lock_bytes(life_.get(), byte_of(mine.id)); !locked) {
+      return core::fail_system(locked.error(), "cannot take the lock that shows a member to live");
+    }
+    for (Owner last = table_.last_used.load();
+         last < *owner && !table_.last_used.compare_exchange_weak(last, *owner);) {
+    }
+    if (!change(*owner, before, mine)) continue;
+    table_.records[*owner].pid.store(::getpid());
+    log_.note_own_pid(mine.id);
+    set_self(mine.id);
+    if (const process::StateLock lock; is_visiting_) set_visiting(true);
+    core::crash_point(CrashPoint::member_claimed);
+    return mine;
+  }
+  return core::fail(Status::limit_reached,
+                    "the pool has {} live members, which is the limit; dead ones count while their "
+                    "devices may write, or a peer or a child of fork can reach their blocks",
+                    heap::owner_count - 1);
+}
+
+Result<> Membership::anchor_life() {
+  const process::StateLock lock;
+  auto mapping = os::keep_locks(life_.get(), os::page_size(), os::Inherited::no);
+  if (!mapping) return core::fail_system(mapping.error(), "cannot map the lock of a member");
+  life_mapping_ = std::move(*mapping);
+  return {};
+}
+
+void Membership::finish_inheriting() noexcept {
+  change(own_record(), {self(), Phase::inheriting}, {self(), Phase::joined});
+}
+
+void Membership::leave() noexcept {
+  if (self() != heap::no_member) {
+    core::crash_point(CrashPoint::member_leaving);
+    // One that is still inheriting stays so, and counts as dead.
+    if (change(own_record(), {self(), Phase::joined}, {self(), Phase::leaving})) {
+      log_.append(self(), MemberState::left);
+    }
+  }
+  set_self(heap::no_member);
+  const process::StateLock lock;
+  life_.reset();
+  life_mapping_ = {};
+}
+
+void Membership::set_visiting(bool is_visiting) noexcept {
+  const process::StateLock lock;
+  is_visiting_ = is_visiting;
+  if (self() != heap::no_member) record(self()).visitor = is_visiting ? self() : heap::no_member;
+}
+
+bool Membership::has_only_visitors() const noexcept {
+  for (Owner owner = 1; owner <= last_used(); ++owner) {
+    const MemberId member = standing(owner).id;
+    if (member != heap::no_member && record(member).visitor != member && is_alive(member))
+      return false;
+  }
+  return true;
+}
+
+bool Membership::is_only_member() const noexcept {
+  for (Owner owner = 1; owner <= last_used(); ++owner) {
+    if (const MemberId member = standing(owner).id; member != self() && is_alive(member))
+      return false;
+  }
+  return true;
+}
+
+void Membership::mark_swept(MemberId member, bool owns_blocks) noexcept {
+  const Owner owner = heap::owner_of(member);
+  const Standing before = standing(owner);
+  if (before.id != member) return;
+  Phase phase = before.has_left() ? Phase::left : Phase::died;
+  if (!owns_blocks) phase = Phase::vacant;
+  log_departure(before);
+  if (!before.is_swept()) table_.records[owner].departure.store(++table_.last_departure);
+  // If this fails, a joiner has just inherited the record.
+  change(owner, before, {member, phase});
+}
+
+}  // namespace pinpool::pool

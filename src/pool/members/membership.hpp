@@ -1,0 +1,124 @@
+#pragma once
+
+#include <pinpool/pool.hpp>
+#include <pinpool/result.hpp>
+
+#include <vector>
+
+#include "heap/surroundings.hpp"
+#include "heap/sweep.hpp"
+#include "pool/layout/layout.hpp"
+#include "pool/members/member_log.hpp"
+#include "pool/members/reach.hpp"
+#include "pool/memory/source.hpp"
+#include "process/fork.hpp"
+
+namespace pinpool::pool {
+
+/// A record's state at one moment.
+struct Standing {
+  MemberId id;
+  Phase phase;
+
+  [[nodiscard]] heap::Owner owner() const noexcept { return heap::owner_of(id); }
+  [[nodiscard]] bool is_swept() const noexcept {
+    return phase == Phase::died || phase == Phase::left;
+  }
+  [[nodiscard]] bool has_left() const noexcept {
+    return phase == Phase::leaving || phase == Phase::left;
+  }
+};
+
+/// The table of members, and this process's place in it. A member proves that it lives by a lock
+/// on the byte of the bookkeeping file whose position is its id. A descriptor and a mapping each
+/// keep that lock, so the kernel drops it at the member's death and not at a closefrom.
+class Membership final : public heap::Members {
+ public:
+  Membership(const Source& source, Timeout stall_timeout)
+      : Members(stall_timeout),
+        table_(source.shared().members),
+        write_cells_(source.shared().write_cells),
+        log_(table_, source.files().doorbell),
+        files_(source.files()),
+        salt_(source.settings().salt),
+        reach_(files_, source.settings()) {}
+
+  /// Takes a vacant record. If there is none, takes that of the member that went longest ago, in
+  /// the phase `inheriting`; but never one with hazards.
+  Result<Standing> claim();
+  /// Maps the description that has the lock. A process that is restored from a dump needs it again.
+  Result<> anchor_life();
+  void finish_inheriting() noexcept;
+  void leave() noexcept;
+  void set_visiting(bool is_visiting) noexcept;
+  [[nodiscard]] bool has_only_visitors() const noexcept;
+  [[nodiscard]] bool is_only_member() const noexcept;
+  /// An id that no member has or will have.
+  [[nodiscard]] MemberId mint_id() const noexcept {
+    return heap::make_member_id(++table_.last_generation, own_record());
+  }
+
+  [[nodiscard]] bool is_alive(MemberId member) const noexcept override;
+  /// Fails once the program has closed the pool's descriptors: all members then pass for alive.
+  Result<> check_can_judge() const noexcept;
+  [[nodiscard]] bool has_record(heap::Owner owner) const noexcept override {
+    return standing(owner).phase != Phase::vacant;
+  }
+
+  [[nodiscard]] Standing standing(heap::Owner owner) const noexcept;
+  /// No record beyond this one has ever been taken.
+  [[nodiscard]] heap::Owner last_used() const noexcept {
+    return static_cast<heap::Owner>(table_.last_used.load() % heap::owner_count);
+  }
+  /// Of every record that is not vacant.
+  [[nodiscard]] std::vector<Standing> standings() const;
+  [[nodiscard]] bool has_record_of(MemberId member) const noexcept {
+    const Standing now = standing(heap::owner_of(member));
+    return now.id == member && now.phase != Phase::vacant;
+  }
+  [[nodiscard]] bool was_ever_member(MemberId member) const noexcept;
+  [[nodiscard]] Member describe(Standing standing) const noexcept;
+  [[nodiscard]] std::vector<Member> describe_all() const;
+  /// Under the heap's lock, at the end of the sweep of a member that has gone.
+  void mark_swept(MemberId member, bool owns_blocks) noexcept;
+
+  [[nodiscard]] const MemberLog& log() const noexcept { return log_; }
+  [[nodiscard]] MemberRecord& record(MemberId member) const noexcept {
+    return table_.records[heap::owner_of(member)];
+  }
+  [[nodiscard]] WriteCells& write_cells(MemberId member) const noexcept {
+    return write_cells_[heap::owner_of(member)];
+  }
+  [[nodiscard]] Reach& reach() noexcept { return reach_; }
+
+  // These three are final only once the member has gone.
+  [[nodiscard]] bool device_writes(MemberId member) const noexcept;
+  [[nodiscard]] core::RangeList writable_offsets(MemberId member) const;
+  [[nodiscard]] heap::Hazards hazards(MemberId member) const {
+    return {.reachable = reach_.offsets_of(member), .writable = writable_offsets(member)};
+  }
+  /// For a member that has gone, and whose devices are known to be quiet.
+  void clear_device_writes(MemberId gone) const noexcept;
+
+ private:
+  [[nodiscard]] std::optional<heap::Owner> choose_record() const noexcept;
+  [[nodiscard]] bool can_be_inherited(Standing standing) const noexcept;
+  void log_departure(Standing gone) const noexcept;
+  bool change(heap::Owner owner, Standing from, Standing to) noexcept;
+
+  MemberTable& table_;
+  std::span<WriteCells> write_cells_;
+  MemberLog log_;
+  const PoolFiles& files_;
+  std::uint64_t salt_;
+  Reach reach_;
+  process::UninheritedDescriptor life_;  // A dumper saves only the locks of descriptors.
+  os::Mapping life_mapping_;             // Guarded by the StateLock.
+  bool is_visiting_ = false;             // Likewise.
+  process::ForkHook forget_self_{[this] {
+    set_self(heap::no_member);
+    life_mapping_.abandon();
+  }};
+};
+
+}  // namespace pinpool::pool

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <pinpool/pool.hpp>
+#include <pinpool/result.hpp>
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+#include "core/error.hpp"
+#include "heap/surroundings.hpp"
+#include "os/memory.hpp"
+#include "pool/layout/file_layout.hpp"
+#include "pool/layout/layout.hpp"
+#include "pool/memory/payload.hpp"
+
+namespace pinpool::pool {
+
+/// All that a pool is to the kernel. It has no name anywhere, so it ends with its last holder.
+struct PoolFiles {
+  static constexpr std::size_t count = 3;
+  [[nodiscard]] std::array<int, count> numbers() const noexcept {
+    return {bookkeeping.get(), payload.get(), doorbell.get()};
+  }
+
+  os::Descriptor bookkeeping;
+  os::Descriptor payload;   ///< none if its memory is no memfd
+  os::Descriptor doorbell;  ///< an eventfd; see Doorbell
+};
+
+/// Refuses what is not a pool of this layout version.
+Result<> check_identity(const Identity& identity);
+
+/// A pool's memory: the bookkeeping, in a memfd that is mapped at its largest size, and a Payload.
+class Source final : public heap::Backing {
+ public:
+  /// With a memfd as the payload, of which nothing is committed yet.
+  static Result<std::unique_ptr<Source>> create(const Settings& settings);
+  /// With a payload that no other member could map.
+  static Result<std::unique_ptr<Source>> create(const Settings& settings,
+                                                std::unique_ptr<Payload> payload);
+  /// Checks files that came from outside. A reader may leave out the payload, and must then keep
+  /// away from base().
+  static Result<std::unique_ptr<Source>> attach(PoolFiles files,
+                                                os::Rights rights = os::Rights::read_write);
+
+  [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
+  [[nodiscard]] const PoolFiles& files() const noexcept { return files_; }
+  [[nodiscard]] SharedPool& shared() const noexcept {
+    return *reinterpret_cast<SharedPool*>(bookkeeping_.bytes().data());
+  }
+  [[nodiscard]] heap::Tables heap_tables() const noexcept {
+    return {&bookkeeping_.bytes()[sizeof(SharedPool)], settings_.geometry};
+  }
+  [[nodiscard]] std::span<ShareZone> share_zones() const noexcept;
+  [[nodiscard]] Payload& payload() const noexcept { return *payload_; }
+  [[nodiscard]] std::byte* base() const noexcept { return payload_->base(); }
+  [[nodiscard]] std::size_t bookkeeping_bytes() const noexcept;
+
+  Result<> admit(std::size_t payload_bytes, std::size_t bookkeeping_bytes) override;
+  Result<> commit(std::uint64_t offset, std::size_t length) override;
+  Result<> decommit(std::uint64_t offset, std::size_t length) override {
+    return core::guarded([&] { return payload_->decommit(offset, length); });
+  }
+  bool is_decommitted(std::uint64_t offset, std::size_t length) noexcept override {
+    return os::is_absent({base() + offset, length});
+  }
+  Result<> commit_bookkeeping(std::span<std::byte> range) override;
+  Result<> copy(std::uint64_t to, std::uint64_t from, std::size_t length) noexcept override {
+    return core::guarded([&] { return payload_->copy(to, from, length); });
+  }
+
+ private:
+  Source(PoolFiles files, const Settings& settings);
+  /// With the payload's file if there is one, and without a Payload yet.
+  static Result<std::unique_ptr<Source>> create_bookkeeping(const Settings& settings,
+                                                            os::Descriptor payload_file);
+  Result<> extend_bookkeeping(std::size_t length);
+  Result<> map_bookkeeping(os::Rights rights);
+
+  PoolFiles files_;
+  Settings settings_;
+  FileLayout layout_;
+  os::Mapping bookkeeping_;
+  std::atomic<std::size_t> known_length_ = 0;  ///< the bookkeeping file has at least that
+  std::unique_ptr<Payload> payload_;
+  std::atomic<std::size_t> unchecked_ = 1_MiB;  ///< admitted since the headroom was last read
+};
+
+}  // namespace pinpool::pool

@@ -1,0 +1,149 @@
+#include "pool/naming/socket_path.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "core/error.hpp"
+#include "os/unix_socket.hpp"
+#include "process/log.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using core::fail;
+using core::fail_system;
+
+/// Anyone may connect: credentials decide who joins, and only who may connect can tell that a
+/// socket is stale.
+constexpr mode_t finished_mode = 0666;
+/// The umask applies to bind, so the mode takes a second step. This one passes any umask, and shows
+/// every user what a creator left who was killed between the two.
+constexpr mode_t unfinished_mode = S_ISVTX;
+
+bool is_unfinished(const os::HeldFile& file) { return file.mode == (S_IFSOCK | unfinished_mode); }
+
+core::Failure not_a_socket(const std::string& path, mode_t mode) {
+  const char* kind = "a file";
+  if (S_ISDIR(mode)) kind = "a directory";
+  if (S_ISLNK(mode)) kind = "a symbolic link";
+  return fail(Status::invalid_argument, "{} is {}, not a socket; choose another path for the pool",
+              core::quoted(path), kind);
+}
+
+core::Failure in_use(const std::string& path) {
+  return fail(Status::already_exists,
+              "a pool or another program is using the socket {}; open it, or choose another path",
+              core::quoted(path));
+}
+
+/// A path, with its directory held. Only a holder of the directory's lock binds or unlinks, so what
+/// it has found to be stale stays so, and it never sees a file whose bind is still under way.
+struct Place {
+  [[nodiscard]] os::SysResult<os::HeldFile> occupant() const {
+    return os::HeldFile::at(directory.descriptor.get(), file_name.c_str(), O_NOFOLLOW);
+  }
+
+  const std::string& path;
+  const os::HeldFile& directory;
+  std::string file_name;
+};
+
+/// Tells whether there was a stale socket to remove.
+Result<bool> vacate(const Place& place) {
+  const std::string path = core::quoted(place.path);
+  const auto file = place.occupant();
+  if (!file && file.error() == ENOENT) return false;
+  if (!file) return fail_system(file.error(), "cannot look at " + path);
+  if (!S_ISSOCK(file->mode)) return not_a_socket(place.path, file->mode);
+  if (!is_unfinished(*file)) {
+    const auto is_bound = os::is_socket_file_bound(file->path());
+    if (!is_bound) {
+      return fail_system(is_bound.error(),
+                         core::format("cannot tell whether user {}'s socket {} is in use (if it is "
+                                      "not, remove it)",
+                                      file->owner, path));
+    }
+    if (*is_bound) return in_use(place.path);
+  }
+  if (::unlinkat(place.directory.descriptor.get(), place.file_name.c_str(), 0) != 0) {
+    const int error = errno;
+    return fail_system(error, core::format("cannot remove user {}'s stale socket {} (its directory "
+                                           "must be writable, and not sticky if users share it)",
+                                           file->owner, path));
+  }
+  return true;
+}
+
+Result<os::Descriptor> occupy(const Place& place) {
+  const std::string path = core::quoted(place.path);
+  auto socket = os::bind_socket_file(place.path, unfinished_mode);
+  if (!socket && socket.error() == EADDRINUSE) return in_use(place.path);
+  if (!socket) return fail_system(socket.error(), "cannot create the socket " + path);
+  const auto file = place.occupant();
+  if (!file) return fail_system(file.error(), "cannot look at " + path);
+  if (!S_ISSOCK(file->mode)) return not_a_socket(place.path, file->mode);
+  if (const auto set = os::checked(::chmod(file->path().c_str(), finished_mode)); !set) {
+    return fail_system(set.error(), "cannot set the mode of " + path + " through /proc");
+  }
+  return std::move(*socket);
+}
+
+}  // namespace
+
+Result<os::Descriptor> connect_to_path(const std::string& path, os::Marked marked) {
+  const auto no_pool = [&](const char* reason) {
+    return fail(Status::not_found, "there is no pool at {}: {}", core::quoted(path), reason);
+  };
+  const auto unreachable = [&](int error) {
+    return fail_system(error, "cannot reach pool " + core::quoted(path));
+  };
+  const auto file = os::HeldFile::at(AT_FDCWD, path.c_str(), 0);
+  if (!file) return file.error() == ENOENT ? no_pool("no such file") : unreachable(file.error());
+  if (!S_ISSOCK(file->mode)) return not_a_socket(path, file->mode);
+  if (is_unfinished(*file)) return no_pool("nobody listens on that socket");
+  auto socket = os::connect_socket_file(file->path(), marked);
+  if (socket) return std::move(*socket);
+  switch (socket.error()) {
+    case ECONNREFUSED:
+      return no_pool("nobody listens on that socket");
+    case EAGAIN:
+      return core::fail_literal(Status::timed_out, "");
+    case EPROTOTYPE:
+      return fail(Status::invalid_argument, "{} is no pool: it is another program's socket",
+                  core::quoted(path));
+    case ENOENT:
+      return fail_system(ENOENT, "cannot reach a pool without /proc/thread-self");
+    default:
+      return unreachable(socket.error());
+  }
+}
+
+Result<ClaimedPath> claim_path(const std::string& path, std::optional<os::FileIdentity> required) {
+  const std::filesystem::path parts(path);
+  const std::string folder = core::quoted(parts.parent_path().native());
+  const auto directory = os::HeldFile::at(AT_FDCWD, parts.parent_path().c_str(), 0);
+  if (required && (directory ? directory->identity != *required : directory.error() == ENOENT)) {
+    return fail(Status::not_found, "{} is not the directory in which the pool was made", folder);
+  }
+  if (!directory) return fail_system(directory.error(), "cannot use the directory " + folder);
+
+  const Place place{path, *directory, parts.filename()};
+  bool took_over = false;
+  Result<os::Descriptor> socket;
+  {
+    const auto lock = os::DirectoryLock::take(*directory);
+    if (!lock && lock.error() == EWOULDBLOCK) return core::fail_literal(Status::busy, "");
+    if (!lock) return fail_system(lock.error(), "cannot read and lock the directory " + folder);
+    auto vacated = vacate(place);
+    PINPOOL_TRY(vacated);
+    took_over = *vacated;
+    socket = occupy(place);
+  }
+  PINPOOL_TRY(socket);
+  if (took_over) process::log(LogLevel::info, "took over the stale socket {}", core::quoted(path));
+  return ClaimedPath{std::move(*socket), directory->identity};
+}
+
+}  // namespace pinpool::pool

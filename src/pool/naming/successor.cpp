@@ -1,0 +1,162 @@
+#include "pool/naming/successor.hpp"
+
+#include <poll.h>
+
+#include <random>
+
+#include "core/error.hpp"
+#include "os/tasks.hpp"
+#include "os/thread.hpp"
+#include "pool/naming/handshake.hpp"
+#include "process/exit_watch.hpp"
+
+namespace pinpool::pool {
+
+os::Descriptor peek_listener(int queue) noexcept {
+  os::Descriptor listener;
+  (void)core::guarded([&]() -> Result<> {
+    std::array<std::byte, 1> byte{};
+    auto packet = os::peek_packet(queue, byte);
+    if (packet && !packet->descriptors.empty()) listener = std::move(packet->descriptors.front());
+    return {};
+  });
+  return listener;
+}
+
+Successor::Successor(const NameAddress& address, const PoolFiles& files, int queue, pid_t parent)
+    : address_(address), parent_(parent) {
+  auto thread = process::watch_for_exit().and_then([&] {
+    return os::start_thread([this, numbers = files.numbers(), queue] { run(numbers, queue); });
+  });
+  if (!thread) return;
+  thread_ = std::move(*thread);
+  // Until then the thread may have copies of descriptors that the program means to close.
+  await_answer(start);
+}
+
+Successor::~Successor() {
+  if (!thread_.joinable()) return;
+  order_ = stop;
+  os::Wakeups::send_to(thread_.native_handle());
+  const os::NoCancel no_cancel;
+  thread_.join();
+}
+
+void Successor::note_joining() noexcept { ask(hold_listener); }
+
+std::optional<Successor::Inheritance> Successor::lend_descriptors() {
+  // The two tables have no descriptor in common any more, so they meet at an address.
+  meeting_address_ = core::format("pinpool-successor/{:x}", std::random_device()());
+  const auto meeting = os::bind_socket(meeting_address_);
+  if (!meeting || !os::start_listening(meeting->get())) return std::nullopt;
+  ask(send_descriptors);
+  const auto connection = os::accept_connection(*meeting);
+  if (!connection) return std::nullopt;
+  const auto sender = os::peer_credentials(connection->get());
+  if (!sender || sender->process != ::getpid()) return std::nullopt;
+  // The queue stands in the listener's place.
+  auto welcome = read_welcome(connection->get());
+  if (!welcome) return std::nullopt;
+  return Inheritance{std::move(welcome->files), std::move(welcome->listener)};
+}
+
+void Successor::ask(Order order) noexcept {
+  if (std::uint32_t idle = none; !order_.compare_exchange_strong(idle, order)) return;
+  os::Wakeups::send_to(thread_.native_handle());
+  await_answer(order);
+}
+
+void Successor::await_answer(Order order) noexcept {
+  while (order_ == order) (void)os::futex_wait(order_, order, std::chrono::seconds(1));
+}
+
+void Successor::answer(Order next) noexcept {
+  order_ = next;
+  os::futex_wake_all(order_);
+}
+
+void Successor::run(const std::array<int, PoolFiles::count>& files, int queue) noexcept {
+  os::name_thread("name");
+  std::array kept{files[0], files[1], files[2], queue};
+  std::ranges::sort(kept);
+  if (os::isolate_descriptors(kept)) {
+    Table table{{os::Descriptor(files[0]), os::Descriptor(files[1]), os::Descriptor(files[2])},
+                os::Descriptor(queue),
+                {},
+                {}};
+    answer(none);
+    const auto attempt = [&]() -> Result<> {
+      succeed(table);
+      return {};
+    };
+    // An attempt fails only for want of memory.
+    while (!core::guarded(attempt) && await(table, -1, 0, NameAddress::pause_between_claims)) {
+    }
+  }
+  answer(stop);
+}
+
+void Successor::carry_out(Order order, Table& table) noexcept {
+  if (order == hold_listener && !table.listener) table.listener = peek_listener(table.queue.get());
+  if (order == send_descriptors) {
+    (void)core::guarded([&]() -> Result<> {
+      if (const auto socket = os::connect_socket(meeting_address_))
+        (void)send_welcome(socket->get(), table.files, table.queue.get());
+      return {};
+    });
+  }
+  answer(none);
+}
+
+void Successor::succeed(Table& table) {
+  if (!await_end_of_parent(table)) return;
+  if (!address_.may_take_part(table.files)) {
+    // Left in the queue, the listener would keep the name taken with nobody to answer.
+    std::array<std::byte, 1> byte{};
+    (void)os::receive_packet(table.queue.get(), byte);
+    return;
+  }
+  if (!claim(table)) return;
+  while (await(table, table.listener.get(), POLLIN)) {
+    const auto admissions = address_.admit_joiners(table.listener, table.files);
+    if (!admissions.judged_all || admissions.could_not_accept)
+      await(table, -1, 0, NameAddress::rest_when_undecided);
+  }
+}
+
+bool Successor::await(Table& table, int descriptor, short events, Timeout limit) {
+  while (order_ != stop) {
+    if (const auto order = static_cast<Order>(order_.load()); order != none && order != stop)
+      carry_out(order, table);
+    if (table.wakeups.await(descriptor, events, limit) || limit != forever) return true;
+  }
+  return false;
+}
+
+bool Successor::await_end_of_parent(Table& table) {
+  if (table.queue && !await(table, table.queue.get(), POLLRDHUP)) return false;
+  if (!table.listener) table.listener = peek_listener(table.queue.get());
+  if (table.listener) return true;
+
+  const auto parent = os::open_process(parent_);
+  // Asked second, so that the descriptor is not of a later process with that id. A parent in
+  // another PID namespace shows as 0.
+  const pid_t parent_now = ::getppid();
+  if (parent_now != parent_ && parent_now != 0) return true;
+  return parent && parent_now != 0 && await(table, parent->get(), POLLIN);
+}
+
+bool Successor::claim(Table& table) {
+  while (!table.listener) {
+    auto claimed = address_.claim();
+    if (claimed && os::start_listening(claimed->socket.get())) {
+      table.listener = std::move(claimed->socket);
+    } else if (claimed.status() == Status::not_found ||
+               !await(table, -1, 0, NameAddress::pause_between_claims)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace pinpool::pool

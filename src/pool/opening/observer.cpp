@@ -1,0 +1,161 @@
+#include "pool/opening/observer.hpp"
+
+#include <algorithm>
+
+#include "core/countdown.hpp"
+#include "heap/live_blocks.hpp"
+#include "os/numa.hpp"
+#include "os/thread.hpp"
+#include "pool/snapshot/save.hpp"
+#include "pool/state/pool_check.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using heap::StateKind;
+
+constexpr std::size_t sampled_pages = 4096;
+
+/// Indexed by record.
+using UseByOwner = std::vector<MemberUse>;
+
+void count_blocks(const heap::Tables& tables, Survey& survey, UseByOwner& uses) {
+  const auto count = [&](std::uint64_t /*offset*/, std::size_t size, heap::BlockState state) {
+    survey.live.add(size);
+    if (heap::names_owner(state)) {
+      uses[heap::index_of(state)].owned.add(size);
+      if (heap::kind_of(state) == StateKind::quarantined) survey.quarantined.add(size);
+    } else {
+      (heap::kind_of(state) == StateKind::shared ? survey.shared : survey.queued).add(size);
+    }
+  };
+  for (heap::PageIndex page = 0; page < tables.size_pages(); page += heap::region_pages) {
+    heap::for_each_live_block(tables, page, count);
+  }
+  survey.of_pool = uses[heap::pool_owner].owned;
+}
+
+void count_free_runs(const heap::Tables& tables, Survey& survey) {
+  const std::size_t end = std::min<std::size_t>(tables.header->last_run + 1, tables.runs.size());
+  for (const heap::Run& run : tables.runs.first(end)) {
+    if (heap::read(run.kind) != heap::RunKind::free) continue;
+    const std::size_t bytes = heap::bytes_of(heap::read(run.pages));
+    ++survey.free_runs;
+    survey.free_bytes += bytes;
+    survey.longest_free_run = std::max(survey.longest_free_run, bytes);
+  }
+}
+
+void count_holds(const ShareLines& lines, const heap::Tables& tables, UseByOwner& uses) {
+  std::vector<ShareId> last_held(uses.size());
+  const auto count = [&](ShareId block, Holder holder) {
+    MemberUse& use = uses[holder.index()];
+    if (holder.kind() == HolderKind::ticket) ++use.tickets;
+    if (holder.kind() != HolderKind::member) return;
+    use.holds += holder.count();
+    if (std::exchange(last_held[holder.index()], block) == block) return;
+    use.held.add(heap::locate(tables, lines.at(block).subject).size);
+  };
+  lines.for_each_block(
+      [&](ShareId block) { lines.for_each_holder(block, std::bind_front(count, block)); });
+}
+
+std::vector<ChannelUse> list_channels(const Channels& channels) {
+  std::vector<ChannelUse> all;
+  for (unsigned index = 0; index < channels.count(); ++index) {
+    const ChannelRecord& record = channels.record(index);
+    if (!record.ready) continue;
+    all.push_back({.name = std::string(record.name.view()),
+                   .capacity = record.capacity,
+                   .queued = channels.queued(index),
+                   .dropped = record.dropped});
+  }
+  return all;
+}
+
+core::Failure lacks_payload() noexcept {
+  return core::fail_literal(Status::unsupported, "no member has handed over the pool's pages");
+}
+
+}  // namespace
+
+Result<Observer> Observer::attach(PoolFiles files) {
+  const bool has_payload = static_cast<bool>(files.payload);
+  auto source = Source::attach(std::move(files), os::Rights::read);
+  PINPOOL_TRY(source);
+  return Observer(std::make_unique<detail::PoolState>(std::move(*source), Timeout::zero()),
+                  has_payload);
+}
+
+Survey Observer::survey() const {
+  Survey survey;
+  UseByOwner uses(heap::owner_count);
+  const heap::Tables& tables = pool_->heap().tables();
+  count_blocks(tables, survey, uses);
+  count_free_runs(tables, survey);
+  count_holds(pool_->shares().lines(), tables, uses);
+  for (const Member& member : members()) {
+    survey.members.emplace_back(uses[heap::owner_of(member.id)]).member = member;
+  }
+  survey.channels = list_channels(pool_->channels());
+  survey.roots = pool_->roots().table().count;
+  survey.room = survey_room(*pool_);
+  return survey;
+}
+
+Result<Placement> Observer::placement() const {
+  if (!has_payload_) return lacks_payload();
+  const heap::Tables& tables = pool_->heap().tables();
+  const std::size_t page_size = tables.geometry.granule;
+  Placement placement{.page_size = page_size,
+                      .bytes_on_node = {},
+                      .locked_bytes = 0,
+                      .fallback = std::string(settings().fallback.view())};
+  const std::size_t pages = pool_->heap().size() / page_size;
+  // Odd, so that the sample does not fall in step with interleaved nodes.
+  const std::size_t stride = pages / sampled_pages | 1U;
+  for (std::size_t page = 0; page < pages; page += stride) {
+    if (tables.absent().test(page)) continue;
+    // The kernel tells only of pages that are mapped here.
+    const std::span sample(pool_->heap().base() + page * page_size, page_size);
+    std::vector<std::size_t> found;
+    const auto counted = os::populate(sample.first(1), os::Rights::read).and_then([&] {
+      return os::count_bytes_on_nodes(sample, page_size, found);
+    });
+    if (!counted && counted.error() == ENOSYS) {
+      found = {page_size};  // A kernel without NUMA has one node.
+    } else if (!counted) {
+      return core::fail_system(counted.error(), "cannot ask where the pool's pages are");
+    }
+    placement.bytes_on_node.resize(std::max(placement.bytes_on_node.size(), found.size()));
+    for (std::size_t node = 0; node < found.size(); ++node) {
+      placement.bytes_on_node[node] += found[node] * std::min(stride, pages - page);
+    }
+  }
+  return placement;
+}
+
+Result<SnapshotSummary> Observer::snapshot(std::string_view file,
+                                           const SnapshotOptions& options) const {
+  if (!has_payload_) return lacks_payload();
+  return snapshot::save(*pool_, file, options);
+}
+
+Result<> Observer::check(Timeout timeout) const {
+  const core::Countdown deadline(timeout);
+  for (;; os::sleep_for(std::chrono::microseconds(200))) {
+    auto verdict = check_unlocked(*pool_);
+    if (verdict.status() != Status::busy) return verdict;
+    const MemberId holder = pool_->heap().tables().header->run_lock.holder();
+    if (holder != heap::no_member && !pool_->membership().is_alive(holder) &&
+        holder == pool_->heap().tables().header->run_lock.holder()) {
+      return core::fail(Status::busy,
+                        "member {} died while it changed the heap, and no survivor has mended "
+                        "that yet",
+                        static_cast<std::uint64_t>(holder));
+    }
+    if (deadline.passed()) return verdict;
+  }
+}
+
+}  // namespace pinpool::pool

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "pool/layout/settings.hpp"
+
+namespace pinpool::pool {
+
+/// A pool's options with the variables and defaults filled in, and checked.
+struct Plan {
+  static Result<Plan> from(PoolOptions options);
+  /// The settings for pages of that size, to which max_size rounds up.
+  [[nodiscard]] Settings settings_for(std::size_t page_size) const;
+  /// For a cuda pool on a GPU whose smallest chunk is `granularity`.
+  [[nodiscard]] Result<std::size_t> choose_chunk_size(std::size_t granularity) const;
+
+  Settings settings{};  ///< but for the page size
+  std::size_t size = 0;
+  HugePages huge_pages = HugePages::off;
+  std::size_t huge_page_size = 0;
+  Timeout stall_timeout{};
+  std::optional<std::size_t> device;
+  std::optional<std::size_t> chunk_size;
+};
+
+}  // namespace pinpool::pool

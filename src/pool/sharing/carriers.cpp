@@ -1,0 +1,186 @@
+#include "pool/sharing/carriers.hpp"
+
+#include <map>
+
+#include "core/error.hpp"
+#include "os/open_files.hpp"
+#include "os/tasks.hpp"
+#include "pool/sharing/carrier_id.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+bool can_go_unnoticed(CarrierId carrier) noexcept {
+  return carrier.kind > CarrierKind::member && carrier != everlasting;
+}
+
+/// Whether it is something of the kernel's, whose id belongs to a namespace.
+bool is_in_transit(CarrierId carrier) noexcept { return carrier.kind >= CarrierKind::process; }
+
+std::uint64_t own_user() noexcept { return std::uint64_t{::geteuid()} + 1; }
+
+/// Sets a member's field, and keeps the pool's for as long as all members agree on it.
+void tell(std::atomic<std::uint64_t>& own, std::atomic<std::uint64_t>& common,
+          std::uint64_t value) noexcept {
+  own = value;
+  if (std::uint64_t seen = 0; !common.compare_exchange_strong(seen, value) && seen != value)
+    common = std::numeric_limits<std::uint64_t>::max();
+}
+
+}  // namespace
+
+void Carriers::announce(CarrierId carrier) {
+  const MemberId self = membership_.self();
+  if (MemberRecord& record = membership_.record(self);
+      is_in_transit(carrier) && record.told_namespaces != self) {
+    MemberRecord& common = membership_.record(heap::no_member);
+    tell(record.pid_namespace, common.pid_namespace, os::namespace_id("pid"));
+    tell(record.network_namespace, common.network_namespace, os::namespace_id("net"));
+    tell(record.user, common.user, own_user());
+    record.told_namespaces = self;
+  }
+  if (can_go_unnoticed(carrier)) ++table_.carried;
+}
+
+Result<Ticket> Carriers::issue(Reference block, CarrierId carrier) {
+  announce(carrier);
+  auto ticket = shares_.issue_ticket(block, carrier);
+  announce(carrier);
+  return ticket;
+}
+
+Result<> Carriers::move(const Ticket& ticket, CarrierId carrier) {
+  const Holder parked = Holder::ticket(0, ticket.serial);
+  if (parked.carrier().kind == CarrierKind::none) {
+    return core::fail_literal(Status::invalid_argument,
+                              "cannot move a ticket that was issued without a carrier");
+  }
+  announce(carrier);
+  const bool is_moved =
+      parked.ticket_serial() == ticket.serial &&
+      shares_.replace_parked(
+          shares_.find(ticket.block), [parked](Holder seen) { return seen.is_parked_as(parked); },
+          Holder::ticket(membership_.own_record(), ticket.serial, carrier));
+  announce(carrier);
+  return is_moved ? Result<>() : Shares::no_ticket();
+}
+
+std::vector<Carriers::Carried> Carriers::list() const {
+  std::vector<Carried> tickets;
+  shares_.lines().for_each_block([&](ShareId block) {
+    shares_.lines().for_each_holder(block, [&](Holder holder) {
+      if (holder.kind() == HolderKind::ticket && can_go_unnoticed(holder.carrier()))
+        tickets.push_back({block, holder, holder.carrier()});
+    });
+  });
+  return tickets;
+}
+
+std::size_t Carriers::cancel_all_in(CarrierId carrier) {
+  return static_cast<std::size_t>(std::ranges::count_if(list(), [&](const Carried& each) {
+    const CarrierId its = each.ticket.carrier();
+    // Senders may differ in whether they found a pipe's reader.
+    const bool is_same = its.is_pipe() && carrier.is_pipe() ? its.id == carrier.id : its == carrier;
+    return is_same && shares_.cancel(each.block, each.ticket);
+  }));
+}
+
+void Carriers::keep_comparable(std::vector<Carried>& tickets) const {
+  const auto is_kernels = [](const Carried& each) { return is_in_transit(each.ticket.carrier()); };
+  if (std::ranges::none_of(tickets, is_kernels)) return;
+  const std::uint64_t pid_namespace = os::namespace_id("pid");
+  const std::uint64_t network_namespace = os::namespace_id("net");
+  std::erase_if(tickets, [&](const Carried& each) {
+    if (!is_kernels(each)) return false;
+    const heap::Owner owner = each.ticket.index();
+    const MemberId issuer = membership_.standing(owner).id;
+    const MemberRecord& record = membership_.record(issuer);
+    const bool has_told = owner == heap::pool_owner ||
+                          (issuer != heap::no_member && record.told_namespaces == issuer);
+    const bool is_socket = each.ticket.carrier().kind >= CarrierKind::unix_reader;
+    return !has_told || record.pid_namespace != pid_namespace ||
+           (is_socket && record.network_namespace != network_namespace);
+  });
+  // A reader that another user's search has found may be hidden from this one's.
+  for (Carried& each : tickets) {
+    if (each.to_judge.kind == CarrierKind::visible_pipe &&
+        membership_.record(membership_.standing(each.ticket.index()).id).user != own_user())
+      each.to_judge.kind = CarrierKind::hidden_pipe;
+  }
+}
+
+void Carriers::follow_accepts(std::vector<Carried>& tickets) {
+  std::map<CarrierId, CarrierId> readers;
+  for (Carried& each : tickets) {
+    const CarrierId writer = each.ticket.carrier();
+    if (writer.kind < CarrierKind::unix_writer) continue;
+    const auto [reader, is_new] = readers.try_emplace(writer);
+    if (is_new) reader->second = carrier_after_accept(writer);
+    if (reader->second == writer) continue;
+    announce(reader->second);
+    const Holder moved =
+        Holder::ticket(membership_.own_record(), each.ticket.number(), reader->second);
+    if (shares_.replace_parked(each.block, [&](Holder seen) { return seen == each.ticket; }, moved))
+      each = {each.block, moved, reader->second};
+  }
+}
+
+std::set<CarrierId> Carriers::find_gone(const std::set<CarrierId>& carriers) {
+  std::set<CarrierId> gone;
+  std::set<CarrierId> files;
+  bool has_blocks = false;
+  for (const CarrierId carrier : carriers) {
+    switch (carrier.kind) {
+      case CarrierKind::deadline:
+        if (DeadlineTicks(carrier.id) <= core::monotonic_time()) gone.insert(carrier);
+        break;
+      case CarrierKind::process:
+        if (os::has_ended(static_cast<pid_t>(carrier.id))) gone.insert(carrier);
+        break;
+      case CarrierKind::block:
+        has_blocks = true;
+        gone.insert(carrier);  // Unless it turns up below.
+        break;
+      case CarrierKind::marked_pipe:
+      case CarrierKind::visible_pipe:
+      case CarrierKind::hidden_pipe:
+      case CarrierKind::unix_pending:
+      case CarrierKind::unix_reader:
+      case CarrierKind::tcp_reader:
+        files.insert(carrier);
+        break;
+      default:
+        break;
+    }
+  }
+  if (has_blocks) {
+    shares_.lines().for_each_block(
+        [&](ShareId block) { gone.erase(block_carrier(shares_.reference_to(block))); });
+  }
+  gone.merge(readers_.find_unreadable(files));
+  return gone;
+}
+
+std::size_t Carriers::cancel_unreadable() {
+  if (!may_have_any()) return 0;
+  const std::uint64_t carried = table_.carried;
+  std::vector<Carried> tickets = list();
+  if (tickets.empty()) table_.carried_when_empty = carried;
+  const auto is_kernels = [](const Carried& each) { return is_in_transit(each.ticket.carrier()); };
+  auto in_transit = static_cast<std::size_t>(std::ranges::count_if(tickets, is_kernels));
+  keep_comparable(tickets);
+  const std::vector<Carried> before = tickets;
+  follow_accepts(tickets);
+
+  std::set<CarrierId> carriers;
+  for (const Carried& each : tickets) carriers.insert(each.to_judge);
+  const std::set<CarrierId> gone = find_gone(carriers);
+  for (std::size_t index = 0; index < tickets.size(); ++index) {
+    const auto [block, ticket, carrier] = tickets[index];
+    if (gone.contains(carrier) && shares_.cancel(block, ticket) && is_kernels(before[index]))
+      --in_transit;
+  }
+  return in_transit;
+}
+
+}  // namespace pinpool::pool

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "core/token_bucket.hpp"
+#include "pool/layout/share_layout.hpp"
+
+namespace pinpool::pool {
+
+/// Asks the kernel whether pipes and sockets can still be read.
+class Readers {
+ public:
+  Readers() noexcept;
+
+  /// Those of the carriers that nobody can read any more. One about which the kernel does not tell
+  /// is not among them. Each is a pipe or a socket in the caller's namespaces.
+  std::set<CarrierId> find_unreadable(const std::set<CarrierId>& carriers);
+
+ private:
+  /// For each carrier, the path in /proc of a descriptor of it.
+  using Paths = std::map<CarrierId, std::string>;
+
+  void search(const std::set<CarrierId>& carriers, Paths& paths, std::set<CarrierId>& unreadable);
+
+  Paths paths_;  // Spares most calls the search. Guarded by the StateLock.
+  core::TokenBucket vain_searches_;
+};
+
+}  // namespace pinpool::pool

@@ -1,0 +1,159 @@
+#include "pool/sharing/share_sweep.hpp"
+
+#include "core/error.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+class ShareSweeper {
+ public:
+  ShareSweeper(const Shares& shares, heap::Owner gone, bool drops_holds, ShareDisposal disposal,
+               const heap::Hazards& hazards, heap::SweepTally& tally) noexcept
+      : shares_(shares),
+        lines_(shares.lines()),
+        gone_(gone),
+        drops_holds_(drops_holds),
+        disposal_(disposal),
+        hazards_(hazards),
+        tally_(tally) {}
+
+  /// Tells whether the record still has a hold or a ticket in the chunk.
+  bool sweep_chunk(std::uint32_t first) noexcept {
+    // If this member dies halfway, its own sweep must come here.
+    lines_.visit(first);
+    has_holds_ = false;
+    // Its lines are likely cold, and the branches on each would have them fetched one by one.
+    for (std::uint32_t index = first; index < first + lines_per_chunk; ++index) {
+      __builtin_prefetch(&lines_.at(index));
+    }
+    for (std::uint32_t index = first; index < first + lines_per_chunk; ++index) sweep_line(index);
+    return has_holds_;
+  }
+
+ private:
+  void sweep_line(std::uint32_t index) noexcept {
+    const LineStamp stamp = lines_.at(index).stamp.load();
+    const ShareId id = make_share_id(stamp.serial(), index);
+    switch (stamp.phase()) {
+      case LinePhase::vacant:
+        return;
+      case LinePhase::taken:
+        if (stamp.owner() == gone_) lines_.vacate(id);
+        return;
+      case LinePhase::bound:
+        if (stamp.owner() == gone_) (void)shares_.unbind(id, gone_);
+        return;
+      case LinePhase::extension:
+        return sweep_extension(id, stamp);
+      case LinePhase::open:
+      case LinePhase::closing:
+        return sweep_holders(id, id);
+    }
+  }
+
+  void sweep_extension(ShareId id, LineStamp stamp) noexcept {
+    const ShareId block{lines_.at(id).subject.load()};
+    // If it has been vacated since, the subject may be another's, and nothing is left to do.
+    if (lines_.at(id).stamp.load() != stamp) return;
+    if (!lines_.is_live(block) || (stamp.owner() == gone_ && !is_in_chain(id, block))) {
+      return lines_.collect(id);
+    }
+    sweep_holders(id, block);
+  }
+
+  [[nodiscard]] bool is_in_chain(ShareId extension, ShareId block) const noexcept {
+    while (block != ShareId::none && block != extension) block = lines_.after(block);
+    return block == extension;
+  }
+
+  void sweep_holders(ShareId line, ShareId block) noexcept {
+    for (HolderSlot& slot : lines_.at(line).slots) sweep_slot(slot, serial_of(line), block);
+    if (Shares::is_occupied(lines_.at(line))) return;
+    // Also if it has no hold here: it may have died between its last drop and this.
+    if (const std::size_t freed = shares_.close_if_unheld(block); freed != 0) {
+      ++tally_.blocks;
+      tally_.bytes += freed;
+    }
+  }
+
+  /// Whether a hold or a ticket must stay, since its block could otherwise be handed out again.
+  bool must_spare(ShareId block, bool is_hold) noexcept {
+    if (hazards_.reachable.empty() && hazards_.writable.empty()) return false;
+    const core::Range room = shares_.room_of(block);
+    if (hazards_.reachable.overlaps(room)) return tally_.has_spared_reachable = true;
+    // A ticket gives its issuer no right to write.
+    if (!is_hold || !hazards_.writable.overlaps(room)) return false;
+    if (disposal_.unshares_quarantined) shares_.unshare_if_held_only_by(block, gone_);
+    return tally_.has_spared_writable = true;
+  }
+
+  void sweep_slot(HolderSlot& slot, std::uint64_t serial, ShareId block) noexcept {
+    Holder seen = slot.load();
+    const bool is_hold = seen.is_member(serial, gone_) && seen.count() != 0;
+    const bool is_ticket = seen.kind() == HolderKind::ticket && seen.index() == gone_;
+    if (!is_hold && !is_ticket) return;
+    const bool goes_with_member = is_hold || seen.carrier().kind == CarrierKind::member;
+    // A ticket in a block is a part of that block, which may be a queued message.
+    const bool is_kept =
+        disposal_.tickets == TicketDisposal::keep ||
+        (disposal_.tickets == TicketDisposal::cancel && seen.carrier().kind == CarrierKind::block);
+    if ((goes_with_member ? !drops_holds_ : is_kept) || must_spare(block, is_hold)) {
+      has_holds_ = true;
+      return;
+    }
+    const bool stays = !goes_with_member && disposal_.tickets == TicketDisposal::give_to_pool;
+    const Holder wanted =
+        stays ? Holder::ticket(heap::pool_owner, seen.number()) : Holder::nobody(serial);
+    // If this fails, a survivor has just redeemed or moved the ticket.
+    if (slot.compare_exchange_strong(seen, wanted) && !stays) {
+      (is_hold ? tally_.holds : tally_.tickets) += is_hold ? seen.count() : 1;
+    }
+    core::crash_point(core::CrashPoint::sweep_hold_dropped);
+  }
+
+  const Shares& shares_;
+  const ShareLines& lines_;
+  heap::Owner gone_;
+  bool drops_holds_;
+  ShareDisposal disposal_;
+  const heap::Hazards& hazards_;
+  heap::SweepTally& tally_;
+  bool has_holds_ = false;
+};
+
+}  // namespace
+
+Result<bool> sweep_shares(const Shares& shares, heap::CentralHeap& central,
+                          const heap::SweepRequest& request, ShareDisposal disposal,
+                          heap::SweepTally& tally) {
+  const ShareLines& lines = shares.lines();
+  const bool drops_holds = request.disposal != heap::Disposal::keep;
+  ShareSweeper sweeper(shares, request.gone, drops_holds, disposal, request.hazards, tally);
+  bool has_holds = false;
+  for (auto first = lines.next_visited(request.gone, 0); first;
+       first = lines.next_visited(request.gone, *first + lines_per_chunk)) {
+    // The lock makes this the only member to act in the dead one's name.
+    auto guard = central.lock(request.patience);
+    PINPOOL_TRY(guard);
+    if (!request.still_gone()) return false;
+    if (sweeper.sweep_chunk(*first)) {
+      has_holds = true;
+    } else {
+      lines.clear_visit(request.gone, *first);
+      PINPOOL_TRY(request.may_go_on());
+    }
+  }
+  return has_holds;
+}
+
+void drop_own_holds(const Shares& shares, heap::Owner self, const heap::Hazards& hazards) noexcept {
+  const ShareLines& lines = shares.lines();
+  heap::SweepTally tally;
+  ShareSweeper sweeper(shares, self, true, {}, hazards, tally);
+  for (auto first = lines.next_visited(self, 0); first;
+       first = lines.next_visited(self, *first + lines_per_chunk)) {
+    sweeper.sweep_chunk(*first);
+  }
+}
+
+}  // namespace pinpool::pool

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <pinpool/members.hpp>
+#include <pinpool/result.hpp>
+
+#include "heap/sweep.hpp"
+#include "pool/sharing/shares.hpp"
+
+namespace pinpool::pool {
+
+enum class TicketDisposal { keep, cancel, give_to_pool };
+
+struct ShareDisposal {
+  TicketDisposal tickets = TicketDisposal::keep;
+  /// Whether a block in quarantine that has no other holder ceases to be shared, so that its pages
+  /// can be replaced.
+  bool unshares_quarantined = false;
+};
+
+/// Ends what a member that has gone had begun in the share table, and disposes of its holds as
+/// `request` does of its blocks. It must be complete before the heap is swept, since it leaves that
+/// sweep the blocks that were in transit. Tells whether the record still has a hold or a ticket.
+Result<bool> sweep_shares(const Shares& shares, heap::CentralHeap& central,
+                          const heap::SweepRequest& request, ShareDisposal disposal,
+                          heap::SweepTally& tally);
+
+/// For a member that is leaving, and has no other thread in the pool. Its holds among the
+/// hazards stay.
+void drop_own_holds(const Shares& shares, heap::Owner self, const heap::Hazards& hazards) noexcept;
+
+}  // namespace pinpool::pool

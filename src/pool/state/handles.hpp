@@ -1,0 +1,48 @@
+#pragma once
+
+#include <pinpool/pool.hpp>
+
+#include "pool/state/channel_end.hpp"
+#include "pool/state/pool_state.hpp"
+
+namespace pinpool::detail {
+
+/// The library's way into its opaque handles.
+struct Handles {
+  static Pool make_pool(std::shared_ptr<PoolState> state) noexcept {
+    return Pool(std::move(state));
+  }
+  static const std::shared_ptr<PoolState>& state(const Pool& pool) noexcept { return pool.state_; }
+
+  static Block make_block(void* data, std::size_t size, std::uint64_t token) noexcept {
+    return {data, size, token};
+  }
+  static std::uint64_t token(const Block& block) noexcept { return block.pool_; }
+  /// Empties a handle whose block has gone elsewhere.
+  static void forget(Block& block) noexcept {
+    block.data_ = nullptr;
+    block.size_ = 0;
+  }
+
+  static Hold make_hold(std::span<std::byte> bytes, Reference block, std::uint64_t token) noexcept {
+    return {bytes, block, token};
+  }
+  [[gnu::always_inline]] static Hold make_hold(PoolState& pool, pool::ShareId id) noexcept {
+    return {pool.shares().show(id), pool.shares().reference_to(id), pool.token()};
+  }
+
+  static pool::CarrierId id_of(Carrier carrier) noexcept {
+    return pool::CarrierId::from_word(carrier.word_);
+  }
+
+  template <class End>
+  static End make_end(std::unique_ptr<ChannelEnd> end) noexcept {
+    return End(std::move(end));
+  }
+  static ChannelEnd& end(const Endpoint& endpoint) noexcept { return *endpoint.end_; }
+
+  static std::byte* inline_bytes(Message& message) noexcept { return message.bytes_.data(); }
+  static void set_inline_size(Message& message, std::size_t size) noexcept { message.size_ = size; }
+};
+
+}  // namespace pinpool::detail

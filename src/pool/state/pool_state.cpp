@@ -1,0 +1,344 @@
+#include "pool/state/pool_state.hpp"
+
+#include "core/error.hpp"
+#include "pool/sharing/share_sweep.hpp"
+#include "process/log.hpp"
+
+namespace pinpool::detail {
+namespace {
+
+using heap::Lifetime;
+
+std::atomic<std::uint64_t> last_token_serial = 0;
+
+/// Is a std::bad_alloc, as containers expect, and tells the cause.
+class PoolExhausted final : public std::bad_alloc {
+ public:
+  explicit PoolExhausted(Error error) noexcept : error_(std::move(error)) {}
+  [[nodiscard]] const char* what() const noexcept override { return error_.c_str(); }
+
+ private:
+  Error error_;
+};
+
+/// A container would touch what it is given.
+class NoHostMemory final : public std::pmr::memory_resource {
+  void* do_allocate(std::size_t /*size*/, std::size_t /*alignment*/) override {
+    throw PoolExhausted(Error::from_literal(
+        Status::unsupported,
+        "a cuda pool cannot serve std::pmr, since the CPU cannot touch its memory; use allocate"));
+  }
+  void do_deallocate(void* /*block*/, std::size_t /*size*/, std::size_t /*alignment*/) override {}
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+};
+
+constinit NoHostMemory no_host_memory;
+
+}  // namespace
+
+PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout)
+    : source_(std::move(source)),
+      membership_(*source_, stall_timeout),
+      heap_(source_->heap_tables(), source_->base(), source_->payload().traits().window.range,
+            source_->payload().traits().memory == Memory::host, membership_, *source_,
+            {.release_departed = [this] { return caretaker_.release_departed(); },
+             .make_room = [this] { return caretaker_.make_room(); },
+             .explain_use = [this] { return caretaker_.explain_use(); },
+             .announce_absent = [this] { return caretaker_.announce_absent(); }}),
+      shares_(source_->shared().shares, source_->share_zones(), heap_, source_->settings().salt),
+      carriers_(source_->shared().shares, shares_, membership_),
+      roots_(source_->shared().roots, shares_, heap_.central()),
+      channels_(source_->shared().channels, heap_, shares_, membership_, source_->files().doorbell),
+      recovery_(source_->settings(), membership_, heap_, shares_, roots_, channels_),
+      pins_(*source_, membership_, heap_),
+      caretaker_(*this, membership_),
+      doorbell_(source_->files().doorbell) {}
+
+Result<std::shared_ptr<PoolState>> PoolState::join(std::unique_ptr<pool::Source> source,
+                                                   Timeout stall_timeout) {
+  auto state = std::make_shared<PoolState>(std::move(source), stall_timeout);
+  PINPOOL_TRY(state->open_slots());
+  PINPOOL_TRY(state->become_member());
+  // A window does not own its memory, so neither caches nor peers may take that for a pool's.
+  if (!state->is_window()) state->mapping_.open(state->reserved_range(), *state);
+  return state;
+}
+
+PoolState::~PoolState() {
+  seat_.leave();
+  mapping_.close();
+  name_.reset();
+  caretaker_.stop();
+  pins_.detach_write_reports();
+  if (token() != no_token) {
+    set_token(no_token);
+    drop_own_holds();
+    process::log(LogLevel::info, "left {} as member {}", recovery_.pool_text(),
+                 static_cast<std::uint64_t>(membership_.self()));
+  }
+  heap_.slot().close();
+  membership_.reach().end();
+  membership_.leave();
+  // The sanitizer's marks would outlast the mapping.
+  heap_.shadow().show(0, heap_.size());
+}
+
+void PoolState::withdraw() noexcept {
+  seat_.leave();
+  mapping_.close();
+  mapping_.forget();
+  name_.reset();
+}
+
+void PoolState::drop_own_holds() noexcept {
+  // If this fails, they are released later, as a dead member's are.
+  (void)core::guarded([this]() -> Result<> {
+    // A device that still writes needs its holds.
+    const heap::Hazards hazards{.reachable = {},
+                                .writable = membership_.writable_offsets(membership_.self())};
+    pool::drop_own_holds(shares_, membership_.own_record(), hazards);
+    return {};
+  });
+}
+
+Result<> PoolState::open_slots() {
+  PINPOOL_TRY(heap_.slot().open());
+  if (heap_.shadow().is_on()) PINPOOL_TRY(empty_slot_.open());
+  fast_slot_ = (heap_.shadow().is_on() ? empty_slot_ : heap_.slot()).index();
+  return {};
+}
+
+void PoolState::set_token(std::uint64_t token) noexcept {
+  const process::StateLock lock;
+  Entry& entry = open_pools[slot()];
+  entry.pool = this;
+  entry.token.store(token, std::memory_order_release);
+  token_.store(token, std::memory_order_release);
+}
+
+Result<> PoolState::become_member() {
+  auto joined = core::guarded([&]() -> Result<> {
+    PINPOOL_TRY(recovery_.join());
+    heap_.central().settle_in();
+    if (source_->settings().mlock != 0) {
+      PINPOOL_TRY(source_->payload().lock_up_to(heap_.size()));
+      PINPOOL_TRY(heap_.residency().for_each_present(
+          std::bind_front(&pool::Payload::touch, &source_->payload())));
+    }
+    PINPOOL_TRY(membership_.reach().begin(membership_.self()));
+    return caretaker_.start();
+  });
+  if (!joined) {
+    membership_.reach().undo_begin(membership_.self());
+    membership_.leave();
+  }
+  PINPOOL_TRY(joined);
+  membership_.log().append(membership_.self(), MemberState::alive);
+  process::log(LogLevel::info, "joined {} as member {}", recovery_.pool_text(),
+               static_cast<std::uint64_t>(membership_.self()));
+  const process::StateLock lock;
+  if (has_told_offsets()) publish_told_offsets();
+  set_token(++last_token_serial * process::max_thread_slots + slot());
+  return {};
+}
+
+void PoolState::publish_told_offsets() noexcept {
+  const process::StateLock lock;
+  const MemberId self = membership_.self();
+  if (self != heap::no_member) membership_.record(self).told_offsets = self;
+  has_told_offsets_.store(true, std::memory_order_release);
+}
+
+Result<> PoolState::settle_again() {
+  if (token() == no_token) return {};
+  PINPOOL_TRY(membership_.anchor_life());
+  PINPOOL_TRY(membership_.reach().renew());
+  pool::Payload& payload = source_->payload();
+  if (const auto applied = payload.apply_numa_policy(); !applied) {
+    process::log(LogLevel::warning, "{} has lost its NUMA policy: {}", recovery_.pool_text(),
+                 applied.error().message());
+  }
+  payload.forget_locks();
+  PINPOOL_TRY(payload.lock_up_to(heap_.size()));
+  // A dumper may leave out pages of zeroes, and those must not be missed later, with a SIGBUS.
+  return heap_.residency().for_each_present(std::bind_front(&pool::Payload::touch, &payload));
+}
+
+void PoolState::forget_parent() noexcept {
+  if (token() != no_token) set_token(no_token);
+  inherited_ = true;
+  shares_.close_fast_paths();
+  source_->payload().forget_locks();
+  // The parent goes on allocating, and the child may be told of its blocks by address.
+  heap_.shadow().show(0, heap_.size());
+  process::abandon(rejoining_);
+}
+
+Result<> PoolState::rejoin() {
+  if (source_->settings().kind == PoolKind::cuda) {
+    return core::fail_literal(Status::unsupported,
+                              "a cuda pool cannot be used in a child of fork, and nor can CUDA; "
+                              "start the process with exec, and give it a token");
+  }
+  if (is_window()) {
+    return core::fail_literal(Status::unsupported,
+                              "a window cannot be used in a child of fork, where it would hand out "
+                              "the parent's bytes again; give the child a window of its own");
+  }
+  if (source_->settings().kind != PoolKind::shared) {
+    return core::fail_literal(Status::unsupported,
+                              "a private pool cannot be used in a child of fork; use a shared one");
+  }
+  if (source_->settings().is_process_heap != 0) {
+    return core::fail_literal(Status::unsupported,
+                              "a pool of the process heap cannot be used in a child of fork, which "
+                              "has a copy of its blocks and a heap of its own");
+  }
+  const std::lock_guard lock(rejoining_);
+  if (token() != no_token) return {};
+  PINPOOL_TRY(become_member());
+  if (name_) name_->take_part(source_->files());
+  return {};
+}
+
+void PoolState::suspend_name() noexcept {
+  const process::StateLock lock;
+  if (name_) name_->suspend();
+}
+
+void PoolState::resume_name() noexcept {
+  const process::StateLock lock;
+  if (name_) name_->resume();
+}
+
+Result<> PoolState::serve(std::unique_ptr<pool::Name> name) {
+  name_ = std::move(name);
+  return name_->serve(source_->files());
+}
+
+void PoolState::take_part_in_name() {
+  const std::string_view name = source_->settings().name.view();
+  if (name.empty()) return;
+  name_ = std::make_unique<pool::Name>(name);
+  name_->follow(source_->settings());
+  name_->take_part(source_->files());
+}
+
+Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment,
+                                        Lifetime lifetime) noexcept {
+  return as_member_catching([&] {
+    follow_growth();
+    return heap_.allocate(size, alignment, lifetime);
+  });
+}
+
+Result<void*> PoolState::allocate_block(std::size_t size, std::size_t alignment, Lifetime lifetime,
+                                        Timeout timeout) {
+  if (void* block = heap::allocate_cached(slot(), size, alignment, lifetime)) return block;
+  const core::CallLimit limit(timeout);
+  return as_member_catching([&] {
+    follow_growth();
+    return heap_.allocate(size, alignment, lifetime, timeout);
+  });
+}
+
+Result<void*> PoolState::reallocate_block(void* block, std::size_t size) noexcept {
+  return as_member_catching([&] { return heap_.reallocate(block, size); });
+}
+
+Result<> PoolState::free_block(void* block) noexcept {
+  if (block == nullptr) return {};
+  return as_member_catching([&] { return heap_.free(block); });
+}
+
+Result<pool::ShareId> PoolState::hold(Reference block, pool::Shares::Progress progress) noexcept {
+  return as_member_catching([&] { return shares_.hold(block, progress); });
+}
+
+Result<> PoolState::drop(Reference block, pool::Shares::Progress progress) noexcept {
+  return as_member_catching([&]() -> Result<> {
+    if (shares_.drop(block, progress)) return {};
+    if (shares_.find(block) == pool::ShareId::none) return pool::Shares::gone();
+    return core::fail(Status::invalid_argument,
+                      "cannot drop the block at offset {}: this member has no hold on it",
+                      static_cast<std::uint64_t>(block.offset));
+  });
+}
+
+std::pmr::memory_resource* PoolState::resource_for_containers() noexcept {
+  if (source_->payload().traits().memory == Memory::host) return this;
+  return &no_host_memory;
+}
+
+void* PoolState::do_allocate(std::size_t size, std::size_t alignment) {
+  if (void* block = heap::allocate_cached(slot(), size, alignment, Lifetime::raw)) return block;
+  auto block = allocate_block(size, alignment, Lifetime::raw);
+  if (!block) throw PoolExhausted(block.error());
+  return *block;
+}
+
+void PoolState::do_deallocate(void* block, std::size_t /*size*/, std::size_t /*alignment*/) {
+  if (heap::free_cached(slot(), block)) return;
+  if (inherited_) {
+    // A container that a child inherited must not free what is the parent's.
+    const heap::Place place = heap::locate(heap_.tables(), heap_.offset_of(block));
+    if (token() == no_token || !place ||
+        place.state->load() != heap::owned_by(membership_.own_record())) {
+      return;
+    }
+  }
+  (void)try_free(block);
+}
+
+core::Range PoolState::reserved_range() const noexcept {
+  return core::Range::of({heap_.base() + heap_.lead(), heap_.max_size()});
+}
+
+void PoolState::unpin(std::uint64_t token, core::Range range) noexcept {
+  // The lock also keeps the membership from ending.
+  const process::StateLock lock;
+  if (PoolState* pool = token != no_token ? find(token) : nullptr) pool->pins_.remove(range);
+}
+
+Result<PoolStats> PoolState::stats() {
+  carriers_.cancel_unreadable();
+  // Taking the lock releases what was freed while somebody else held it.
+  if (heap_.central().sets().may_have_any(heap::unused_set)) {
+    (void)heap_.central().lock(Timeout::zero());
+  }
+  return peek_stats();
+}
+
+PoolStats PoolState::peek_stats() {
+  const heap::Tables& tables = heap_.tables();
+  PoolStats stats{.size = heap_.usable().size(),
+                  .max_size = heap_.max_size(),
+                  .in_use = heap::bytes_of(tables.header->in_use_pages),
+                  .high_water = heap::bytes_of(tables.header->high_water_pages),
+                  .committed = heap_.residency().committed_bytes(),
+                  .bookkeeping = source_->bookkeeping_bytes(),
+                  .page_size = tables.geometry.granule,
+                  .piece_size = tables.geometry.piece_size};
+  if (is_window()) {
+    const auto use = heap_.exact_blocks()->use();
+    stats.in_use = use.now;
+    stats.high_water = use.most;
+    stats.committed = stats.size;
+  }
+  return stats;
+}
+
+Result<Placement> PoolState::placement() {
+  (void)source_->payload().lock_up_to(heap_.size());
+  Placement placement{.page_size = heap_.tables().geometry.granule,
+                      .bytes_on_node = {},
+                      .locked_bytes = std::min(source_->payload().locked_bytes(), heap_.size()),
+                      .fallback = std::string(source_->settings().fallback.view())};
+  PINPOOL_TRY(heap_.residency().for_each_present(
+      std::bind_front(&pool::Payload::add_to_placement, &source_->payload(), std::ref(placement))));
+  return placement;
+}
+
+}  // namespace pinpool::detail

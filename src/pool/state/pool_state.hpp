@@ -1,0 +1,200 @@
+#pragma once
+
+#include <pinpool/pool.hpp>
+
+#include <memory>
+#include <memory_resource>
+#include <mutex>
+
+#include "core/error.hpp"
+#include "core/range.hpp"
+#include "heap/heap.hpp"
+#include "pool/channels/channels.hpp"
+#include "pool/members/doorbell.hpp"
+#include "pool/members/membership.hpp"
+#include "pool/members/pins.hpp"
+#include "pool/memory/source.hpp"
+#include "pool/naming/name.hpp"
+#include "pool/sharing/carriers.hpp"
+#include "pool/sharing/roots.hpp"
+#include "pool/sharing/shares.hpp"
+#include "pool/state/caretaker.hpp"
+#include "pool/state/recovery.hpp"
+#include "process/pool_map.hpp"
+#include "process/roster.hpp"
+
+namespace pinpool::detail {
+
+/// One membership of a pool: all of its parts, and their life across fork.
+// NOLINTNEXTLINE(misc-multiple-inheritance): the second base has no behaviour.
+class PoolState final : public std::pmr::memory_resource,
+                        public std::enable_shared_from_this<PoolState> {
+ public:
+  static Result<std::shared_ptr<PoolState>> join(std::unique_ptr<pool::Source> source,
+                                                 Timeout stall_timeout);
+  /// Writes nothing to the pool.
+  PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout);
+  ~PoolState() override;
+
+  /// Admits joiners through a name that has been claimed or fetched.
+  Result<> serve(std::unique_ptr<pool::Name> name);
+  /// For a member that did not come by the name, if the pool has one.
+  void take_part_in_name();
+
+  /// Once it is ready for the program: lets hints, addresses and checkpoints find it.
+  void enroll() noexcept { seat_.join(); }
+  /// In a child of fork, which has its own copy of the process heap where this pool was. The
+  /// program may still have a handle.
+  void withdraw() noexcept;
+  /// In a process that has been restored from a dump, which keeps neither policies nor locks.
+  Result<> settle_again();
+  /// See pool::Name::suspend().
+  void suspend_name() noexcept;
+  void resume_name() noexcept;
+  std::atomic<bool> serves_hints = true;
+
+  /// Call before anything that acts as a member: in a child of fork, this joins anew.
+  Result<> ensure_member() {
+    if (token() != no_token) [[likely]] {
+      return {};
+    }
+    return core::guarded([this] { return rejoin(); });
+  }
+
+  /// Whether this process is a child of the one that opened it.
+  [[nodiscard]] bool is_inherited() const noexcept { return inherited_; }
+
+  /// Runs `body` as a member, and lets no exception out.
+  template <class Body>
+  auto as_member(const Body& body) noexcept {
+    return core::guarded([&]() -> decltype(body()) {
+      PINPOOL_TRY(ensure_member());
+      return body();
+    });
+  }
+
+  /// The same as core::catching() does it, for the calls that are short or that wait.
+  template <class Body>
+  auto as_member_catching(const Body& body) {
+    return core::catching([&]() -> decltype(body()) {
+      PINPOOL_TRY(ensure_member());
+      return body();
+    });
+  }
+
+  /// Names this membership to a Block, which does not keep it open. The low bits are the slot.
+  [[nodiscard]] std::uint64_t token() const noexcept {
+    return token_.load(std::memory_order_acquire);
+  }
+  static std::size_t slot_of(std::uint64_t token) noexcept {
+    return token % process::max_thread_slots;
+  }
+  /// Null if that membership has ended, or was the parent's.
+  static PoolState* find(std::uint64_t token) noexcept {
+    const Entry& entry = open_pools[slot_of(token)];
+    return entry.token.load(std::memory_order_acquire) == token ? entry.pool : nullptr;
+  }
+  /// Where the fast paths look for the calling thread's cache.
+  [[nodiscard]] std::size_t slot() const noexcept { return fast_slot_; }
+
+  /// Before an allocation: locks the pages that another member has added.
+  void follow_growth() {
+    // A failure shows in the placement.
+    if (source_->settings().mlock != 0) (void)source_->payload().lock_up_to(heap_.size());
+  }
+
+  // The slow paths.
+  Result<void*> allocate_block(std::size_t size, std::size_t alignment,
+                               heap::Lifetime lifetime) noexcept;
+  Result<void*> allocate_block(std::size_t size, std::size_t alignment, heap::Lifetime lifetime,
+                               Timeout timeout);
+  Result<void*> reallocate_block(void* block, std::size_t size) noexcept;
+  Result<> free_block(void* block) noexcept;
+  /// False means: call free_block(), which joins or words the error.
+  bool try_free(void* block) noexcept { return token() != no_token && heap_.try_free(block); }
+
+  [[nodiscard]] std::pmr::memory_resource* resource_for_containers() noexcept;
+
+  Result<pool::ShareId> hold(Reference block, pool::Shares::Progress progress) noexcept;
+  Result<> drop(Reference block, pool::Shares::Progress progress) noexcept;
+
+  [[nodiscard]] bool is_window() const noexcept { return heap_.exact_blocks() != nullptr; }
+  /// All the addresses that the pool may grow into.
+  [[nodiscard]] core::Range reserved_range() const noexcept;
+  /// Undoes Pins::add(). Does nothing if that membership has ended, or was the parent's.
+  static void unpin(std::uint64_t token, core::Range range) noexcept;
+
+  /// Call before the program learns an offset, or the base from which it can work them out.
+  void tell_offsets() noexcept {
+    if (!has_told_offsets()) [[unlikely]] {
+      publish_told_offsets();
+    }
+  }
+  [[nodiscard]] bool has_told_offsets() const noexcept {
+    return has_told_offsets_.load(std::memory_order_acquire);
+  }
+
+  /// Writes nothing, so `in_use` may still count what was freed while the lock was taken.
+  [[nodiscard]] PoolStats peek_stats();
+  Result<PoolStats> stats();
+  Result<Placement> placement();
+
+  [[nodiscard]] pool::Source& source() noexcept { return *source_; }
+  [[nodiscard]] pool::Membership& membership() noexcept { return membership_; }
+  [[nodiscard]] heap::Heap& heap() noexcept { return heap_; }
+  [[nodiscard]] pool::Shares& shares() noexcept { return shares_; }
+  [[nodiscard]] pool::Carriers& carriers() noexcept { return carriers_; }
+  [[nodiscard]] pool::Roots& roots() noexcept { return roots_; }
+  [[nodiscard]] pool::Channels& channels() noexcept { return channels_; }
+  [[nodiscard]] pool::Recovery& recovery() noexcept { return recovery_; }
+  [[nodiscard]] pool::Pins& pins() noexcept { return pins_; }
+  [[nodiscard]] pool::Caretaker& caretaker() noexcept { return caretaker_; }
+  [[nodiscard]] pool::Doorbell& doorbell() noexcept { return doorbell_; }
+
+ private:
+  static constexpr std::uint64_t no_token = 0;
+  struct Entry {
+    std::atomic<std::uint64_t> token;
+    PoolState* pool;
+  };
+  static inline constinit std::array<Entry, process::max_thread_slots> open_pools{};
+
+  Result<> open_slots();
+  Result<> become_member();
+  Result<> rejoin();
+  void set_token(std::uint64_t token) noexcept;
+  void forget_parent() noexcept;
+  void publish_told_offsets() noexcept;
+  void drop_own_holds() noexcept;
+
+  void* do_allocate(std::size_t size, std::size_t alignment) override;
+  void do_deallocate(void* block, std::size_t size, std::size_t alignment) override;
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+
+  process::PoolMapping mapping_;  // First, so that it outlasts the memory.
+  std::unique_ptr<pool::Source> source_;
+  pool::Membership membership_;
+  heap::Heap heap_;
+  pool::Shares shares_;
+  pool::Carriers carriers_;
+  pool::Roots roots_;
+  pool::Channels channels_;
+  pool::Recovery recovery_;
+  pool::Pins pins_;
+  pool::Caretaker caretaker_;
+  pool::Doorbell doorbell_;
+  std::unique_ptr<pool::Name> name_;
+  /// Under AddressSanitizer, a slot that stays empty sends every call to the slow paths.
+  process::ThreadSlot empty_slot_;
+  std::size_t fast_slot_ = 0;
+  std::atomic<std::uint64_t> token_ = no_token;
+  bool inherited_ = false;
+  std::mutex rejoining_;                        // Lets one thread of a child join for all.
+  std::atomic<bool> has_told_offsets_ = false;  // A child of fork knows what its parent knew.
+  process::Roster<PoolState>::Seat seat_{*this};
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+}  // namespace pinpool::detail

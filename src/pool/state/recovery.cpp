@@ -1,0 +1,324 @@
+#include "pool/state/recovery.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/checksum.hpp"
+#include "core/error.hpp"
+#include "heap/quarantine.hpp"
+#include "os/thread.hpp"
+#include "process/log.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using heap::Disposal;
+
+/// For work that the caller need not see done.
+constexpr Timeout brief = std::chrono::milliseconds(10);
+/// With few vacant records left, each joiner looks at some of the departed for any whose blocks
+/// have all been freed since. The joins that use up the vacant ones get to see them all.
+constexpr std::size_t few_records = 256;
+constexpr std::size_t records_per_join = 16;
+/// To ask whether a member lives is a system call, so joiners take turns over a crowd.
+constexpr std::size_t questions_per_join = 32;
+
+/// A dying process's locks go one by one, and its peers then unmap what they merely had cached.
+constexpr Timeout time_to_let_go = std::chrono::milliseconds(50);
+
+void add(Reclaimed& total, const Reclaimed& part) noexcept {
+  for (const auto field :
+       {&Reclaimed::blocks, &Reclaimed::bytes, &Reclaimed::holds, &Reclaimed::tickets,
+        &Reclaimed::quarantined_blocks, &Reclaimed::quarantined_bytes, &Reclaimed::reachable_blocks,
+        &Reclaimed::reachable_bytes}) {
+    total.*field += part.*field;
+  }
+}
+
+std::uint64_t number(MemberId member) noexcept { return static_cast<std::uint64_t>(member); }
+
+/// All who are known to have gone, and those of the others whose turn it is.
+std::vector<Standing> share_of_joiner(std::span<const Standing> all, std::uint64_t generation) {
+  const auto joined =
+      static_cast<std::size_t>(std::ranges::count(all, Phase::joined, &Standing::phase));
+  // By record and by a power of two, so that nobody is passed over while the crowd changes.
+  const std::size_t turns = std::bit_ceil(core::divide_up(joined, questions_per_join));
+  std::vector<Standing> share;
+  for (const Standing& each : all) {
+    const bool has_turn = each.owner() % turns == generation % turns;
+    if (has_turn || each.phase != Phase::joined) share.push_back(each);
+  }
+  return share;
+}
+
+}  // namespace
+
+Recovery::Recovery(const Settings& settings, Membership& membership, heap::Heap& heap,
+                   Shares& shares, Roots& roots, Channels& channels)
+    : settings_(settings),
+      membership_(membership),
+      heap_(heap),
+      shares_(shares),
+      roots_(roots),
+      channels_(channels),
+      pool_text_(settings.name.view().empty() ? "an unnamed pool"
+                                              : "pool " + core::quoted(settings.name.view())) {}
+
+void Recovery::finish(Standing gone, const Task& task, const heap::SweepTally& tally,
+                      bool has_something) noexcept {
+  if (gone.id == membership_.self()) return membership_.finish_inheriting();
+  MemberRecord& record = membership_.record(gone.id);
+  if (tally.has_spared_writable && record.quarantined != gone.id) {
+    record.quarantined_at = core::monotonic_time();
+    record.quarantined = gone.id;
+  }
+  if (tally.has_spared_writable && !task.shares.unshares_quarantined) has_quarantined_ = true;
+  if (task.disposal != Disposal::keep) {
+    record.last_sweep = task.checksum;
+    if (!tally.has_spared_writable) record.quarantined = heap::no_member;
+    if (!tally.has_spared_writable && !tally.has_spared_reachable) {
+      record.released = gone.id;
+      // Another member may have asked for the tickets since this sweep was planned.
+      const bool owes_tickets =
+          record.to_cancel_tickets == gone.id && task.shares.tickets != TicketDisposal::cancel;
+      if (task.disposal == Disposal::free && !owes_tickets) record.reclaimed = gone.id;
+    }
+  }
+  membership_.mark_swept(gone.id, has_something);
+}
+
+bool Recovery::begin_step(MemberId gone) const noexcept {
+  shares_.repair_unsharing();
+  return membership_.has_record_of(gone);
+}
+
+Result<> Recovery::sweep(Standing gone, const Task& task, const Effort& effort, Reclaimed& total) {
+  PINPOOL_TRY(channels_.forget(gone.id, effort.patience));
+  roots_.repair_if_abandoned();
+  heap_.residency().recover();
+  core::crash_point(core::CrashPoint::sweep_begun);
+  heap::SweepTally tally;
+  Result<bool> has_holds;
+  bool is_news = false;
+  const auto finish_sweep = [&](bool owns_blocks) {
+    is_news = membership_.standing(gone.owner()).phase == Phase::joined;
+    finish(gone, task, tally, owns_blocks || *has_holds);
+  };
+  const heap::SweepRequest request{
+      .gone = gone.owner(),
+      .disposal = task.disposal,
+      .has_told_offsets = membership_.record(gone.id).told_offsets == gone.id,
+      .hazards = task.hazards,
+      .patience = effort.patience,
+      .time_slice = effort.time_slice,
+      .still_gone = [&] { return begin_step(gone.id); },
+      .finish = std::ref(finish_sweep)};
+  has_holds = sweep_shares(shares_, heap_.central(), request, task.shares, tally);
+  PINPOOL_TRY(has_holds);
+  PINPOOL_TRY(heap::sweep(heap_.central(), request, tally));
+  add(total, tally);
+  if (is_news) process::log(LogLevel::warning, "member {} of {} died", number(gone.id), pool_text_);
+  if (task.disposal == Disposal::release || task.disposal == Disposal::free) {
+    process::log(LogLevel::info,
+                 "{} member {} of {}: freed {} blocks, dropped {} holds, quarantined {} blocks",
+                 task.disposal == Disposal::free ? "reclaimed" : "released the handles of",
+                 number(gone.id), pool_text_, tally.blocks, tally.holds, tally.quarantined_blocks);
+  }
+  return {};
+}
+
+Result<> Recovery::tidy(Standing gone, const Effort& effort) {
+  Task task;
+  if (gone.phase == Phase::inheriting) {
+    task.disposal = Disposal::give_to_pool;
+    task.shares.tickets = TicketDisposal::give_to_pool;
+  }
+  Reclaimed ignored;
+  return sweep(gone, task, effort, ignored);
+}
+
+bool Recovery::has_served_quarantine(MemberId gone) const noexcept {
+  const MemberRecord& record = membership_.record(gone);
+  return record.quarantined == gone &&
+         core::monotonic_time() - record.quarantined_at.load() >= settings_.quarantine;
+}
+
+Disposal Recovery::owed_to(Standing gone, Need need) const noexcept {
+  const MemberRecord& record = membership_.record(gone.id);
+  // What bears an inheritor's name is its predecessor's, and passes to the pool.
+  if (gone.phase == Phase::inheriting) return Disposal::keep;
+  if (record.reclaimed != gone.id &&
+      (record.to_reclaim == gone.id ||
+       (settings_.auto_reclaim == AutoReclaim::on && !gone.has_left()))) {
+    return Disposal::free;
+  }
+  const bool is_wanted = need == Need::room && settings_.auto_reclaim != AutoReclaim::off;
+  if (record.quarantined == gone.id || (is_wanted && record.released != gone.id))
+    return Disposal::release;
+  return Disposal::keep;
+}
+
+Recovery::Task Recovery::plan(MemberId gone, Disposal disposal) const {
+  Task task{.disposal = disposal, .shares = {}, .hazards = membership_.hazards(gone)};
+  if (membership_.record(gone).to_cancel_tickets == gone)
+    task.shares.tickets = TicketDisposal::cancel;
+  const std::array<std::uint64_t, 3> what{number(gone), static_cast<std::uint64_t>(disposal),
+                                          static_cast<std::uint64_t>(task.shares.tickets)};
+  task.checksum = core::Checksum::of(std::as_bytes(std::span(what)));
+  for (const core::RangeList* ranges : {&task.hazards.reachable, &task.hazards.writable}) {
+    task.checksum = core::Checksum::of(std::as_bytes(ranges->all()), task.checksum);
+  }
+  return task;
+}
+
+Result<> Recovery::reclaim(Standing gone, ReclaimOptions options, Reclaimed& total) {
+  const Effort effort{membership_.stall_timeout()};
+  if (gone.phase == Phase::inheriting) return tidy(gone, effort);
+  MemberRecord& record = membership_.record(gone.id);
+  if (record.to_reclaim != gone.id) {
+    for (const core::Countdown wait(time_to_let_go);
+         membership_.reach().has_any(gone.id) && !wait.passed();) {
+      os::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  {
+    // A record changes its member only after a sweep under this lock.
+    auto guard = heap_.central().lock();
+    PINPOOL_TRY(guard);
+    if (!membership_.has_record_of(gone.id)) return {};
+    if (options.cancel_tickets) record.to_cancel_tickets = gone.id;
+    record.reclaimed = heap::no_member;
+    record.to_reclaim = gone.id;
+  }
+  if (options.end_quarantine || has_served_quarantine(gone.id))
+    membership_.clear_device_writes(gone.id);
+  return sweep(gone, plan(gone.id, Disposal::free), effort, total);
+}
+
+Result<> Recovery::sweep_departed(Need need, Timeout patience, Timeout time_slice) {
+  return sweep_departed_among(membership_.standings(), need,
+                              {patience, core::Deadline(time_slice)});
+}
+
+Result<> Recovery::sweep_departed_among(std::span<const Standing> members, Need need,
+                                        const Effort& effort) {
+  const auto settle = [&](Standing gone) -> Result<> {
+    const Disposal disposal = owed_to(gone, need);
+    if (disposal == Disposal::keep) return gone.is_swept() ? Result<>() : tidy(gone, effort);
+    if (has_served_quarantine(gone.id)) membership_.clear_device_writes(gone.id);
+    const Task task = plan(gone.id, disposal);
+    if (gone.is_swept() && membership_.record(gone.id).last_sweep == task.checksum) return {};
+    Reclaimed ignored;
+    return sweep(gone, task, effort, ignored);
+  };
+  Result<> outcome;
+  for (const Standing& each : members) {
+    if (membership_.is_alive(each.id)) continue;
+    // Looks again, since it may have left, or finished inheriting, before it went.
+    const Standing gone = membership_.standing(each.owner());
+    if (gone.id != each.id || gone.phase == Phase::vacant) continue;
+    auto swept = settle(gone);
+    if (swept) continue;
+    outcome = std::move(swept);
+    // The next may not need the lock that this one missed, and trying costs no wait.
+    if (effort.patience != Timeout::zero() || effort.time_slice.passed()) break;
+  }
+  return outcome;
+}
+
+std::vector<Standing> Recovery::quarantined_members() const {
+  std::vector<Standing> members = membership_.standings();
+  std::erase_if(members, [this](Standing each) {
+    return membership_.record(each.id).quarantined != each.id;
+  });
+  return members;
+}
+
+bool Recovery::has_unknown_devices() const noexcept {
+  for (heap::Owner owner = 1; owner <= membership_.last_used(); ++owner) {
+    const MemberId member = membership_.standing(owner).id;
+    if (membership_.record(member).device_writer == member && membership_.is_alive(member))
+      return true;
+  }
+  return false;
+}
+
+Result<std::vector<core::Range>> Recovery::prepare_replacement(Standing gone, Timeout patience) {
+  Task task = plan(gone.id, owed_to(gone, Need::room));
+  task.shares.unshares_quarantined = true;
+  Reclaimed ignored;
+  PINPOOL_TRY(sweep(gone, task, {patience}, ignored));
+  return heap::quarantined_pages(heap_, gone.owner());
+}
+
+Result<> Recovery::replace_quarantined(Standing gone, Timeout patience) {
+  PINPOOL_TRY(heap::replace_quarantined(heap_, gone.owner(), patience, [&] {
+    return begin_step(gone.id) && !has_unknown_devices();
+  }));
+  // Gives back the record, if that was all that it had.
+  PINPOOL_TRY(prepare_replacement(gone, patience));
+  return {};
+}
+
+Result<> Recovery::join() {
+  auto mine = membership_.claim();
+  PINPOOL_TRY(mine);
+  if (mine->phase == Phase::inheriting) {
+    process::log(LogLevel::warning,
+                 "{} is out of member records, so a departed member's blocks pass to the pool",
+                 pool_text_);
+    // A sweeper that is in a step now takes all that bears this record's name for the last
+    // member's.
+    PINPOOL_TRY(heap_.central().lock());
+    PINPOOL_TRY(tidy(*mine, {membership_.stall_timeout()}));
+  }
+  const std::uint64_t generation = number(mine->id) / heap::owner_count;
+  const std::vector<Standing> all = membership_.standings();
+  if (all.size() + few_records < heap::owner_count) {
+    (void)sweep_departed_among(share_of_joiner(all, generation), Need::none, {brief});
+    return {};
+  }
+  if (!sweep_departed_among(all, Need::room, {brief})) return {};
+  for (std::size_t count = 0; count < records_per_join; ++count) {
+    const Standing each = membership_.standing(
+        static_cast<heap::Owner>((generation * records_per_join + count) % heap::owner_count));
+    if (each.is_swept() && !tidy(each, {brief})) break;
+  }
+  return {};
+}
+
+Result<Reclaimed> Recovery::reclaim(MemberId member, ReclaimOptions options) {
+  if (!membership_.was_ever_member(member)) {
+    return core::fail(Status::not_found, "cannot reclaim: the pool never had a member {}",
+                      number(member));
+  }
+  if (membership_.is_alive(member)) {
+    return core::fail(Status::busy, "cannot reclaim member {}: it is alive", number(member));
+  }
+  Reclaimed tally;
+  const Standing gone = membership_.standing(heap::owner_of(member));
+  if (gone.id == member && gone.phase != Phase::vacant) {
+    PINPOOL_TRY(reclaim(gone, options, tally));
+  }
+  return tally;
+}
+
+Result<Reclaimed> Recovery::reclaim_dead(ReclaimOptions options) {
+  Reclaimed tally;
+  for (const Standing& each : membership_.standings()) {
+    const Member member = membership_.describe(each);
+    // One in quarantine has been reclaimed before, also if it left.
+    if (member.state != MemberState::died && !member.quarantined) continue;
+    const Standing gone = membership_.standing(each.owner());
+    if (gone.id != each.id || gone.phase == Phase::vacant) continue;
+    PINPOOL_TRY(reclaim(gone, options, tally));
+  }
+  return tally;
+}
+
+Result<std::vector<Member>> Recovery::members() {
+  (void)sweep_departed(Need::none, brief);
+  return membership_.describe_all();
+}
+
+}  // namespace pinpool::pool

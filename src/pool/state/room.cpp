@@ -1,0 +1,227 @@
+#include "pool/state/room.hpp"
+
+#include <map>
+
+#include "heap/live_blocks.hpp"
+#include "pool/state/pool_state.hpp"
+
+namespace pinpool::pool {
+namespace {
+
+using core::size_text;
+using heap::StateKind;
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, room_use_count> use_names{{
+    {"live_members", "with live members"},
+    {"roots", "in roots"},
+    {"queued", "in queued messages"},
+    {"tickets", "in unredeemed tickets"},
+    {"quarantine", "in quarantine"},
+    {"reachable", "of dead members that other processes can reach"},
+    {"departed_members", "with members that died or left"},
+    {"pool", "given to the pool"},
+    {"threads", "kept by threads for reuse"},
+    {"slab_gaps", "between live small blocks"},
+    {"free", "free"},
+}};
+
+/// A use, and the member's record or the channel.
+using Keeper = std::pair<RoomUse, unsigned>;
+
+class RoomSurvey {
+ public:
+  explicit RoomSurvey(detail::PoolState& pool) : pool_(pool), tables_(pool.heap().tables()) {
+    for (const Member& member : pool.membership().describe_all()) {
+      Known& known = members_[heap::owner_of(member.id)];
+      known.member = member;
+      if (member.state != MemberState::alive) known.hazards = pool.membership().hazards(member.id);
+    }
+  }
+
+  Room take() {
+    count_runs();
+    count_shared();
+    Room room;
+    for (std::size_t use = 0; use < room_use_count; ++use)
+      room.parts[use].use = static_cast<RoomUse>(use);
+    for (const auto& [keeper, bytes] : bytes_)
+      room.parts[static_cast<std::size_t>(keeper.first)].bytes += bytes;
+    std::ranges::sort(room.parts, [](const Room::Part& one, const Room::Part& other) {
+      return one.bytes != other.bytes ? one.bytes > other.bytes : one.use < other.use;
+    });
+    const Room::Part& largest = room.parts[room.parts[0].use == RoomUse::free ? 1 : 0];
+    std::pair<std::size_t, unsigned> most{};
+    for (const auto& [keeper, bytes] : bytes_) {
+      if (keeper.first == largest.use) most = std::max(most, {bytes, keeper.second});
+    }
+    if (largest.bytes != 0) room.remedy = remedy_for({largest.use, most.second}, most.first);
+    return room;
+  }
+
+ private:
+  struct Known {
+    Member member;
+    heap::Hazards hazards;
+  };
+
+  /// For a block that a record owns or holds.
+  Keeper keeper_for(heap::Owner owner, core::Range block) {
+    if (owner == heap::pool_owner) return {RoomUse::pool, 0};
+    const Known& known = members_[owner];
+    if (known.member.state == MemberState::alive) return {RoomUse::live_members, owner};
+    if (known.hazards.reachable.overlaps(block)) return {RoomUse::reachable, owner};
+    return {
+        known.hazards.writable.overlaps(block) ? RoomUse::quarantine : RoomUse::departed_members,
+        owner};
+  }
+
+  void count_block(std::uint64_t offset, std::size_t size, heap::BlockState state) {
+    if (heap::names_owner(state)) {
+      bytes_[keeper_for(heap::index_of(state), {offset, offset + size})] += size;
+    } else if (heap::kind_of(state) != StateKind::shared) {
+      bytes_[{RoomUse::queued, heap::index_of(state)}] += size;
+    }
+  }
+
+  void count_slab(const heap::Slab& slab) {
+    std::size_t rest = slab.bytes;
+    for (unsigned block = 0; block < slab.capacity(); ++block) {
+      const heap::BlockState state = slab.state_of(block).load();
+      if (!heap::is_live(state)) continue;
+      count_block(slab.offset_of(block), slab.block_size, state);
+      rest -= slab.block_size;
+    }
+    const heap::Owner keeper = heap::owner_of(slab.run->keeper.load());
+    bytes_[{keeper == heap::pool_owner ? RoomUse::slab_gaps : RoomUse::threads, keeper}] += rest;
+  }
+
+  void count_runs() {
+    heap::for_each_used_run(tables_, 0, tables_.size_pages(),
+                            std::bind_front(&RoomSurvey::count_block, this),
+                            std::bind_front(&RoomSurvey::count_slab, this));
+    const std::size_t end =
+        std::min<std::size_t>(tables_.header->last_run + 1, tables_.runs.size());
+    for (const heap::Run& run : tables_.runs.first(end)) {
+      const heap::PageIndex first = heap::read(run.first);
+      const std::size_t bytes = heap::bytes_of(heap::read(run.pages));
+      if (heap::is_free(run)) bytes_[{RoomUse::free, 0}] += bytes;
+      if (heap::read(run.kind) != heap::RunKind::block || first >= tables_.size_pages()) continue;
+      const heap::BlockState state = tables_.page_map[first].state;
+      if (heap::kind_of(state) == StateKind::cached)
+        bytes_[{RoomUse::threads, heap::index_of(state)}] += bytes;
+    }
+  }
+
+  Keeper keeper_for(Holder holder, core::Range block) {
+    switch (holder.kind()) {
+      case HolderKind::member:
+        return keeper_for(holder.index(), block);
+      case HolderKind::ticket:
+        return {RoomUse::tickets, holder.index()};
+      case HolderKind::message:
+        return {RoomUse::queued, holder.index()};
+      case HolderKind::root:
+        break;
+    }
+    return {RoomUse::roots, 0};
+  }
+
+  void count_shared() {
+    const Shares& shares = pool_.shares();
+    shares.lines().for_each_block([&](ShareId block) {
+      const core::Range room = shares.room_of(block);
+      Keeper first{RoomUse::free, 0};
+      shares.lines().for_each_holder(
+          block, [&](Holder holder) { first = std::min(first, keeper_for(holder, room)); });
+      bytes_[first] += room.size();
+    });
+  }
+
+  std::string remedy_for_channel(unsigned index, std::size_t bytes) {
+    const Channels& channels = pool_.channels();
+    if (index >= channels.count()) return "receive the queued messages";
+    bool has_receiver = false;
+    for (const auto& [owner, known] : members_) {
+      has_receiver = has_receiver || (known.member.state == MemberState::alive &&
+                                      channels.has_open(index, Role::receiver, owner));
+    }
+    return core::format(
+        "channel {} has {} in {} queued messages{}",
+        core::quoted(channels.record(index).name.view()), size_text(bytes), channels.queued(index),
+        has_receiver ? ": receive them sooner, or lower its capacity"
+                     : " and no receiver: start one, or discard the stranded messages");
+  }
+
+  std::string remedy_for(Keeper keeper, std::size_t bytes) {
+    const auto [use, index] = keeper;
+    if (use == RoomUse::queued) return remedy_for_channel(index, bytes);
+    const Member& member = members_[static_cast<heap::Owner>(index)].member;
+    const auto id = static_cast<std::uint64_t>(member.id);
+    const std::string who = core::format("member {} (process {})", id, member.pid);
+    const std::string amount = size_text(bytes);
+    switch (use) {
+      case RoomUse::live_members:
+        return core::format("{} has {}: free blocks or drop holds there", who, amount);
+      case RoomUse::roots:
+        return "remove roots";
+      case RoomUse::tickets:
+        if (index == heap::pool_owner) return "redeem the tickets";
+        return core::format("{} has issued tickets for {}: {}", who, amount,
+                            member.state == MemberState::alive
+                                ? "redeem them, or have it take them back"
+                                : "redeem them, or reclaim it with cancel_tickets");
+      case RoomUse::quarantine:
+        return core::format(
+            "a device of {} may still write to {}: once it is quiet, reclaim that member with "
+            "end_quarantine",
+            who, amount);
+      case RoomUse::reachable:
+        return core::format(
+            "{} has gone, but {} of it can still be reached: release the peers' mappings, and have "
+            "its "
+            "children of fork close the pool or exit",
+            who, amount);
+      case RoomUse::departed_members:
+        return core::format("{} {} with {} that a survivor may know: reclaim that member", who,
+                            member.state == MemberState::died ? "died" : "left", amount);
+      case RoomUse::pool:
+        return "free blocks that were given to the pool";
+      case RoomUse::threads:
+        return core::format(
+            "the threads of {} keep {}, which they give up when room is needed, unless it is "
+            "stopped",
+            who, amount);
+      default:
+        return "free small blocks";
+    }
+  }
+
+  detail::PoolState& pool_;
+  const heap::Tables& tables_;
+  std::map<heap::Owner, Known> members_;  // One that has joined since counts as alive.
+  std::map<Keeper, std::size_t> bytes_;
+};
+
+}  // namespace
+
+std::string_view key_of(RoomUse use) noexcept {
+  return use_names[static_cast<std::size_t>(use)].first;
+}
+
+std::string_view text_of(RoomUse use) noexcept {
+  return use_names[static_cast<std::size_t>(use)].second;
+}
+
+Room survey_room(detail::PoolState& pool) { return RoomSurvey(pool).take(); }
+
+std::string explain(const Room& room) {
+  std::string parts;
+  for (const auto [use, bytes] : room.parts) {
+    if (bytes == 0 || use == RoomUse::free) continue;
+    parts += core::format("{}{} {}", parts.empty() ? "" : ", ", size_text(bytes), text_of(use));
+  }
+  if (parts.empty()) return "raise max_size";
+  return core::format("it has {}; {}, or raise max_size", parts, room.remedy);
+}
+
+}  // namespace pinpool::pool

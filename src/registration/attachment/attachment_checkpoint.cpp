@@ -1,0 +1,60 @@
+// An attachment across a checkpoint.
+
+#include "core/error.hpp"
+#include "registration/attachment/attachment_state.hpp"
+
+namespace pinpool::detail {
+
+// Without `pinning_`, which comes before the frozen caches' locks. Only activities pin.
+void AttachmentState::name_held(core::ShortList& holdings) {
+  for (const core::Range range : cache_->ranges_held_beside(registrations_)) {
+    holdings.add("a block's own registration", range,
+                 core::format(" with {}", device()->traits().name));
+  }
+}
+
+Result<> AttachmentState::suspend(CheckpointReport& report) {
+  const std::lock_guard lock(pinning_);
+  for (const bool relaxed : {false, true}) {
+    const registration::PieceTable& table = table_for(relaxed);
+    for (std::size_t slot = 0; slot < table.slots(); ++slot) {
+      if (!table.is_empty(slot)) saved_.insert({relaxed, slot});
+    }
+  }
+  cache_->count_unpins_from_now();
+  unpin_all();
+  return cache_->suspend(report);
+}
+
+Result<> AttachmentState::restore(CheckpointReport& report) {
+  PINPOOL_TRY(cache_->restore(report));
+  while (!saved_.empty()) {
+    // Neighbours together, so that they are pinned in parallel. A slot's pieces come back as one.
+    const auto [relaxed, first] = *saved_.begin();
+    auto next = saved_.begin();
+    std::size_t stop = first;
+    for (; next != saved_.end() && *next == std::pair(relaxed, stop); ++next) ++stop;
+    const registration::PieceTable& table = table_for(relaxed);
+    PINPOOL_TRY(pin_pieces(table.begin_of(first),
+                           std::min(table.begin_of(stop), pool_->heap().size()), relaxed,
+                           Occasion::start));
+    report.repinned += stop - first;
+    saved_.erase(saved_.begin(), next);
+  }
+  // What the pool has gained meanwhile. A child of fork pins only what it comes to use.
+  if (is_lazy_ || !following_.is_started()) return {};
+  return pin_pieces(0, pool_->heap().size(), is_relaxed_);
+}
+
+Result<> AttachmentState::check_replacement(const Device& device) const {
+  PINPOOL_TRY(check_can_pin(device.traits(), pool_->source().payload().traits().memory));
+  return cache_->check_replacement(device);
+}
+
+void AttachmentState::replace_device(std::shared_ptr<Device> device) noexcept {
+  device_ = device.get();
+  has_parents_device_ = !device->is_usable();
+  cache_->replace_device(std::move(device));
+}
+
+}  // namespace pinpool::detail

@@ -1,0 +1,244 @@
+#include "registration/attachment/attachment_state.hpp"
+
+#include "core/error.hpp"
+#include "os/memory.hpp"
+#include "process/activity.hpp"
+
+namespace pinpool::detail {
+namespace {
+
+using core::size_text;
+
+constexpr std::size_t max_pieces = std::size_t{1} << 20U;
+
+Result<> check_geometry(const heap::Geometry& pool, const Device::Traits& device) {
+  if (std::min(pool.piece_size, pool.max_size) > device.max_piece) {
+    return core::fail(Status::invalid_argument,
+                      "cannot attach {}: it pins at most {} at once, and the pool's piece_size is "
+                      "{}; create the pool with piece_size={} or less",
+                      device.name, size_text(device.max_piece), size_text(pool.piece_size),
+                      std::bit_floor(device.max_piece));
+  }
+  if (pool.max_size / pool.piece_size > max_pieces) {
+    return core::fail(Status::limit_reached,
+                      "cannot attach to a pool of more than {} pieces; raise its piece_size",
+                      max_pieces);
+  }
+  return {};
+}
+
+}  // namespace
+
+AttachmentState::AttachmentState(std::shared_ptr<PoolState> pool, const Device::Traits& device,
+                                 Access access, const AttachOptions& options, PieceNotice notice)
+    : pool_(std::move(pool)),
+      access_(access),
+      is_lazy_(options.lazy.value_or(false)),
+      is_relaxed_(options.relaxed_ordering.value_or(false)),
+      can_pin_twice_(device.overlap),
+      notice_(std::move(notice)),
+      tables_{registration::PieceTable(pool_->heap().tables().geometry),
+              registration::PieceTable(pool_->heap().tables().geometry)},
+      blocks_(pool_->heap().tables()) {}
+
+Result<std::unique_ptr<AttachmentState>> AttachmentState::open(
+    const std::shared_ptr<PoolState>& pool, const Registrar& registrar, Access access,
+    const AttachOptions& options, PieceNotice notice) {
+  const std::shared_ptr<Device>& device = Devices::of(registrar);
+  const heap::Geometry geometry = pool->heap().tables().geometry;
+  if (static_cast<unsigned>(access) > cache::state::rights) {
+    return core::fail(Status::invalid_argument, "cannot attach: {}",
+                      registration::explain_unknown_bits(access));
+  }
+  PINPOOL_TRY(check_can_pin(device->traits(), pool->source().payload().traits().memory));
+  PINPOOL_TRY(check_geometry(geometry, device->traits()));
+  std::unique_ptr<AttachmentState> state(
+      new AttachmentState(pool, device->traits(), access, options, std::move(notice)));
+  registration::Settings settings{.max_piece = geometry.piece_size,
+                                  .grows_pools = !pool->is_window()};
+  // The caller promises that a window stays. It may be a device's, without access for the CPU.
+  if (state->pool_->is_window()) settings.monitor = Monitor::manual;
+  auto cache = CacheState::create(device, settings, {});
+  PINPOOL_TRY(cache);
+  state->cache_ = *cache;
+  state->device_ = device.get();
+  state->has_parents_device_ = !device->is_usable();
+  if (state->is_lazy_) {
+    state->seat_.join();
+    return state;
+  }
+
+  // Until it has a seat, no checkpoint would find its pins.
+  auto activity = process::Activity::begin("attach");
+  PINPOOL_TRY(activity);
+  const std::size_t size = state->followed_ = pool->heap().size();
+  // First, so that nothing can fail after a pin that has grown the pool.
+  if (device->traits().threads == Threads::any && size < geometry.max_size) {
+    PINPOOL_TRY(state->follow_growth());
+  }
+  heap::Residency& residency = pool->heap().residency();
+  const std::vector<core::Range> trimmed = residency.absent_ranges();
+  const auto pinned = core::guarded(
+      [&] { return state->pin_pieces(0, size, state->is_relaxed_, Occasion::start); });
+  if (!pinned) {
+    // A checkpoint must not wait for this thread while it waits for the one that follows growth.
+    activity = process::Activity();
+    state.reset();
+    // If this fails too, the pages merely stay until the next trim.
+    if (!trimmed.empty()) (void)residency.trim_within(trimmed);
+    return core::Failure(pinned.error());
+  }
+  state->seat_.join();
+  return state;
+}
+
+AttachmentState::~AttachmentState() {
+  const os::NoCancel no_cancel;
+  following_.stop();  // First, since its work may start the checks again.
+  growth_checks_.stop();
+  const auto closing = process::Activity::begin_regardless();
+  seat_.leave();
+  unpin_all();
+  // The cache takes it along, and a fork may come before the hook has gone.
+  if (const process::StateLock lock; true) device_ = nullptr;
+  if (cache_ != nullptr) cache_->close();
+}
+
+void AttachmentState::unpin_all() noexcept {
+  for (auto& table : tables_) table.clear(notice_);
+  registrations_.clear();
+}
+
+void AttachmentState::forget_parent() noexcept {
+  process::abandon(pinning_);
+  process::abandon(registrations_);
+  process::abandon(saved_);
+  if (const Device* inherited = device_)
+    has_parents_device_ = !inherited->traits().works_after_fork;
+  for (auto& table : tables_) table.forget_parent();
+}
+
+Result<bool> AttachmentState::is_relaxed(Flags flags) const {
+  PINPOOL_TRY(registration::check_flags(flags));
+  const bool relaxed =
+      has(flags, Flags::relaxed_ordering) || (is_relaxed_ && !has(flags, Flags::strong_ordering));
+  if (!can_pin_twice_ && (relaxed != is_relaxed_ || has(flags, Flags::bypass))) {
+    return core::fail_literal(Status::unsupported,
+                              "bypass and a second ordering would pin pages twice, which this "
+                              "registrar cannot (overlap=no)");
+  }
+  return relaxed;
+}
+
+Result<Piece> AttachmentState::piece(const void* address, Flags flags) noexcept {
+  const std::uint64_t offset = pool_->heap().offset_of(address);
+  const std::size_t size = pool_->heap().size();
+  if (flags == Flags::none && offset < size) [[likely]] {
+    if (const Piece* found = table_for(is_relaxed_).find_quickly(offset, size)) return *found;
+  }
+  return piece_slowly(address, flags);
+}
+
+Result<Piece> AttachmentState::piece_slowly(const void* address, Flags flags) noexcept {
+  const std::uint64_t offset = pool_->heap().offset_of(address);
+  if (const std::size_t size = pool_->heap().size(); flags == Flags::none && offset < size) {
+    if (const Piece* found = table_for(is_relaxed_).find(offset, size, blocks_)) return *found;
+  }
+  return core::catching([&]() -> Result<Piece> {
+    if (offset >= pool_->heap().size()) {
+      return core::fail(Status::invalid_argument, "the address {} is not in the pool", address);
+    }
+    if (has(flags, Flags::bypass)) {
+      return core::fail_literal(Status::invalid_argument,
+                                "only a new block can bypass the pool's pieces");
+    }
+    auto relaxed = is_relaxed(flags);
+    PINPOOL_TRY(relaxed);
+    return pin_and_find(offset, offset + 1, *relaxed);
+  });
+}
+
+Result<std::vector<Piece>> AttachmentState::pieces() noexcept {
+  return core::guarded([&]() -> Result<std::vector<Piece>> {
+    if (!is_lazy_) PINPOOL_TRY(pin_pieces(0, pool_->heap().size(), is_relaxed_));
+    std::vector<Piece> pinned;
+    for (std::size_t slot = 0; slot < tables_[0].slots(); ++slot) {
+      for (const auto& table : tables_)
+        table.for_each(slot, [&](const Piece& piece) { pinned.push_back(piece); });
+    }
+    return pinned;
+  });
+}
+
+Result<AttachmentState::Keyed> AttachmentState::find_keys(void* block, std::size_t size,
+                                                          Flags flags) {
+  auto relaxed = is_relaxed(flags);
+  PINPOOL_TRY(relaxed);
+  size = std::max<std::size_t>(size, 1);
+  if (has(flags, Flags::bypass)) {
+    auto hold = cache_->acquire(
+        {{static_cast<std::byte*>(block), size}, access_, Flags::bypass | ordering(*relaxed)});
+    PINPOOL_TRY(hold);
+    return Keyed{block, *CacheState::piece_at(*hold, block),
+                 Caches::make_registration(*cache_, *hold)};
+  }
+  const std::uint64_t offset = pool_->heap().offset_of(block);
+  auto first = pin_and_find(offset, offset + size, *relaxed);
+  PINPOOL_TRY(first);
+  return Keyed{block, *first, {}};
+}
+
+Result<AttachmentState::Keyed> AttachmentState::allocate(std::size_t size, std::size_t alignment,
+                                                         Flags flags, heap::Lifetime lifetime,
+                                                         std::optional<Timeout> timeout) {
+  std::size_t room = size;
+  if (has(flags, Flags::bypass) && size < heap::max_heap_size) {
+    room = core::round_up(std::max<std::size_t>(size, 1), os::page_size());
+    // An alignment that is no power of two stays, so that it is refused.
+    if (alignment == 0 || std::has_single_bit(alignment))
+      alignment = std::max(alignment, os::page_size());
+  }
+  void* block = heap::allocate_cached(pool_->slot(), room, alignment, lifetime);
+  if (block == nullptr) {
+    // Flags that will be refused are not worth a wait or a growth.
+    PINPOOL_TRY(core::catching([&] { return is_relaxed(flags); }));
+    auto allocated = timeout ? pool_->allocate_block(room, alignment, lifetime, *timeout)
+                             : pool_->allocate_block(room, alignment, lifetime);
+    PINPOOL_TRY(allocated);
+    block = *allocated;
+  }
+  auto keyed = core::catching([&] { return find_keys(block, size, flags); });
+  if (!keyed) (void)pool_->free_block(block);
+  return keyed;
+}
+
+// Not the pool's realloc, which could not be undone if the new place cannot be pinned.
+Result<AttachmentState::Keyed> AttachmentState::resize(void* block, bool has_own, std::size_t size,
+                                                       Flags flags,
+                                                       heap::Lifetime lifetime) noexcept {
+  if (block == nullptr) return allocate(size, 0, flags, lifetime);
+  return pool_->as_member([&]() -> Result<Keyed> {
+    heap::Heap& heap = pool_->heap();
+    auto taken = heap.transfer(block, pool_->membership().own_record(), "reallocate");
+    PINPOOL_TRY(taken);
+    auto room = heap.block_size(block);
+    PINPOOL_TRY(room);
+    // A block that was larger than a piece may lie across two.
+    const std::size_t piece_size = heap.tables().geometry.piece_size;
+    const bool fits =
+        size <= *room && size >= *room / 2 && (*room <= piece_size || size > piece_size);
+    if (fits && !has_own && !has(flags, Flags::bypass) && !heap.shadow().is_on()) {
+      return find_keys(block, size, flags);
+    }
+    auto moved = allocate(size, 0, flags, heap::lifetime_of(taken->state));
+    PINPOOL_TRY(moved);
+    auto copied = pool_->source().copy(heap.offset_of(moved->block), taken->place.offset,
+                                       std::min(size, *room));
+    if (copied) return moved;
+    moved->own.release();
+    (void)pool_->free_block(moved->block);
+    return core::Failure(copied.error());
+  });
+}
+
+}  // namespace pinpool::detail

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <pinpool/attachment.hpp>
+
+#include <array>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "pool/state/pool_state.hpp"
+#include "registration/attachment/piece_table.hpp"
+#include "registration/cache/cache_state.hpp"
+
+namespace pinpool::detail {
+
+/// A pool's pieces, as one device has pinned them. They are registrations of a cache of its own,
+/// which keeps nothing, and a PieceTable for each ordering finds them.
+class AttachmentState {
+ public:
+  /// A block's keys, before it is known to be kept.
+  struct Keyed {
+    void* block = nullptr;
+    Piece piece;
+    Registration own;
+  };
+
+  static Result<std::unique_ptr<AttachmentState>> open(const std::shared_ptr<PoolState>& pool,
+                                                       const Registrar& registrar, Access access,
+                                                       const AttachOptions& options,
+                                                       PieceNotice notice);
+  AttachmentState(const AttachmentState&) = delete;
+  AttachmentState& operator=(const AttachmentState&) = delete;
+  ~AttachmentState();
+
+  /// With a timeout it waits for room, and is a cancellation point meanwhile.
+  Result<Keyed> allocate(std::size_t size, std::size_t alignment, Flags flags,
+                         heap::Lifetime lifetime, std::optional<Timeout> timeout = {});
+  /// `has_own` if the block has a registration of its own. The block stays, and the caller frees it
+  /// if the result is another. `lifetime` is for a null block; any other keeps its own.
+  Result<Keyed> resize(void* block, bool has_own, std::size_t size, Flags flags,
+                       heap::Lifetime lifetime) noexcept;
+  Result<Piece> piece(const void* address, Flags flags) noexcept;
+  Result<std::vector<Piece>> pieces() noexcept;
+
+  /// Pins the pieces under a block, with the default ordering.
+  Result<> pin_block(const void* block, std::size_t size);
+
+  // For the events of a checkpoint. No activity is under way, except during restore().
+  void name_held(core::ShortList& holdings);
+  /// Unpins all, and notes which pieces those were.
+  Result<> suspend(CheckpointReport& report);
+  Result<> restore(CheckpointReport& report);
+  Result<> check_replacement(const Device& device) const;
+  void replace_device(std::shared_ptr<Device> device) noexcept;
+
+  /// Takes no lock.
+  [[nodiscard]] const Device* device() const noexcept { return device_.load(); }
+  /// False in a child of fork, if only the parent can use the device.
+  [[nodiscard]] bool can_pin() const noexcept { return !has_parents_device_; }
+  [[nodiscard]] PoolState& pool() const noexcept { return *pool_; }
+  [[nodiscard]] CacheState& cache() const noexcept { return *cache_; }
+
+ private:
+  /// At the start, which is an attach or the end of a checkpoint, no growth is anticipated.
+  enum class Occasion { start, growth };
+
+  AttachmentState(std::shared_ptr<PoolState> pool, const Device::Traits& device, Access access,
+                  const AttachOptions& options, PieceNotice notice);
+
+  static constexpr Flags ordering(bool relaxed) noexcept {
+    return relaxed ? Flags::relaxed_ordering : Flags::none;
+  }
+  [[nodiscard]] registration::PieceTable& table_for(bool relaxed) noexcept {
+    return tables_[relaxed ? 1 : 0];
+  }
+  /// Whether the flags come to relaxed ordering.
+  [[nodiscard]] Result<bool> is_relaxed(Flags flags) const;
+  [[gnu::noinline]] Result<Piece> piece_slowly(const void* address, Flags flags) noexcept;
+  Result<Keyed> find_keys(void* block, std::size_t size, Flags flags);
+  /// Pins what is not pinned yet of a range of offsets within the pool's size.
+  Result<> pin_pieces(std::size_t begin, std::size_t end, bool relaxed,
+                      Occasion occasion = Occasion::growth);
+  /// The same, and gives the piece of the block at `begin`.
+  Result<Piece> pin_and_find(std::size_t begin, std::size_t end, bool relaxed);
+  /// Gives each of these slots a new piece, with all that the pool has of it. Under `pinning_`.
+  Result<> pin_slots(std::size_t first, std::size_t last, bool relaxed, Occasion occasion);
+  /// Where the next piece of the slot in which the pool ends should end.
+  [[nodiscard]] std::size_t choose_end(const registration::PieceTable& table, std::size_t pool_size,
+                                       Occasion occasion) const noexcept;
+  /// Pins from a slot's start to `end`. The pool grows to there only if that succeeds.
+  Result<> pin_run(std::size_t begin, std::size_t end, bool relaxed);
+  Result<> follow_growth();
+  Result<> start_growth_checks();
+  void unpin_all() noexcept;
+  void forget_parent() noexcept;
+
+  std::shared_ptr<PoolState> pool_;
+  const Access access_;
+  const bool is_lazy_;
+  const bool is_relaxed_;
+  const bool can_pin_twice_;
+  PieceNotice notice_;
+  CacheState* cache_ = nullptr;
+  std::atomic<const Device*> device_ = nullptr;
+  std::atomic<bool> has_parents_device_ = false;
+
+  std::mutex pinning_;  // Guards the notices, the registrations, and changes to the tables.
+  std::vector<Registration> registrations_;
+  std::array<registration::PieceTable, 2> tables_;  // Strong, then relaxed.
+  registration::BlockFinder blocks_;
+  std::size_t followed_ = 0;  // The pool's size at the last check.
+  // The slots that were pinned: whether relaxed, and their numbers. Only the events of a checkpoint
+  // touch it.
+  std::set<std::pair<bool, std::size_t>> saved_;
+  process::Chore following_;
+  process::Ticker growth_checks_;
+  process::Roster<AttachmentState>::Seat seat_{*this};
+  process::ForkHook fork_hook_{[this] { forget_parent(); }};
+};
+
+}  // namespace pinpool::detail

@@ -1,0 +1,127 @@
+#include "registration/cache/write_tracker.hpp"
+
+#include "core/error.hpp"
+#include "registration/registrar/pin.hpp"
+
+namespace pinpool::registration {
+namespace {
+
+namespace state = cache::state;
+
+constexpr Timeout tick_period = std::chrono::milliseconds(100);
+constexpr std::size_t least_hits_to_heat = 256;
+/// Heating and cooling visit every entry, which takes about as long as a cold hit on this many.
+constexpr std::size_t entries_per_hit_to_heat = 16;
+
+}  // namespace
+
+std::uint32_t WriteTracker::bits_for(std::uint32_t bits,
+                                     std::span<cache::Part* const> parts) noexcept {
+  const auto writes_pool = [](cache::Part* part) { return pin_of(part).write_reports != nullptr; };
+  if ((bits & (state::kept | state::persistent)) != state::kept ||
+      std::ranges::none_of(parts, writes_pool))
+    return 0;
+  // Also while hot, since other threads can find it before it has been reported.
+  return state::tracked | state::reports_holds;
+}
+
+void WriteTracker::report(cache::Entry& entry) noexcept {
+  if (entry.is(state::reported)) return;
+  bool has_any = false;
+  for (cache::Part* part : entry.parts.all()) {
+    Pin& pin = pin_of(part);
+    if (!pin.write_reports) continue;
+    if (pin.reporters++ == 0) pin.report = pin.write_reports->add(pin.range());
+    has_any = true;
+  }
+  if (has_any) entry.state |= state::reported;
+}
+
+void WriteTracker::withdraw(cache::Entry& entry) noexcept {
+  if (!entry.is(state::reported | state::reports_holds)) return;
+  entry.state &= ~state::reported;
+  for (cache::Part* part : entry.parts.all()) {
+    Pin& pin = pin_of(part);
+    if (pin.write_reports && --pin.reporters == 0) pin.write_reports->remove(pin.report);
+  }
+}
+
+void WriteTracker::on_added(cache::Entry& entry) const noexcept {
+  report(entry);
+  if (is_hot_ && entry.is(state::tracked)) entry.state &= ~state::reports_holds;
+}
+
+void WriteTracker::on_hit(cache::Entry& entry) noexcept {
+  if (!entry.is(state::tracked)) return;
+  report(entry);
+  if (entry.is(state::persistent)) entry.state &= ~(state::tracked | state::reports_holds);
+  if (is_hot_) {
+    entry.state &= ~state::reports_holds;
+  } else if (++cold_hits_ >= least_hits_to_heat + entries_.size() / entries_per_hit_to_heat) {
+    is_heating_due_ = true;
+  }
+}
+
+void WriteTracker::on_release(cache::Entry& entry) noexcept {
+  if (entry.is(state::kept) && entry.references == 1 &&
+      !(has_unreported_holds_ && entries_.is_held(entry)))
+    withdraw(entry);
+}
+
+// As in hiding an entry: a hit that is under way is either seen in its slot, or sees the bit.
+void WriteTracker::cool(core::Range range) noexcept {
+  bool has_changed = false;
+  entries_.for_each_overlapping(range, [&](cache::Entry& entry) {
+    if (!entry.is(state::tracked) || entry.is(state::reports_holds)) return;
+    entry.state |= state::reports_holds;
+    has_changed = true;
+  });
+  if (has_changed) entries_.lanes().synchronize();
+  if (!has_changed && !has_unreported_holds_) return;
+  entries_.for_each_idle(withdraw);
+  has_unreported_holds_ = false;
+  entries_.for_each([this](const cache::Entry& entry) {
+    if (entry.is(state::reported | state::reports_holds)) has_unreported_holds_ = true;
+  });
+}
+
+std::uint64_t WriteTracker::count_hits() const noexcept {
+  return entries_.lanes().total(cache::Tally::valid) + entries_.lanes().total(cache::Tally::found);
+}
+
+void WriteTracker::on_tick() noexcept {
+  {
+    const std::lock_guard lock(entries_.mutex());
+    const std::uint64_t hits = count_hits();
+    if (std::exchange(hits_at_tick_, hits) != hits && is_hot_) return;
+    is_hot_ = false;
+    cool(core::all_addresses);
+    if (has_unreported_holds_) return;
+  }
+  ticks_.stop();
+}
+
+void WriteTracker::heat_if_due() noexcept {
+  if (!is_heating_due_.load(std::memory_order_relaxed) || !is_heating_due_.exchange(false)) return;
+  const process::StateLock state_lock;
+  // Without ticks it could never cool, so it stays cold.
+  const auto ticking =
+      core::guarded([this] { return ticks_.start(tick_period, [this] { on_tick(); }); });
+  const std::lock_guard lock(entries_.mutex());
+  cold_hits_ = 0;
+  if (!ticking) return;
+  is_hot_ = true;
+  hits_at_tick_ = count_hits();
+  entries_.for_each_overlapping(core::all_addresses, [](cache::Entry& entry) {
+    if (!entry.is(state::tracked)) return;
+    report(entry);
+    entry.state &= ~state::reports_holds;
+  });
+}
+
+void WriteTracker::forget_parent() noexcept {
+  is_heating_due_ = is_hot_ = has_unreported_holds_ = false;
+  cold_hits_ = 0;
+}
+
+}  // namespace pinpool::registration

@@ -1,0 +1,195 @@
+#include "registration/registrar/pin.hpp"
+
+#include <system_error>
+
+#include "core/error.hpp"
+#include "core/guards.hpp"
+#include "os/memory.hpp"
+#include "os/thread.hpp"
+#include "pool/state/pool_state.hpp"
+
+namespace pinpool::registration {
+namespace {
+
+using core::size_text;
+using detail::Device;
+
+/// Below this, starting a thread takes longer than pinning.
+constexpr std::size_t least_bytes_per_thread = 2_MiB;
+
+Status status_of(int error) noexcept {
+  switch (error) {
+    case ENOMEM:
+    case EAGAIN:
+      return Status::out_of_memory;
+    case ENOSPC:
+      return Status::limit_reached;
+    case EFAULT:
+    case EINVAL:
+      return Status::invalid_argument;
+    case EPERM:
+    case EACCES:
+      return Status::permission_denied;
+    case EOPNOTSUPP:
+    case ENOSYS:
+      return Status::unsupported;
+    case EEXIST:
+      return Status::already_exists;
+    case EBUSY:
+    case Device::wrong_thread:
+      return Status::busy;
+    default:
+      return Status::system_error;
+  }
+}
+
+}  // namespace
+
+Result<> Pinner::check_usable() const {
+  if (device_->is_usable()) return {};
+  return core::fail(Status::unsupported,
+                    "cannot pin in a child of fork: {} is the parent's; open the device and make a "
+                    "registrar here",
+                    traits_.name);
+}
+
+Result<> Pinner::record(std::span<Pin* const> pins, core::Range range, std::uint64_t pool_token) {
+  if (!core::is_on(core::Guard::pin_record)) return {};
+  const process::PoolUse pool = process::find_pool(range);
+  if (!pool || pool->token() != pool_token) {
+    return core::Failure(Error(Status::invalid_argument,
+                               core::format("cannot pin {} at {:#x}: its pool has closed",
+                                            size_text(range.size()), range.begin),
+                               EFAULT));
+  }
+  for (Pin* pin : pins) {
+    PINPOOL_TRY(pool->pins().add(pin->range()));
+    pin->pool_token = pool_token;
+    if (!writes(pin->piece.access)) continue;
+    auto reports = pool->pins().write_reports();
+    PINPOOL_TRY(reports);
+    pin->write_reports = std::move(*reports);
+  }
+  return {};
+}
+
+int Pinner::pin(std::span<Pin* const> pins) const {
+  std::atomic<std::size_t> next = 0;
+  std::atomic<int> failure = 0;
+  const auto work = [&] {
+    for (std::size_t at = next++; at < pins.size() && failure == 0; at = next++) {
+      Pin& pin = *pins[at];
+      if (pin.stage != Pin::Stage::planned) continue;
+      Piece& piece = pin.piece;
+      if (const int error =
+              device_->pin({pin.range().bytes(), piece.access, piece.flags, pin.memory, pin.device},
+                           piece.keys)) {
+        failure = error;
+      } else {
+        pin.stage = Pin::Stage::pinned;
+      }
+    }
+  };
+  std::size_t bytes = 0;
+  for (const Pin* pin : pins) bytes += pin->stage == Pin::Stage::planned ? pin->piece.length : 0;
+  const std::size_t threads = std::min(pins.size(), bytes / least_bytes_per_thread);
+  if (traits_.pins_in_parallel && threads > 1) {
+    os::run_on_threads(threads, std::ref(work));
+  } else {
+    work();
+  }
+  return failure;
+}
+
+Result<int> Pinner::pin_and_grow(std::span<Pin* const> pins, core::Range range,
+                                 detail::PoolState& pool) const {
+  heap::Heap& heap = pool.heap();
+  const std::size_t end = core::round_up(heap.offset_of(range.bytes().data()) + range.size(),
+                                         heap.tables().geometry.granule);
+  if (end > heap.size()) {
+    int error = 0;
+    const auto grown = heap.residency().grow_to(end, [&]() -> Result<> {
+      error = pin(pins);
+      if (error == 0) return {};
+      return core::fail_literal(Status::system_error, "the device has refused");
+    });
+    if (error != 0) return error;
+    if (!grown) {
+      return core::fail(grown.status(), "cannot grow the pool to the end of a piece, at {}: {}",
+                        size_text(end), grown.error().message());
+    }
+  }
+  // None is left, unless the pool was large enough or another thread has just grown it.
+  return pin(pins);
+}
+
+void Pinner::tell(PieceEvent event, const Pin& pin) noexcept {
+  if (!notice_) return;
+  const std::lock_guard lock(one_notice_at_a_time_);
+  notice_(event, pin.piece);
+}
+
+void Pinner::announce(std::span<Pin* const> pins) noexcept {
+  for (Pin* pin : pins) {
+    tell(PieceEvent::pinned, *pin);
+    pin->stage = Pin::Stage::announced;
+  }
+}
+
+int Pinner::unpin(Pin& pin) noexcept {
+  const os::NoCancel no_cancel;  // A release comes here, and calls the program.
+  if (pin.stage == Pin::Stage::announced) {
+    tell(PieceEvent::unpinning, pin);
+    pin.stage = Pin::Stage::pinned;
+  }
+  if (const int error = pin.stage == Pin::Stage::pinned ? device_->unpin(pin.piece) : 0)
+    return error;
+  if (std::exchange(pin.reporters, 0) != 0) pin.write_reports->remove(pin.report);
+  if (pin.pool_token != 0) detail::PoolState::unpin(pin.pool_token, pin.range());
+  return 0;
+}
+
+std::string Pinner::cause_of(int error, Memory memory) const {
+  std::string cause =
+      memory == Memory::host ? device_->explain(error) : device_->explain_for_gpu(error);
+  if (!cause.empty()) return cause;
+  if (error == Device::wrong_thread) return core::format("{} serves only one thread", traits_.name);
+  return core::format("{} failed: {}", traits_.name, std::generic_category().message(error));
+}
+
+Error Pinner::pin_error(int error, Memory memory, core::Range range, std::size_t pinned) const {
+  Status status = status_of(error);
+  std::string cause = cause_of(error, memory);
+  const bool may_be_memlock =
+      memory == Memory::host && (error == ENOMEM || error == EAGAIN || error == EPERM);
+  if (const auto limit = may_be_memlock ? os::memlock_limit() : std::nullopt) {
+    const std::string figures = core::format("RLIMIT_MEMLOCK is {} and {} are pinned here",
+                                             size_text(*limit), size_text(pinned));
+    if (traits_.counts_against_memlock && pinned + range.size() > *limit) {
+      status = Status::limit_reached;
+      cause = figures + "; raise `ulimit -l`";
+    } else {
+      cause += core::format(" ({}; if other pins use up the rest, raise `ulimit -l`)", figures);
+    }
+  }
+  return {status,
+          core::format("cannot pin {} at {:#x}: {}", size_text(range.size()), range.begin, cause),
+          std::max(error, 0)};
+}
+
+Error Pinner::unpin_error(const Pin& pin) const {
+  return {status_of(pin.unpin_errno) == Status::busy ? Status::busy : Status::system_error,
+          core::format("cannot unpin {} at {:#x}: {}", size_text(pin.piece.length),
+                       pin.range().begin, cause_of(pin.unpin_errno, pin.memory)),
+          std::max<int>(pin.unpin_errno, 0)};
+}
+
+void Pinner::forget_parent() noexcept { process::abandon(one_notice_at_a_time_); }
+
+void Pinner::close() noexcept {
+  const os::NoCancel no_cancel;
+  device_.reset();
+  notice_ = nullptr;
+}
+
+}  // namespace pinpool::registration

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <pinpool/registrar.hpp>
+
+#include <mutex>
+#include <span>
+
+#include "cache/monitor/monitor.hpp"
+#include "cache/range_cache/entry.hpp"
+#include "pool/members/write_reports.hpp"
+#include "registration/registrar/device.hpp"
+#include "registration/registrar/gpu_buffers.hpp"
+
+namespace pinpool::detail {
+class PoolState;
+}
+
+namespace pinpool::registration {
+
+/// One piece, from when it is planned until the device has let go of it.
+struct Pin : cache::Part {
+  [[nodiscard]] core::Range range() const noexcept {
+    return core::Range::of({piece.base, piece.length});
+  }
+
+  Piece piece;
+  Memory memory = Memory::host;
+  int device = -1;
+  std::shared_ptr<const GpuBuffers> buffers;  ///< outside a pool: those that it was made for
+  std::uint64_t pool_token = 0;               ///< of the membership that has recorded it, or 0
+  cache::Claim claim;
+  std::shared_ptr<pool::WriteReports>
+      write_reports;  ///< if it lets a device write to a shared pool
+
+  // Guarded by the cache's lock, or by being its only user.
+  Pin* next = nullptr;          ///< among those that nobody uses
+  std::uint32_t users = 1;      ///< more than one only where the device cannot pin a page twice
+  std::uint32_t reporters = 0;  ///< its entries that are state::reported, or ended so
+  pool::WriteReports::Cell report = 0;  ///< while there are any
+  std::int16_t unpin_errno = 0;
+  bool is_shareable = false;  ///< it is known to pin the pages that are mapped there now
+  enum class Stage : std::uint8_t { planned, pinned, announced } stage = Stage::planned;
+};
+
+inline Pin& pin_of(cache::Part* part) noexcept { return *static_cast<Pin*>(part); }
+
+constexpr bool writes(Access access) noexcept { return !has(Access::remote_read, access); }
+
+/// Talks to the device, the pools and the program about a cache's pins. Call it under no lock.
+class Pinner {
+ public:
+  Pinner(std::shared_ptr<detail::Device> device, PieceNotice notice) noexcept
+      : traits_(device->traits()), device_(std::move(device)), notice_(std::move(notice)) {}
+
+  [[nodiscard]] const detail::Device::Traits& traits() const noexcept { return traits_; }
+  [[nodiscard]] const detail::Device* device() const noexcept { return device_.get(); }
+  Result<> check_usable() const;
+  /// No pin is left, and none is on its way.
+  void replace_device(std::shared_ptr<detail::Device> device) noexcept {
+    traits_ = device->traits();
+    device_ = std::move(device);
+  }
+
+  /// Keeps every member's trim off the pins' pages, until they are unpinned. They lie within
+  /// `range`, in the pool of that membership. Fails if the pool has closed.
+  static Result<> record(std::span<Pin* const> pins, core::Range range, std::uint64_t pool_token);
+  /// Pins those that are still planned, several at once if they are large. Gives 0 or an errno.
+  [[nodiscard]] int pin(std::span<Pin* const> pins) const;
+  /// The same for pins whose `range` may run past their pool's size. The pool grows to its end only
+  /// if they succeed.
+  Result<int> pin_and_grow(std::span<Pin* const> pins, core::Range range,
+                           detail::PoolState& pool) const;
+  void announce(std::span<Pin* const> pins) noexcept;
+  /// Gives 0, an errno or Device::wrong_thread.
+  int unpin(Pin& pin) noexcept;
+
+  /// `pinned` is what the cache has pinned besides.
+  [[nodiscard]] Error pin_error(int error, Memory memory, core::Range range,
+                                std::size_t pinned) const;
+  [[nodiscard]] Error unpin_error(const Pin& pin) const;
+
+  void forget_parent() noexcept;
+  /// No pin is left, and none will come.
+  void close() noexcept;
+
+ private:
+  void tell(PieceEvent event, const Pin& pin) noexcept;
+  [[nodiscard]] std::string cause_of(int error, Memory memory) const;
+
+  detail::Device::Traits traits_;
+  std::shared_ptr<detail::Device> device_;
+  PieceNotice notice_;
+  std::mutex one_notice_at_a_time_;
+};
+
+}  // namespace pinpool::registration

@@ -1,0 +1,280 @@
+// The process heap: a few pools of one member, each larger than the last.
+
+#include <pinpool/process_heap.hpp>
+
+#include <sys/resource.h>
+
+#include <cstring>
+
+#include "pool/opening/opening.hpp"
+#include "pool/options/plan.hpp"
+#include "process/log.hpp"
+#include "runtime/process_heap/heap_copy.hpp"
+#include "runtime/process_heap/heap_trimmer.hpp"
+
+namespace pinpool::runtime {
+namespace {
+
+using detail::PoolState;
+using process::ForkStage;
+
+class ProcessHeap {
+ public:
+  /// Never destroyed, since programs free memory in their own destructors.
+  static ProcessHeap& instance() {
+    static std::atomic<ProcessHeap*> made = nullptr;
+    if (made == nullptr) {
+      const process::StateLock lock;  // A fork must not find it half made.
+      if (made == nullptr) made = new ProcessHeap;
+    }
+    return *made;
+  }
+
+  Result<> set_options(const PoolOptions& options) {
+    if (options.kind != PoolKind::shared || options.restore) {
+      return core::fail_literal(Status::invalid_argument,
+                                "the process heap cannot have a kind of its own, or restore");
+    }
+    PINPOOL_TRY(pool::Plan::from(options));
+    const std::lock_guard growing(growing_);
+    if (count_ != 0) {
+      return core::fail_literal(Status::busy,
+                                "the process heap is in use; set its options before it allocates");
+    }
+    PoolOptions copy = options;
+    const process::StateLock lock;
+    options_ = std::move(copy);
+    return {};
+  }
+
+  Result<void*> allocate(std::size_t size, std::size_t alignment) {
+    if ((alignment & (alignment - 1)) != 0) {
+      return core::fail(Status::invalid_argument,
+                        "cannot allocate: alignment {} is not a power of two", alignment);
+    }
+    for (;;) {
+      const std::size_t count = count_;
+      // A pool takes long to fail, so the last one that served comes first.
+      const std::size_t first = last_served_;
+      for (std::size_t turn = 0; turn < count; ++turn) {
+        const std::size_t index = (first + turn) % count;
+        if (size > room_in(*pools_[index])) continue;
+        auto block = pools_[index]->allocate_block(size, alignment, heap::Lifetime::raw);
+        if (!block) continue;
+        if (turn != 0) last_served_ = index;
+        return block;
+      }
+      const std::lock_guard growing(growing_);
+      if (count == count_) return add_pool_for(size, alignment);
+    }
+  }
+
+  Result<void*> reallocate(void* block, std::size_t size) {
+    if (block == nullptr) return allocate(size, 0);
+    PoolState* const pool = pool_of(block);
+    const auto old_size = pool != nullptr ? pool->heap().block_size(block) : inherited_size(block);
+    PINPOOL_TRY(old_size);
+    if (pool != nullptr && size <= *old_size + room_in(*pool)) {
+      if (auto changed = pool->reallocate_block(block, size)) {
+        trimmer_.note_freed(*changed == block ? *old_size - std::min(size, *old_size) : *old_size);
+        return changed;
+      }
+    }
+    auto moved = allocate(size, 0);
+    PINPOOL_TRY(moved);
+    if (pool != nullptr) pool->heap().shadow().show(pool->heap().offset_of(block), *old_size);
+    std::memcpy(*moved, block, std::min(size, *old_size));
+    PINPOOL_TRY(free(block));
+    return moved;
+  }
+
+  Result<> free(void* block) {
+    PoolState* const pool = pool_of(block);
+    if (pool == nullptr) return free_inherited(block);
+    const auto size = pool->heap().block_size(block);
+    PINPOOL_TRY(pool->free_block(block));
+    trimmer_.note_freed(size.value_or(0));
+    return {};
+  }
+
+ private:
+  static constexpr std::size_t most_pools = 24;
+  static constexpr std::size_t first_reserve = 64_MiB;
+  static constexpr std::size_t growth_factor = 4;
+
+  static std::size_t room_in(PoolState& pool) noexcept {
+    // A small block may fit into a slab that is counted as in use.
+    return pool.heap().max_size() + 16_KiB -
+           heap::bytes_of(pool.heap().tables().header->in_use_pages);
+  }
+
+  static std::size_t limit_of(int resource) noexcept {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    ::getrlimit(resource, &limit);
+    return limit.rlim_cur;
+  }
+
+  [[nodiscard]] HeapTrimmer::Pools pools() const noexcept {
+    return std::span(pools_).first(count_);
+  }
+
+  [[nodiscard]] PoolState* pool_of(const void* block) const noexcept {
+    for (const auto& pool : pools()) {
+      if (pool->heap().offset_of(block) < pool->heap().max_size()) return pool.get();
+    }
+    return nullptr;
+  }
+
+  /// Of the next pool. A pool keeps its addresses, so under `ulimit -v` most are left to malloc.
+  [[nodiscard]] Result<std::size_t> choose_reserve(std::size_t needed) const {
+    const auto memory = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) * os::page_size();
+    const std::size_t max_size = options_.max_size.value_or(std::max(
+        std::min(growth_factor * memory, limit_of(RLIMIT_AS) / 4), options_.size.value_or(0)));
+    std::size_t left = max_size;
+    std::size_t usual = first_reserve;
+    for (const auto& pool : pools()) {
+      // One whose file the program has closed cannot grow, so it says nothing of the need.
+      const bool is_closed = pool->source().files().payload.get() < 0;
+      const std::size_t size = is_closed ? pool->heap().size() : pool->heap().max_size();
+      left -= std::min(left, size);
+      usual = std::max(usual, std::min(growth_factor * size, memory));
+    }
+    const auto refuse = [&](const std::string& cause) {
+      return core::fail(Status::out_of_memory, "the process heap cannot grow by {}: {}",
+                        core::size_text(needed), cause);
+    };
+    const std::size_t file_limit = core::round_down(limit_of(RLIMIT_FSIZE), os::page_size());
+    if (needed > memory) return refuse("this host has " + core::size_text(memory));
+    if (needed > file_limit) return refuse("`ulimit -f` is " + core::size_text(file_limit));
+    if (needed > left) {
+      return refuse(core::format("its max_size is {}{}", core::size_text(max_size),
+                                 options_.max_size ? "" : "; set that, or raise `ulimit -v`"));
+    }
+    if (count_ == most_pools) return refuse(core::format("it has {} pools", most_pools));
+    return std::min({std::max(usual, needed), left, file_limit});
+  }
+
+  /// Allocates before others can, so that the pool is never made in vain.
+  Result<void*> add_pool_for(std::size_t size, std::size_t alignment) {
+    PoolOptions options = options_;
+    if (count_ != 0) options.name = std::nullopt;
+    const std::size_t first_size = count_ == 0 ? options.size.value_or(0) : 0;
+    const std::size_t with_red_zone = std::max(size, size + heap::Shadow::red_zone);
+    const auto reserve = choose_reserve(std::max({with_red_zone, alignment, first_size, 256_KiB}));
+    PINPOOL_TRY(reserve);
+    options.max_size = *reserve;
+    options.size = first_size != 0 ? first_size : std::min(2_MiB, *reserve);
+    auto pool = pool::create_for_process_heap(options);
+    PINPOOL_TRY(pool);
+    PINPOOL_TRY(trimmer_.serve(**pool));
+    auto block = (*pool)->allocate_block(size, alignment, heap::Lifetime::raw);
+    PINPOOL_TRY(block);
+    (*pool)->serves_hints = false;
+    (*pool)->enroll();
+    const process::StateLock lock;
+    pools_[count_] = std::move(*pool);
+    last_served_ = count_++;
+    return block;
+  }
+
+  [[nodiscard]] Result<std::size_t> inherited_size(const void* block) const {
+    const process::StateLock lock;
+    for (const HeapCopy& copy : inherited_) {
+      if (const auto size = copy.size_of(block)) return *size;
+    }
+    return core::fail(Status::not_found, "{} is no block of the process heap", block);
+  }
+
+  Result<> free_inherited(void* block) {
+    const process::StateLock lock;
+    PINPOOL_TRY(inherited_size(block));
+    std::ranges::find_if(inherited_, [&](const HeapCopy& copy) {
+      return copy.size_of(block).has_value();
+    })->free(block);
+    return {};
+  }
+
+  void copy_for_child() noexcept {
+    for (std::size_t index = 0; index < count_; ++index) {
+      auto copy = core::guarded([&] { return HeapCopy::of(*pools_[index]); });
+      if (copy) {
+        copies_[index] = std::move(*copy);
+      } else {
+        process::log(LogLevel::warning, "a child of fork cannot touch the process heap: {}",
+                     copy.error().message());
+      }
+    }
+  }
+
+  void take_copies() noexcept {
+    for (std::size_t index = 0; index < count_; ++index) {
+      PoolState& pool = *pools_[index];
+      pool.heap().shadow().show(0, pool.heap().size());
+      if (std::optional<HeapCopy>& copy = copies_[index]) {
+        copy->install(pool.reserved_range());
+      } else {
+        // A fork cannot be made to fail from here, and the parent's bytes are not the child's.
+        os::make_inaccessible(pool.reserved_range().bytes());
+      }
+      pool.source().payload().abandon_addresses();
+    }
+  }
+
+  /// Only once the pools' own hooks have run.
+  void leave_parents_pools() noexcept {
+    process::abandon(growing_);
+    options_.name = std::nullopt;
+    for (const auto& pool : pools()) pool->withdraw();
+    count_ = 0;
+    pools_ = {};
+    // If this fails, the blocks merely cannot be freed.
+    (void)core::guarded([this]() -> Result<> {
+      for (auto& copy : copies_) {
+        if (copy) inherited_.push_back(std::move(*copy));
+      }
+      return {};
+    });
+    copies_ = {};
+  }
+
+  std::mutex growing_;  // A fork does not take it.
+  PoolOptions options_;
+  // These two change under the StateLock, and are read without it.
+  std::array<std::shared_ptr<PoolState>, most_pools> pools_;
+  std::atomic<std::size_t> count_ = 0;
+  std::atomic<std::size_t> last_served_ = 0;
+  HeapTrimmer trimmer_{[this] { return pools(); }};
+  // These two are guarded by the StateLock.
+  std::vector<HeapCopy> inherited_;
+  std::array<std::optional<HeapCopy>, most_pools> copies_;  // during a fork
+  process::ForkHook before_fork_{[this] { copy_for_child(); }, ForkStage::before};
+  process::ForkHook in_parent_{[this] { copies_ = {}; }, ForkStage::in_parent};
+  process::ForkHook in_child_{[this] { take_copies(); }};
+  process::ForkHook child_ready_{[this] { leave_parents_pools(); }, ForkStage::child_ready};
+};
+
+}  // namespace
+}  // namespace pinpool::runtime
+
+namespace pinpool::process_heap {
+
+using runtime::ProcessHeap;
+
+Result<> set_options(const PoolOptions& options) noexcept {
+  return core::guarded([&] { return ProcessHeap::instance().set_options(options); });
+}
+
+Result<void*> allocate(std::size_t size, std::size_t alignment) noexcept {
+  return core::guarded([&] { return ProcessHeap::instance().allocate(size, alignment); });
+}
+
+Result<void*> reallocate(void* block, std::size_t size) noexcept {
+  return core::guarded([&] { return ProcessHeap::instance().reallocate(block, size); });
+}
+
+Result<> free(void* block) noexcept {
+  if (block == nullptr) return {};
+  return core::guarded([&] { return ProcessHeap::instance().free(block); });
+}
+
+}  // namespace pinpool::process_heap
