@@ -2,7 +2,7 @@
 
 #include "waiting.h"
 
-enum { shortest_shared = 16 << 10, usual_piece = 256 << 10, most_pieces = 0xffff, page = 4096 };
+enum { shortest_shared = 32 << 10, usual_piece = 256 << 10, most_pieces = 0xffff, page = 4096 };
 
 int way_to(const Peer* peer, uint64_t remote, size_t length) {
   int way = 0;
