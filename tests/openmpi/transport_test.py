@@ -68,7 +68,9 @@ class Transport(MpirunTest):
         self.assertGreater(counts("bounce_copies", errors)[0], 0)
 
     def test_a_receive_needs_nothing_of_a_sender_that_computes(self):
-        self.assertEqual(self.play("uneven", "sender_computes"), ([None] * 2, ""))
+        self.assertEqual(
+            self.play("uneven", "sender_computes", "short_after_long"), ([None] * 2, "")
+        )
 
     @unittest.skipIf(SERIES != "4.1", "Open MPI 5 serves windows by messages, over any transport")
     def test_a_window_needs_nothing_of_another_rank_that_computes(self):
@@ -151,6 +153,12 @@ class Transport(MpirunTest):
         heard, errors = self.play("messages", "greetings", mca=mca)
         self.assertEqual(heard, [[1], [0]])
         self.assertEqual(len(re.findall(f"{LEFT_TO_OTHERS}.*colour", errors)), 2, errors)
+
+    @unittest.skipIf(SERIES == "4.1", "only Open MPI 5 has fault tolerance")
+    def test_a_job_that_outlives_its_ranks_is_left_to_other_transports(self):
+        mca = {"btl": "self,vader,pinpool", "mpi_ft_enable": "1"}
+        _, errors = self.play("messages", "greetings", mca=mca)
+        self.assertEqual(errors.count(f"{LEFT_TO_OTHERS}: with mpi_ft_enable"), 2, errors)
 
     def test_a_full_pool_only_slows_the_job(self):
         mca = {"btl_pinpool_options": "max_size=2M"}

@@ -9,6 +9,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "parameters.h"
+
 /* A rank may stand in a debugger for any time, and mpirun ends the job if one dies. */
 #define PATIENT "stall_timeout=forever"
 #define LEFT_TO_OTHERS "pinpool: messages are left to other transports: "
@@ -92,6 +94,11 @@ bool join_host(const char* pool_options) {
   if (host.ranks > most_ranks || card->rank >= host.ranks) {
     opal_output(0, LEFT_TO_OTHERS "this is rank %u of %u on its host, and the limit is %d ranks",
                 card->rank, host.ranks, most_ranks);
+    return false;
+  }
+  const bool* outlives_ranks = find_parameter("mpi_ft_enable").value;
+  if (outlives_ranks != NULL && *outlives_ranks) {
+    opal_output(0, LEFT_TO_OTHERS "with mpi_ft_enable, a rank could wait for one that has died");
     return false;
   }
   const size_t mailbox_size = sizeof(Mailbox) + host.ranks * sizeof(Slot);

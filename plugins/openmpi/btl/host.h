@@ -23,8 +23,9 @@ typedef struct {
 typedef struct {
   /* Guards all below. It is never held during a callback. */
   opal_mutex_t lock;
-  opal_list_t waiting; /* fragments for which there was no room, in order */
-  opal_list_t gone;    /* fragments whose callback comes in the next poll */
+  opal_list_t waiting;   /* fragments for which there was no room, in order */
+  size_t waiting_pieces; /* how many of those are pieces of long messages */
+  opal_list_t gone;      /* fragments whose callback comes in the next poll */
   Parcel* oldest_parcel;
   Parcel* newest_parcel;
   const Parcel* last_stacked; /* NULL once it is read */

@@ -143,6 +143,12 @@ static void note_work(Peer* peer) {
   (has_work ? rank_set_add : rank_set_remove)(&host.busy, peer->card.rank);
 }
 
+/* A short message passes the pieces of long ones, or its receive would need this rank again. ob1
+ * does not mind, and all else keeps its order. */
+static bool is_next(Outbox* outbox, mca_btl_base_tag_t tag) {
+  return opal_list_get_size(&outbox->waiting) == (is_piece(tag) ? 0 : outbox->waiting_pieces);
+}
+
 static void complete(Peer* peer, mca_btl_base_descriptor_t* descriptor, bool calls_back) {
   /* The callback may free a fragment that is not ours. */
   const bool is_ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
@@ -159,7 +165,8 @@ int send_fragment(mca_btl_base_module_t* module, Peer* peer, mca_btl_base_descri
   mend_acknowledgement(tag, fragment->segments[0].seg_addr.pval);
   Outbox* outbox = &peer->outbox;
   OPAL_THREAD_LOCK(&outbox->lock);
-  const bool is_posted = opal_list_is_empty(&outbox->waiting) && post_fragment(peer, fragment);
+  const bool is_posted = is_next(outbox, tag) && post_fragment(peer, fragment);
+  if (!is_posted && is_piece(tag)) ++outbox->waiting_pieces;
   /* Open MPI 5 sends a fragment that it keeps under a lock that the callback takes too. */
   const bool has_ended = is_posted && descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
   if (!has_ended)
@@ -182,7 +189,7 @@ int send_at_once(mca_btl_base_module_t* module, Peer* peer, opal_convertor_t* da
     Message message = {tag, header, header_size, packed, size};
     Room room;
     OPAL_THREAD_LOCK(&peer->outbox.lock);
-    is_sent = opal_list_is_empty(&peer->outbox.waiting) && find_room(peer, &message, &room);
+    is_sent = is_next(&peer->outbox, tag) && find_room(peer, &message, &room);
     /* Packing advances the caller's position, so it must not be in vain. */
     if (is_sent) {
       void* bytes = packed;
@@ -211,6 +218,7 @@ static Fragment* advance(Peer* peer) {
   if (fragment == NULL && !opal_list_is_empty(&outbox->waiting) &&
       post_fragment(peer, (Fragment*)opal_list_get_first(&outbox->waiting))) {
     fragment = (Fragment*)opal_list_remove_first(&outbox->waiting);
+    if (is_piece(fragment->tag)) --outbox->waiting_pieces;
   }
   note_work(peer);
   OPAL_THREAD_UNLOCK(&outbox->lock);

@@ -29,6 +29,25 @@ def sender_computes():
             WORLD.Barrier()
 
 
+def short_after_long():
+    """The pieces of a long message wait for room, and a short one must not wait behind them."""
+    spread = MPI.INT64_T.Create_vector(MIB, 1, 2).Commit()
+    long_one, short_one = [own(bytes(16 * MIB)), 1, spread], own(pattern(100, WORLD.rank))
+    if WORLD.rank == 1:
+        requests = [WORLD.Isend(long_one, 0, 1)]
+    else:
+        requests = [WORLD.Irecv(long_one, 1, 1)]
+    WORLD.Barrier()
+    if WORLD.rank == 1:
+        poll_for(0.05)
+        requests.append(WORLD.Isend(short_one, 0, 2))
+    with without_rank(1):
+        if WORLD.rank == 0:
+            WORLD.Recv(short_one, 1, 2)
+            assert short_one == pattern(100, 1)
+    MPI.Request.Waitall(requests)
+
+
 def target_computes():
     memory = own(bytes(MIB))
     window = MPI.Win.Create(memory, comm=WORLD)
@@ -134,6 +153,7 @@ def talk_then_poll():
 
 perform(
     sender_computes,
+    short_after_long,
     target_computes,
     origin_computes,
     long_stream,
