@@ -7,6 +7,8 @@ list(FILTER sources EXCLUDE REGEX "/cli/movers/[^/]*$")
 add_executable(pinpool_cli ${sources})
 pinpool_join_by_folder(pinpool_cli . selftest)
 target_include_directories(pinpool_cli PRIVATE .)
+# The kernel's header of io_uring may be older than liburing's copy, and the first of the two counts.
+set_target_properties(pinpool_cli PROPERTIES UNITY_BUILD_CODE_BEFORE_INCLUDE "#include <liburing.h>")
 target_compile_definitions(pinpool_cli PRIVATE PINPOOL_BIN_TO_PLUGINS="${bin_to_plugins}")
 target_link_libraries(pinpool_cli PRIVATE pinpool_movers pinpool_static pinpool_internals
                                           CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -21,7 +21,7 @@ def start(pool_name: str, pipe: str = os.devnull) -> None:
     # Not subprocess, which waits for the end of a pipe that another thread's fork may keep open.
     starter = os.posix_spawn(
         _paths.KEEPER,
-        [_paths.KEEPER, pool_name],
+        [os.fspath(_paths.KEEPER), pool_name],
         os.environ,
         file_actions=[(os.POSIX_SPAWN_OPEN, *each, 0) for each in files],
     )
