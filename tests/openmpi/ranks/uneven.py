@@ -33,10 +33,7 @@ def short_after_long():
     """The pieces of a long message wait for room, and a short one must not wait behind them."""
     spread = MPI.INT64_T.Create_vector(MIB, 1, 2).Commit()
     long_one, short_one = [own(bytes(16 * MIB)), 1, spread], own(pattern(100, WORLD.rank))
-    if WORLD.rank == 1:
-        requests = [WORLD.Isend(long_one, 0, 1)]
-    else:
-        requests = [WORLD.Irecv(long_one, 1, 1)]
+    requests = [WORLD.Isend(long_one, 0, 1) if WORLD.rank == 1 else WORLD.Irecv(long_one, 1, 1)]
     WORLD.Barrier()
     if WORLD.rank == 1:
         poll_for(0.05)
