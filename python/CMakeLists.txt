@@ -21,4 +21,5 @@ target_link_libraries(_native PRIVATE pinpool::pinpool ${CMAKE_DL_LIBS})
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 
 add_executable(pinpool-keeper keeper/main.cpp)
-target_link_libraries(pinpool-keeper PRIVATE pinpool::pinpool)
+# A static libstdc++ calls dladdr, which an older glibc has in libdl.
+target_link_libraries(pinpool-keeper PRIVATE pinpool::pinpool ${CMAKE_DL_LIBS})
