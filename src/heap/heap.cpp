@@ -63,10 +63,7 @@ inline Result<> Heap::check_request(std::size_t size, std::size_t alignment) con
   if (alignment == 0 && size <= max_size()) [[likely]] {
     return {};
   }
-  if ((alignment & (alignment - 1)) != 0) {
-    return fail(Status::invalid_argument, "cannot allocate: alignment {} is not a power of two",
-                alignment);
-  }
+  PINPOOL_TRY(check_alignment(alignment));
   if (alignment > base_alignment(geometry)) {
     return fail(Status::invalid_argument,
                 "cannot allocate: alignment {} exceeds the {} that a pool with max_size {} offers",
@@ -462,6 +459,12 @@ Result<void*> Heap::reallocate(void* block, std::size_t size) {
       move_or_resize(adopted->place, std::max(size, std::size_t{1}), lifetime_of(adopted->state));
   if (result == block) shadow_.fit(tables(), adopted->place.offset, size);
   return result;
+}
+
+Result<> check_alignment(std::size_t alignment) {
+  if ((alignment & (alignment - 1)) == 0) return {};
+  return fail(Status::invalid_argument, "cannot allocate: alignment {} is not a power of two",
+              alignment);
 }
 
 }  // namespace pinpool::heap

@@ -136,4 +136,7 @@ class Heap {
   process::ThreadSlot slot_;
 };
 
+/// Refuses an alignment that is neither 0 nor a power of two.
+Result<> check_alignment(std::size_t alignment);
+
 }  // namespace pinpool::heap

@@ -19,7 +19,7 @@ static mca_allocator_base_component_t* watched;
 static mca_allocator_base_component_init_fn_t start_allocator;
 static Allocator uncounted; /* the functions that `watched` gives */
 
-/* What is counted stands before the bytes. */
+/* Stores the counted size before the bytes, for free_counted. */
 static void* allocate_counted(Allocator* allocator, size_t size, size_t alignment) {
   unsigned char* block = uncounted.alc_alloc(allocator, size_prefix + size, alignment);
   if (block == NULL) return NULL;
@@ -50,8 +50,8 @@ void choose_eager_limit(void) {
   low_limit = is_ours ? vaders_limit : usual_limit;
 }
 
-/* ob1's is the first that starts once ob1 has its parameters. Open MPI 4.1 has started the
- * transports by then, and 5.0 has not. */
+/* ob1's allocator is the first that starts once ob1 has its parameters. Open MPI 4.1 has started
+ * the transports by then, and 5.0 has not. */
 static Allocator* start_counted(bool threads, mca_allocator_base_component_segment_alloc_fn_t grow,
                                 mca_allocator_base_component_segment_free_fn_t shrink,
                                 void* context) {

@@ -14,7 +14,7 @@ void stop_watching_allocator(void);
 /* A limit that the user has set holds always. The default is low unless the messages are counted.
  */
 void choose_eager_limit(void);
-/* The highest that it gets. */
+/* The eager limit while no receiver has a backlog. */
 size_t usual_eager_limit(void);
 /* Under the lock of the peer's outbox. */
 void note_backlog(Peer* peer);

@@ -118,7 +118,7 @@ static void run(Batch* batch, size_t count) {
   }
 }
 
-/* It takes them away first, since a callback may add others. */
+/* Takes the gathered errands away before it runs them, since a callback may add others. */
 static __attribute__((noinline)) int take_and_run(void) {
   Batch batch;
   OPAL_THREAD_LOCK(&gathering);

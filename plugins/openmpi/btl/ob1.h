@@ -36,7 +36,7 @@ static inline const opal_convertor_t* receive_buffer_of(const void* data, const 
   return get.local == local && get.remote == remote ? &get.request->req_convertor : NULL;
 }
 
-/* Of a long message, after its start. */
+/* Whether the tag is that of a later piece of a long message. */
 static inline bool is_piece(mca_btl_base_tag_t tag) { return tag == MCA_BTL_TAG_PML + 6; }
 
 /* After a refused `get`, ob1 asks the sender for fragments. That leaks its record of the `get`

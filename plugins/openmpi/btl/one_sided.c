@@ -6,7 +6,8 @@
 
 static const Peer* target_of(const Peer* peer) { return peer != NULL ? peer : &host.self; }
 
-/* The last answer is kept for its neighbourhood. A wrong one costs only time. */
+/* Remembers the answer for the last 2 MiB region. A stale answer costs only time, since errands and
+ * copies both work on any memory. */
 static bool seems_mappable(Peer* peer, uint64_t remote, size_t size) {
   const uint64_t region = remote >> 21 << 1;
   uint64_t known = atomic_load_explicit(&peer->last_region, memory_order_relaxed);
@@ -29,16 +30,15 @@ static void move(Peer* peer, Direction direction, uint64_t remote, size_t size,
     add_errand(peer, errand, is_put ? callback->local : NULL, callback);
     return;
   }
-  if (size > 0)
-    (peer != NULL ? copy_together : copy_alone)(target_of(peer), direction, remote, callback->local,
-                                                size);
+  if (size > 0 && peer == NULL) copy_alone(&host.self, direction, remote, callback->local, size);
+  if (size > 0 && peer != NULL) copy_together(peer, direction, remote, callback->local, size);
   /* MPI_Win_flush has no fence of its own, and a later `get` must not overtake a `put`. */
   atomic_thread_fence(memory_order_seq_cst);
   call_back(peer, callback, OPAL_SUCCESS);
 }
 
-/* After a refusal, the sender sends it in fragments. Those are faster than the bounce buffer. ob1
- * itself reports a message that was too long. */
+/* If this refuses a message, its sender sends it in fragments, which are faster than the bounce
+ * buffer. ob1 itself reports a message that was too long. */
 static int fetch_message(const Peer* sender, uint64_t remote, size_t size, void* local,
                          const opal_convertor_t* buffer) {
   if (must_be_packed(buffer) || way_to(sender, remote, size) == PINPOOL_WAY_BOUNCE)
@@ -85,7 +85,7 @@ int fetch_and_operate(mca_btl_base_module_t* module, Peer* peer, void* local, ui
   const Callback callback = {completion, local, context, data};
   if (is_an_errand(peer, remote, size)) {
     add_errand(peer, (Errand){remote, size, errand_atomic, (uint16_t)op}, &operand, &callback);
-    run_errands(); /* It too may be under that lock. */
+    run_errands(); /* As in `put`, the caller may hold the window's lock. */
     return OPAL_SUCCESS;
   }
   operate_atomically(target_of(peer), remote, op, &operand, size);

@@ -12,7 +12,7 @@ namespace pinpool::runtime {
 /// copies them before it forks.
 class HeapCopy {
  public:
-  /// Of the pages that have been touched.
+  /// In the parent: copies the touched pages under the pool's live blocks.
   static Result<HeapCopy> of(detail::PoolState& pool);
 
   // The rest is for the child.
@@ -21,7 +21,7 @@ class HeapCopy {
   /// nothing.
   void install(core::Range reserved) noexcept;
   [[nodiscard]] std::optional<std::size_t> size_of(const void* block) const noexcept;
-  /// Of a block that has a size.
+  /// Frees a block for which size_of() gives a size.
   void free(const void* block) noexcept;
 
  private:

@@ -14,7 +14,7 @@ class HeapTrimmer {
   explicit HeapTrimmer(std::function<Pools()> list_pools) noexcept
       : list_pools_(std::move(list_pools)) {}
 
-  /// For each pool, before it is used.
+  /// Starts to watch a pool's pins. Call it for each pool, before that is used.
   Result<> serve(detail::PoolState& pool);
   void note_freed(std::size_t size) noexcept;
 

@@ -48,10 +48,7 @@ class ProcessHeap {
   }
 
   Result<void*> allocate(std::size_t size, std::size_t alignment) {
-    if ((alignment & (alignment - 1)) != 0) {
-      return core::fail(Status::invalid_argument,
-                        "cannot allocate: alignment {} is not a power of two", alignment);
-    }
+    PINPOOL_TRY(heap::check_alignment(alignment));
     for (;;) {
       const std::size_t count = count_;
       // A pool takes long to fail, so the last one that served comes first.
@@ -125,7 +122,8 @@ class ProcessHeap {
     return nullptr;
   }
 
-  /// Of the next pool. A pool keeps its addresses, so under `ulimit -v` most are left to malloc.
+  /// The next pool's max_size. A pool keeps its addresses, so under `ulimit -v` most are left to
+  /// malloc.
   [[nodiscard]] Result<std::size_t> choose_reserve(std::size_t needed) const {
     const auto memory = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) * os::page_size();
     const std::size_t max_size = options_.max_size.value_or(std::max(
