@@ -89,7 +89,7 @@ Row in_crowd(const char* name, const char* title, const char* unit, std::size_t 
 std::vector<Row> message_rows() {
   static constexpr std::array<std::size_t, 4> spread{1_KiB, 16_KiB, 256_KiB, 4_MiB};
   static constexpr std::array<std::size_t, 3> short_ones{8, 1_KiB, 16_KiB};
-  static constexpr std::array<std::size_t, 3> each_way{8, 4_KiB, 256_KiB};
+  static constexpr std::array<std::size_t, 4> each_way{8, 4_KiB, 16_KiB, 256_KiB};
   static constexpr std::array<std::size_t, 1> word{8};
   static constexpr std::array<std::size_t, 1> page{4_KiB};
   std::vector<Row> rows;
@@ -112,6 +112,8 @@ std::vector<Row> message_rows() {
     add("get", "MPI_Get from", memory, each_way);
     add("fetch_and_op", "MPI_Fetch_and_op on", memory, word);
   }
+  rows.push_back(beside(by_default, {"strided_put", own.word, page}, "MPI_Put in blocks of 64 B to",
+                        own, page[0]));
   for (const std::size_t ranks : {2U, 16U, 64U}) {
     rows.push_back(in_crowd("crowd_poll", "MPI_Iprobe", "ns", ranks));
     rows.push_back(in_crowd("crowd_memory", "A rank's memory", "KiB", ranks));

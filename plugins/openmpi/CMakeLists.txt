@@ -83,8 +83,8 @@ endfunction()
 add_component(mca_mpool_pinpool mpool.c)
 add_component(mca_coll_pinpool coll.c)
 target_link_libraries(mca_coll_pinpool PRIVATE pinpool_mpi_front ${PINPOOL_OMPI_LINK_LIBRARIES})
-add_component(mca_btl_pinpool btl/atomics.c btl/component.c btl/copy.c btl/eager.c btl/errands.c
-                              btl/host.c btl/one_sided.c btl/outbox.c btl/receive.c btl/send.c)
+add_component(mca_btl_pinpool btl/atomics.c btl/component.c btl/copy.c btl/eager.c btl/errand_board.c
+                              btl/errands.c btl/host.c btl/one_sided.c btl/outbox.c btl/receive.c btl/send.c)
 # Link-time optimization, since a poll calls into each of the BTL's files.
 include(CheckIPOSupported)
 check_ipo_supported(RESULT can_optimize_whole LANGUAGES C)

@@ -12,7 +12,7 @@ from command_support import refusing
 from openmpi.support import SERIES, MpirunTest, scene_words
 
 MESSAGES = ("sizes", "flood", "modes", "truncation", "datatypes", "collectives", "last_words")
-WINDOWS = ("put_and_get", "datatypes", "dynamic", "counters", "operations")
+WINDOWS = ("put_and_get", "datatypes", "batches", "dynamic", "counters", "operations")
 COUNTED = {"PINPOOL_PEERS_PRINT_STATS": "on"}
 PROCESS_VM_CALLS = {"x86_64": (310, 311), "aarch64": (270, 271)}[platform.machine()]
 LEFT_TO_OTHERS = "pinpool: messages are left to other transports"

@@ -2,6 +2,7 @@
 
 #include "copy.h"
 #include "eager.h"
+#include "errand_board.h"
 #include "errands.h"
 #include "host.h"
 #include "one_sided.h"

@@ -1,163 +1,167 @@
 #include "errands.h"
 
+#include <assert.h>
 #include <string.h>
 
+#include "copy.h"
+#include "errand_board.h"
 #include "waiting.h"
 
-/* The board's states. An origin takes it from free through filling to offered; the target goes on
- * through claimed to done; the origin then frees it. An origin that loses patience turns offered
- * into away, so that no other waits until the target polls again and frees the board. */
-enum { board_free, board_filling, board_offered, board_claimed, board_done, board_away };
-enum { most_errands = 96, patience_ns = 1500 };
+enum { most_gathered_bytes = 8 << 10, widest_mapping = 2 << 20 };
 
-/* The errands that have been gathered for one target. */
+/* The errands for one target, whose memory all seems mappable or all does not. */
 typedef struct {
   Peer* peer;
+  bool is_mappable;
   _Atomic size_t count;
   size_t length;
-  Callback callbacks[most_errands];
-  alignas(8) unsigned char bytes[errand_bytes];
-} Batch;
+  Errand errands[most_errands];
+  char bytes[most_gathered_bytes];
+} Gathered;
 
-static Batch gathered;
+static Gathered gathered;
 static opal_mutex_t gathering = OPAL_MUTEX_STATIC_INIT;
 
-static size_t span_of(const Errand* errand) { return sizeof *errand + ((errand->size + 7) & ~7U); }
-static Errand* after(Errand* errand) { return (Errand*)((char*)errand + span_of(errand)); }
-
-int serve_errands(void) {
-  ErrandBoard* board = &host.self.mailbox->errands;
-  uint32_t state = atomic_load_explicit(&board->state, memory_order_relaxed);
-  if (OPAL_LIKELY(state != board_offered)) {
-    if (state == board_away) atomic_compare_exchange_strong(&board->state, &state, board_free);
-    return 0;
-  }
-  if (!atomic_compare_exchange_strong(&board->state, &state, board_claimed)) return 0;
-  const Errand* end = (Errand*)(board->bytes + board->length);
-  for (Errand* errand = (Errand*)board->bytes; errand < end; errand = after(errand)) {
-    void* bytes = errand + 1;
-    if (errand->kind == errand_put) {
-      memcpy(own_bytes(errand->address), bytes, errand->size);
-    } else if (errand->kind == errand_get) {
-      memcpy(bytes, own_bytes(errand->address), errand->size);
-    } else {
-      operate_atomically(&host.self, errand->address, errand->op, bytes, errand->size);
-    }
-  }
-  atomic_store_explicit(&board->state, board_done, memory_order_release);
-  return 1;
-}
-
-/* Waits until the target has done the offered errands, or returns false if it does not claim them
- * in time. Serves errands meanwhile, since the target may be waiting for this rank in the same way.
+/* Does the first errands of `rest` that are all puts or all gets in one call, and takes them off.
  */
-static bool wait_for_target(ErrandBoard* board) {
-  const int64_t end = now_ns() + patience_ns;
-  for (unsigned turns = 0;; spin(&turns)) {
-    uint32_t state = board->state;
-    if (state == board_done) return true;
-    if (state == board_offered && turns % 64 == 63 && now_ns() > end &&
-        atomic_compare_exchange_strong(&board->state, &state, board_away)) {
-      return false;
-    }
-    serve_errands();
+static void copy_run(Batch* rest) {
+  pinpool_remote_range remote[most_errands];
+  const uint16_t kind = rest->errands->operation.kind;
+  struct iovec local = {rest->bytes, 0};
+  size_t count = 0;
+  for (; count < rest->count && rest->errands[count].operation.kind == kind; ++count) {
+    const Operation* operation = &rest->errands[count].operation;
+    remote[count] = (pinpool_remote_range){operation->address, operation->size};
+    local.iov_len += operation->size;
   }
+  if (count == 1) {
+    copy_together(rest->peer, kind == errand_put ? to_peer : from_peer, remote->address,
+                  local.iov_base, local.iov_len);
+  } else if ((kind == errand_put ? pinpool_peers_writev : pinpool_peers_readv)(
+                 host.imports, &rest->peer->card.token, remote, count, &local, 1,
+                 PINPOOL_COPY_AUTO) != PINPOOL_OK) {
+    give_up("reach another rank's window");
+  }
+  rest->errands += count;
+  rest->count -= count;
+  rest->bytes += local.iov_len;
 }
 
-static bool offer(Batch* batch, bool has_results) {
-  ErrandBoard* board = &batch->peer->mailbox->errands;
-  uint32_t state = board_free;
-  if (!atomic_compare_exchange_strong(&board->state, &state, board_filling)) return false;
-  memcpy(board->bytes, batch->bytes, batch->length);
-  board->length = (uint32_t)batch->length;
-  atomic_store_explicit(&board->state, board_offered, memory_order_release);
-  if (!wait_for_target(board)) return false;
-  if (has_results) memcpy(batch->bytes, board->bytes, batch->length);
-  atomic_store_explicit(&board->state, board_free, memory_order_release);
+static void run_by_copies(Batch rest) {
+  while (rest.count > 0) {
+    const Operation* operation = &rest.errands->operation;
+    if (operation->kind != errand_atomic) {
+      copy_run(&rest);
+      continue;
+    }
+    operate_atomically(rest.peer, operation->address, operation->op, rest.bytes, operation->size);
+    ++rest.errands;
+    --rest.count;
+    rest.bytes += operation->size;
+  }
+  fence_for_flush();
+}
+
+/* Does puts and gets through one mapping. Returns false, with nothing done, if none covers them. */
+static bool run_by_mapping(const Batch* batch) {
+  uint64_t begin = UINT64_MAX;
+  uint64_t end = 0;
+  for (size_t index = 0; index < batch->count; ++index) {
+    const Operation* operation = &batch->errands[index].operation;
+    if (operation->address < begin) begin = operation->address;
+    if (operation->address + operation->size > end) end = operation->address + operation->size;
+  }
+  void* mapped = NULL;
+  pinpool_mapping* mapping = NULL;
+  if (end - begin > widest_mapping || way_to(batch->peer, begin, end - begin) != PINPOOL_WAY_POOL ||
+      pinpool_peers_map(host.imports, &batch->peer->card.token, begin, end - begin,
+                        PINPOOL_READ | PINPOOL_WRITE, &mapped, &mapping) != PINPOOL_OK) {
+    return false;
+  }
+  char* bytes = batch->bytes;
+  for (size_t index = 0; index < batch->count; ++index) {
+    const Operation* operation = &batch->errands[index].operation;
+    char* remote = (char*)mapped + (operation->address - begin);
+    const bool is_put = operation->kind == errand_put;
+    memcpy(is_put ? remote : bytes, is_put ? bytes : remote, operation->size);
+    bytes += operation->size;
+  }
+  pinpool_peers_release(host.imports, mapping);
+  fence_for_flush();
   return true;
 }
 
-/* Does a run of consecutive puts, or of gets, in one call. Returns the errand after the run. */
-static Errand* copy_run(const Peer* peer, Errand* errand, const Errand* end) {
-  pinpool_remote_range remote[most_errands];
-  struct iovec local[most_errands];
-  const uint16_t kind = errand->kind;
-  size_t count = 0;
-  for (; errand < end && errand->kind == kind; errand = after(errand), ++count) {
-    remote[count] = (pinpool_remote_range){errand->address, errand->size};
-    local[count] = (struct iovec){errand + 1, errand->size};
-  }
-  if ((kind == errand_put ? pinpool_peers_writev : pinpool_peers_readv)(
-          host.imports, &peer->card.token, remote, count, local, count, PINPOOL_COPY_AUTO) !=
-      PINPOOL_OK) {
-    give_up("reach another rank's window");
-  }
-  return errand;
-}
-
-static void run_alone(Batch* batch) {
-  const Errand* end = (Errand*)(batch->bytes + batch->length);
-  for (Errand* errand = (Errand*)batch->bytes; errand < end;) {
-    if (errand->kind != errand_atomic) {
-      errand = copy_run(batch->peer, errand, end);
-      continue;
-    }
-    operate_atomically(batch->peer, errand->address, errand->op, errand + 1, errand->size);
-    errand = after(errand);
-  }
-}
-
-static void run(Batch* batch, size_t count) {
-  bool has_results = false;
-  Errand* errand = (Errand*)batch->bytes;
-  for (size_t index = 0; index < count; ++index, errand = after(errand))
-    has_results |= errand->kind != errand_put;
-  if (!offer(batch, has_results)) run_alone(batch);
-  errand = (Errand*)batch->bytes;
-  for (size_t index = 0; index < count; ++index, errand = after(errand)) {
-    const Callback* callback = &batch->callbacks[index];
-    if (errand->kind != errand_put) memcpy(callback->local, errand + 1, errand->size);
+static void complete(const Batch* batch) {
+  const char* bytes = batch->bytes;
+  for (const Errand* errand = batch->errands; errand < batch->errands + batch->count; ++errand) {
+    if (errand->operation.kind != errand_put)
+      memcpy(errand->callback.local, bytes, errand->operation.size);
+    bytes += errand->operation.size;
     atomic_thread_fence(memory_order_release); /* Another thread may wait for the callback. */
-    call_back(batch->peer, callback, OPAL_SUCCESS);
+    call_back(batch->peer, &errand->callback, OPAL_SUCCESS);
   }
 }
 
 /* Takes the gathered errands away before it runs them, since a callback may add others. */
 static __attribute__((noinline)) int take_and_run(void) {
-  Batch batch;
+  Errand errands[most_errands];
+  char bytes[most_gathered_bytes];
   OPAL_THREAD_LOCK(&gathering);
-  const size_t count = gathered.count;
-  batch.peer = gathered.peer;
-  batch.length = gathered.length;
-  memcpy(batch.callbacks, gathered.callbacks, count * sizeof(Callback));
-  memcpy(batch.bytes, gathered.bytes, batch.length);
+  const Batch batch = {gathered.peer, errands, gathered.count, bytes, gathered.length};
+  const bool is_mappable = gathered.is_mappable;
+  memcpy(errands, gathered.errands, batch.count * sizeof(Errand));
+  memcpy(bytes, gathered.bytes, batch.length);
   gathered.length = 0;
   atomic_store_explicit(&gathered.count, 0, memory_order_relaxed);
   OPAL_THREAD_UNLOCK(&gathering);
-  if (count > 0) run(&batch, count);
-  return (int)count;
+  if (batch.count == 0) return 0;
+  const bool is_done =
+      is_mappable ? batch.count > 1 && run_by_mapping(&batch) : offer_errands(&batch);
+  if (!is_done) run_by_copies(batch);
+  complete(&batch);
+  return (int)batch.count;
 }
 
 int run_errands(void) { return OPAL_LIKELY(gathered.count == 0) ? 0 : take_and_run(); }
 
-static bool has_room(const Peer* peer, const Errand* errand) {
-  return gathered.count == 0 || (gathered.peer == peer && gathered.count < most_errands &&
-                                 gathered.length + span_of(errand) <= errand_bytes);
+static bool has_room(const Peer* peer, bool is_mappable, size_t size) {
+  return gathered.count == 0 ||
+         (gathered.peer == peer && gathered.is_mappable == is_mappable &&
+          gathered.count < most_errands && gathered.length + size <= most_gathered_bytes);
 }
 
-void add_errand(Peer* peer, Errand errand, const void* bytes, const Callback* callback) {
+/* Inlined, since a strided operation comes here for each of its blocks. */
+__attribute__((always_inline)) inline void add_errand(Peer* peer, bool is_mappable, Errand errand,
+                                                      const void* bytes) {
   OPAL_THREAD_LOCK(&gathering);
-  while (!has_room(peer, &errand)) {
+  while (!has_room(peer, is_mappable, errand.operation.size)) {
     OPAL_THREAD_UNLOCK(&gathering);
     run_errands();
     OPAL_THREAD_LOCK(&gathering);
   }
   const size_t count = gathered.count;
   gathered.peer = peer;
-  gathered.callbacks[count] = *callback;
-  memcpy(gathered.bytes + gathered.length, &errand, sizeof errand);
-  if (bytes != NULL) memcpy(gathered.bytes + gathered.length + sizeof errand, bytes, errand.size);
-  gathered.length += span_of(&errand);
+  gathered.is_mappable = is_mappable;
+  gathered.errands[count] = errand;
+  /* GCC would turn a memcpy of so few bytes into `rep movsq`, which is slow to start. */
+  if (bytes != NULL) memmove(gathered.bytes + gathered.length, bytes, errand.operation.size);
+  gathered.length += errand.operation.size;
   atomic_store_explicit(&gathered.count, count + 1, memory_order_relaxed);
   OPAL_THREAD_UNLOCK(&gathering);
+}
+
+void run_long_errand(Peer* peer, const Errand* errand) {
+  enum { by_offer, by_copy };
+  const Batch batch = {peer, errand, 1, errand->callback.local, errand->operation.size};
+  unsigned size_class = 0;
+  while (batch.length > (size_t)longest_gathered << (size_class + 1)) ++size_class;
+  static_assert(longest_errand <= longest_gathered << errand_size_classes, "each size has a class");
+  Trial* trial = &peer->errand_trials[errand->operation.kind == errand_put][size_class];
+  const Turn turn = take_turn(trial);
+  const int64_t start = turn.is_timed ? now_ns() : 0;
+  if (turn.way == by_copy || !offer_errands(&batch)) run_by_copies(batch);
+  /* Sizes differ within a class, so the cost is the time for 64 KiB. */
+  if (turn.is_timed) note_cost(trial, turn, ((uint64_t)(now_ns() - start) << 16) / batch.length);
+  atomic_thread_fence(memory_order_release);
+  call_back(peer, &errand->callback, OPAL_SUCCESS);
 }

@@ -10,6 +10,7 @@
 
 #include "../series.h"
 #include "mailbox.h"
+#include "trial.h"
 
 /* What a rank publishes about itself in Open MPI's modex. */
 typedef struct {
@@ -46,12 +47,15 @@ typedef struct {
   uint64_t next_parcel; /* the next to deliver of the parcels taken off the stack */
 } Inbox;
 
+enum { errand_size_classes = 6 };
+
 /* Another rank on this host. Open MPI dictates the struct's tag. */
 typedef struct mca_btl_base_endpoint_t { /* NOLINT(readability-identifier-naming) */
   Card card;
   Mailbox* mailbox;
   /* The last region of its windows that was used; the lowest bit says whether it can be mapped. */
   _Atomic uint64_t last_region;
+  Trial errand_trials[2][errand_size_classes]; /* for gets and for puts; see errands.c */
   Inbox inbox;
   Outbox outbox;
 } Peer;

@@ -54,13 +54,15 @@ typedef struct {
   uint64_t piece_size;
 } SharedCopy;
 
-enum { errand_bytes = 8 << 10 };
-
 /* Short one-sided operations, which the mailbox's rank is asked to do on its own memory. */
 typedef struct {
   _Atomic uint32_t state;
-  uint32_t length;
-  alignas(8) unsigned char bytes[errand_bytes];
+  uint16_t count;
+  bool is_in_block;
+  union {
+    unsigned char bytes[2 * line_size - 8]; /* the errands, if they fit */
+    uint64_t block;                         /* else the offset of the origin's block with them */
+  };
 } ErrandBoard;
 
 /* A rank's shared block. Contended fields are two cache lines apart, since processors fetch lines

@@ -18,22 +18,25 @@ static bool seems_mappable(Peer* peer, uint64_t remote, size_t size) {
   return known & 1;
 }
 
-static bool is_an_errand(Peer* peer, uint64_t remote, size_t size) {
-  return peer != NULL && size > 0 && size <= longest_errand && !seems_mappable(peer, remote, size);
-}
-
-static void move(Peer* peer, Direction direction, uint64_t remote, size_t size,
-                 const Callback* callback) {
-  if (is_an_errand(peer, remote, size)) {
+static inline void move(Peer* peer, Direction direction, uint64_t remote, size_t size,
+                        const Callback* callback) {
+  if (peer != NULL && size > 0 && size <= longest_errand) {
+    const bool is_mappable = seems_mappable(peer, remote, size);
     const bool is_put = direction == to_peer;
-    const Errand errand = {remote, (uint32_t)size, is_put ? errand_put : errand_get, 0};
-    add_errand(peer, errand, is_put ? callback->local : NULL, callback);
-    return;
+    const Errand errand = {{remote, (uint32_t)size, is_put ? errand_put : errand_get, 0},
+                           *callback};
+    if (size <= (is_mappable ? longest_mapped_errand : longest_gathered)) {
+      add_errand(peer, is_mappable, errand, is_put ? callback->local : NULL);
+      return;
+    }
+    if (!is_mappable) {
+      run_long_errand(peer, &errand);
+      return;
+    }
   }
   if (size > 0 && peer == NULL) copy_alone(&host.self, direction, remote, callback->local, size);
   if (size > 0 && peer != NULL) copy_together(peer, direction, remote, callback->local, size);
-  /* MPI_Win_flush has no fence of its own, and a later `get` must not overtake a `put`. */
-  atomic_thread_fence(memory_order_seq_cst);
+  fence_for_flush();
   call_back(peer, callback, OPAL_SUCCESS);
 }
 
@@ -83,8 +86,9 @@ int fetch_and_operate(mca_btl_base_module_t* module, Peer* peer, void* local, ui
   if (op == MCA_BTL_ATOMIC_MIN || op == MCA_BTL_ATOMIC_MAX) return OPAL_ERR_NOT_SUPPORTED;
   const uint32_t size = flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t);
   const Callback callback = {completion, local, context, data};
-  if (is_an_errand(peer, remote, size)) {
-    add_errand(peer, (Errand){remote, size, errand_atomic, (uint16_t)op}, &operand, &callback);
+  if (peer != NULL && !seems_mappable(peer, remote, size)) {
+    add_errand(peer, false, (Errand){{remote, size, errand_atomic, (uint16_t)op}, callback},
+               &operand);
     run_errands(); /* As in `put`, the caller may hold the window's lock. */
     return OPAL_SUCCESS;
   }

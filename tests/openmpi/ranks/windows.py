@@ -1,8 +1,10 @@
 """Scenes that work on other ranks' windows, of each kind, and check the outcome."""
 
 import contextlib
+import random
 from array import array
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, pairwise
 
 from common import MIB, NEXT, PREVIOUS, WORLD, own, pattern, perform
 from mpi4py import MPI
@@ -61,6 +63,29 @@ def datatypes():
         window.Fence()
         assert list(memory.cast("q")[::2]) == [2 * (PREVIOUS + at) for at in range(count)]
         assert not any(memory.cast("q")[1::2])
+
+
+def batches():
+    """Puts, gets and additions of mixed sizes wait for one flush, so that they share batches."""
+    sizes = [1, 7, 100, 256, 257, 1024, 1025, 5000, 16_384, 49_152, 49_153]
+    part = 300_000
+    for window, _ in windows(2 * part + 8):
+        choices = random.Random(1)
+        window.Lock_all()
+        before, fetched = bytes(part), array("q", [0])
+        for turn in range(120):
+            ours, received = bytearray(pattern(part, turn)), bytearray(part)
+            written, read = turn % 2 * part, (turn + 1) % 2 * part
+            longest = 1 + turn % len(sizes)
+            ends = accumulate(choices.choices(sizes[:longest], k=200))
+            for at, end in pairwise([0, *(end for end in ends if end < part), part]):
+                window.Put(memoryview(ours)[at:end], NEXT, written + at)
+                window.Get(memoryview(received)[at:end], NEXT, read + at)
+            window.Fetch_and_op(array("q", [1]), fetched, NEXT, 2 * part)
+            window.Flush(NEXT)
+            assert (received, fetched[0]) == (before, turn)
+            before = ours
+        window.Unlock_all()
 
 
 def dynamic():
@@ -144,4 +169,4 @@ def operations():
     return sorted(wrong)
 
 
-perform(put_and_get, datatypes, dynamic, counters, operations)
+perform(put_and_get, datatypes, batches, dynamic, counters, operations)
