@@ -4,8 +4,10 @@
 #include <cstring>
 #include <list>
 #include <random>
+#include <thread>
 #include <unordered_map>
 
+#include "crowds/crowd.hpp"
 #include "harness/harness.hpp"
 #include "harness/table.hpp"
 #include "store/lmdb.hpp"
@@ -122,6 +124,35 @@ double bookkeeping_per_entry(std::size_t count) {
   });
 }
 
+/// From the kill of a reader that alone holds 1,000 blocks until the pool has them back, with no
+/// call by a survivor that would release them. The longest of 30.
+double milliseconds_to_release_a_dead_readers_holds() {
+  constexpr std::size_t holds = 1000;
+  constexpr std::size_t size = 128_KiB;
+  PinpoolStore database(256_MiB);
+  const auto held_blocks = [&] { return database.pool().stats()->in_use / size; };
+  Crowd crowd;
+  double longest = 0;
+  for (int round = 0; round < 30; ++round) {
+    fill_entries(database, holds, size);
+    crowd.add(1, [&](std::size_t /*index*/) {
+      for (std::uint64_t number = 0; number < holds; ++number)
+        (void)database.store().get(DigestKey(number)).value().release();
+      for (crowd.ready();;) ::pause();
+    });
+    database.store().clear().value();
+    if (held_blocks() < holds) throw std::runtime_error("the reader lacks its holds");
+    const auto start = std::chrono::steady_clock::now();
+    crowd.kill_last();
+    while (held_blocks() != 0) {
+      if (nanoseconds_since(start) > 10e9) throw std::runtime_error("the holds have not come back");
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    longest = std::max(longest, nanoseconds_since(start));
+  }
+  return longest / 1e6;
+}
+
 /// Keys with Zipf's distribution at 0.99, as in YCSB.
 std::vector<std::uint32_t> zipf_trace() {
   std::vector<double> weights(entry_count);
@@ -190,6 +221,12 @@ std::vector<Row> store_rows() {
            .peer = store_puts<Lmdb>,
            .target = 0.3,
            .repetitions = 5},
+          {.key = "store_dead_reader",
+           .work = "releasing a dead reader's 1,000 holds, the longest of 30",
+           .unit = "ms",
+           .pinpool = [] { return in_fresh_process(milliseconds_to_release_a_dead_readers_holds); },
+           .target = 100,
+           .repetitions = 3},
           {.key = "store_zipf",
            .work = "hit rate on Zipf's distribution, short of exact LRU's",
            .unit = "points",

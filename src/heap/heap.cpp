@@ -272,10 +272,8 @@ inline Result<void*> Heap::try_allocate(const Order& order) {
   return allocate_without_redzone(order);
 }
 
-inline Result<void*> Heap::evict_and_retry(const Order& order, Result<void*> attempt) {
-  if (!lacks_room(attempt)) [[likely]] {
-    return attempt;
-  }
+Result<void*> Heap::evict_and_retry(const Order& order, Result<void*> attempt) {
+  if (!lacks_room(attempt) || !upkeep_.has_evicting_store()) return attempt;
   // An error means that the system has refused the growth.
   const std::size_t limit = attempt ? tables().geometry.max_size : size();
   // At the soft limit a waiter is held back by its backlog, which must not push out a cache.
@@ -316,7 +314,8 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
   // What can never fit is not worth a wait.
   PINPOOL_TRY(check_request(size, alignment));
   Order order{size, alignment, lifetime, Urgency::can_wait};
-  auto block = evict_and_retry(order, try_allocate(order));
+  auto block = try_allocate(order);
+  if (lacks_room(block)) block = evict_and_retry(order, std::move(block));
   if (!lacks_room(block)) return block;
   const core::Range all = core::Range::of({base_ + lead_, max_size()});
   if (exact_blocks_ &&
@@ -365,7 +364,8 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
 Result<void*> Heap::allocate_if_room(std::size_t size, std::size_t alignment, Lifetime lifetime) {
   PINPOOL_TRY(check_request(size, alignment));
   const Order order{size, alignment, lifetime, Urgency::can_wait};
-  auto block = evict_and_retry(order, try_allocate(order));
+  auto block = try_allocate(order);
+  if (lacks_room(block)) block = evict_and_retry(order, std::move(block));
   return lacks_room(block) ? nullptr : std::move(block);
 }
 

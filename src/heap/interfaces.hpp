@@ -81,6 +81,7 @@ struct Upkeep {
   /// a failure or during a long wait. Gives false if it was done too recently to be worth
   /// repeating.
   std::function<bool()> make_room;
+  std::function<bool()> has_evicting_store;
   /// Evicts entries of stores until `is_served`, which tries the allocation, or until none can
   /// help.
   std::function<void(const RoomRequest&, const std::function<bool()>& is_served)> evict;

@@ -184,6 +184,24 @@ TEST_F(SharedContainers, AMutexExcludesProcessesAndThreadsWhichTakeTurnsByACondi
   EXPECT_EQ(counter.value, 4 * turns);
 }
 
+TEST_F(SharedContainers, TheTimeForWhichAWaiterWantsTheMutexBackCountsAgainstItsTimeout) {
+  Counter& counter = *find_or_construct<Counter>(pool, "counter").value();
+  auto guard = counter.mutex.lock().value();
+  const std::jthread holder([&] {
+    const auto own = counter.mutex.lock().value();
+    std::this_thread::sleep_for(500ms);
+    counter.value = 1;
+  });
+  int tests_after_holder = 0;
+  const auto is_ready = [&] {
+    tests_after_holder += counter.value;
+    return false;
+  };
+  EXPECT_FAILS(counter.changed.wait(guard, is_ready, 400ms), timed_out, "not met");
+  guard.unlock();
+  EXPECT_LE(tests_after_holder, 1);
+}
+
 TEST_F(SharedContainers, TheNextHolderAndAWaiterAreToldOfADeath) {
   Counter& counter = *find_or_construct<Counter>(pool, "counter").value();
   const Flag locked;

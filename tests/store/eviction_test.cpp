@@ -157,6 +157,7 @@ TEST_F(StoreEviction, AByteLimitEvictsFromItsOwnStoreOrRefuses) {
   EXPECT_EQ(limited.stats().evictions, 1U);
   const Hold held = limited.get("a").value();
   EXPECT_FAILS(limited.put("e", make_sealed(pool, 201)), limit_reached, "entries that are held");
+  EXPECT_THAT(keys_of(limited), testing::ElementsAre("a", "c", "d"));
   EXPECT_TRUE(has(0));
 
   Store fixed = pool.store("fixed", {.max_bytes = 100}).value();

@@ -37,7 +37,8 @@ int serve_errands(void) {
   if (!atomic_compare_exchange_strong(&board->state, &state, board_claimed)) return 0;
   Operation* operation = board->is_in_block ? block_at(board->block) : board->bytes;
   char* bytes = (char*)operation + start_of_bytes(board->count, board->is_in_block);
-  for (const Operation* end = operation + board->count; operation < end; bytes += operation++->size) {
+  for (const Operation* end = operation + board->count; operation < end;
+       bytes += operation++->size) {
     if (operation->kind == errand_put) {
       copy_bytes(own_bytes(operation->address), bytes, operation->size);
     } else if (operation->kind == errand_get) {
@@ -77,12 +78,14 @@ static void write_errands(const Batch* batch, void* offer, bool is_in_block) {
   for (size_t index = 0; index < batch->count; ++index)
     ((Operation*)offer)[index] = batch->errands[index].operation;
   if (has_other_than(batch, errand_get))
-    copy_bytes((char*)offer + start_of_bytes(batch->count, is_in_block), batch->bytes, batch->length);
+    copy_bytes((char*)offer + start_of_bytes(batch->count, is_in_block), batch->bytes,
+               batch->length);
 }
 
 static void read_results(const Batch* batch, const void* offer, bool is_in_block) {
   if (has_other_than(batch, errand_put))
-    copy_bytes(batch->bytes, (const char*)offer + start_of_bytes(batch->count, is_in_block), batch->length);
+    copy_bytes(batch->bytes, (const char*)offer + start_of_bytes(batch->count, is_in_block),
+               batch->length);
 }
 
 /* Offers the batch in `block`, or on the board itself if that is NULL. */
@@ -105,9 +108,11 @@ static bool post(const Batch* batch, void* block) {
 }
 
 bool offer_errands(const Batch* batch) {
-  if (start_of_bytes(batch->count, false) + batch->length <= sizeof batch->peer->mailbox->errands.bytes)
+  if (start_of_bytes(batch->count, false) + batch->length <=
+      sizeof batch->peer->mailbox->errands.bytes)
     return post(batch, NULL);
-  void* block = pinpool_alloc(host.pool, start_of_bytes(batch->count, true) + batch->length, line_size);
+  void* block =
+      pinpool_alloc(host.pool, start_of_bytes(batch->count, true) + batch->length, line_size);
   if (block == NULL) return false;
   write_errands(batch, block, true);
   const bool is_done = post(batch, block);

@@ -31,8 +31,10 @@ auto with_roots(PoolState& state, std::string_view name, IfAbsent if_absent,
 
 Result<> detail::put_root(PoolState& state, std::string_view name, Reference block,
                           const Expectation& expected) noexcept {
-  return with_roots(state, name, IfAbsent::create, [&](const OpenStore& roots) {
-    return roots.put(name, block, {}, expected, roots.now());
+  return with_roots(state, name, IfAbsent::create, [&](const OpenStore& roots) -> Result<> {
+    const auto key = roots.prepare_put(name);
+    PINPOOL_TRY(key);
+    return roots.put(*key, block, {}, expected, roots.now());
   });
 }
 

@@ -70,8 +70,10 @@ Result<> put_handle(const Store& store, std::string_view key, Block& block, cons
 
 Result<> detail::put_shared(const Store& store, std::string_view key, Reference block,
                             const Label& label, const Expectation& expected) noexcept {
-  return with_store(store, [&](const OpenStore& open) {
-    return open.put(key, block, label, expected, open.now());
+  return with_store(store, [&](const OpenStore& open) -> Result<> {
+    const auto hashed_key = open.prepare_put(key);
+    PINPOOL_TRY(hashed_key);
+    return open.put(*hashed_key, block, label, expected, open.now());
   });
 }
 
@@ -80,13 +82,15 @@ Result<> detail::put_owned(const Store& store, std::string_view key,
                            const Expectation& expected) noexcept {
   PoolState& state = Handles::state(store);
   return with_store(store, [&](const OpenStore& open) -> Result<> {
-    open.prefetch(key);
+    const auto hashed_key = open.prepare_put(key);
+    PINPOOL_TRY(hashed_key);
     const auto before = state.heap().find_owned(block.data(), "put");
     PINPOOL_TRY(before);
     const auto id = state.shares().share(block.data(), block.size());
     PINPOOL_TRY(id);
     const Reference shared = state.shares().reference_to(*id);
-    auto done = core::catching([&] { return open.put(key, shared, label, expected, open.now()); });
+    auto done =
+        core::catching([&] { return open.put(*hashed_key, shared, label, expected, open.now()); });
     if (!done) {
       state.shares().unshare(*id, before->state);
       return done;
@@ -105,8 +109,10 @@ Result<> detail::put_batch(const Store& store, std::span<const std::string_view>
                         keys.size(), blocks.size());
     }
     const auto put = [&](std::size_t index, Timeout used_at) -> Result<bool> {
-      PINPOOL_TRY(open.put(keys[index], blocks[index], labels.empty() ? Label() : labels[index], {},
-                           used_at));
+      const auto key = open.prepare_put(keys[index]);
+      PINPOOL_TRY(key);
+      PINPOOL_TRY(
+          open.put(*key, blocks[index], labels.empty() ? Label() : labels[index], {}, used_at));
       return true;
     };
     return for_each_in_batch(open, keys, labels.size(), put);

@@ -76,7 +76,7 @@ struct ShardRecord {
   alignas(core::cache_line) std::atomic<std::uint64_t> index;
   /// Rises after cells or an index have been unlinked, and before they are used again.
   std::atomic<std::uint64_t> unlinks;
-  /// A futex. Bit 0 asks puts for a wake-up, and the other bits count the wake-ups.
+  /// An event count (os/event_count.hpp), by which puts wake those that wait for a key.
   std::atomic<std::uint32_t> arrivals;
 
   /// Serializes the writers of all fields but `arrivals`.

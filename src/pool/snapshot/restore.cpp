@@ -47,7 +47,9 @@ Result<> fill_stores(detail::PoolState& pool, std::string_view table) {
       // The last of a block's entries may need the slot that this member's hold has.
       (void)shares.drop(known->second);
     }
-    return pool.store(*store).put_beyond_limit(entry.key, shares.reference_to(known->second),
+    const auto key = pool.store(*store).prepare_put(entry.key);
+    PINPOOL_TRY(key);
+    return pool.store(*store).put_beyond_limit(*key, shares.reference_to(known->second),
                                                entry.label, Expectation::absent(),
                                                store->evicts ? ++used_at : Timeout::zero());
   };

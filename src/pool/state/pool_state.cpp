@@ -34,6 +34,7 @@ PoolState::PoolState(std::unique_ptr<pool::Source> source, Timeout stall_timeout
           source_->payload().traits().memory == Memory::host, membership_, *source_,
           {.release_departed = [this](bool may_wait) { return reaper_.release_departed(may_wait); },
            .make_room = [this] { return reaper_.make_room(); },
+           .has_evicting_store = [this] { return stores_.directory().has_evicting.load(); },
            .evict = std::bind_front(&pool::Evictor::make_room, &evictor_),
            .stored_bytes = [this] { return stores_.stored_bytes(); },
            .explain_use = [this] { return reaper_.explain_use(); },

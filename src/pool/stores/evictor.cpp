@@ -144,7 +144,27 @@ std::optional<std::size_t> Evictor::evict_oldest(Search& search, std::size_t byt
   return total;
 }
 
-bool Evictor::evict_from(const StoreRecord& store, std::size_t bytes, Line spared) {
+bool Evictor::can_give_up(StoreRecord& store, std::size_t bytes, Line spared) const {
+  const StoreContext& context = stores_.context();
+  const auto view = context.file.map_all();
+  if (!view) return false;
+  std::size_t found = 0;
+  const auto count = [&](ShardIndex::Slot /*slot*/, std::uint64_t word) {
+    const Line cell = ShardIndex::cell_in(word);
+    const ShareId block = EntryCells(*view, cell).block();
+    if (cell != spared && is_evictable(context.shares.records(), block))
+      found += context.shares.bytes_of(block).size();
+  };
+  stores_.for_each_shard_of(store, [&](const Shard& shard) {
+    const ShardIndex index(*view, shard.record().index);
+    for (std::size_t bucket = 0; bucket < index.buckets().size() && found < bytes; ++bucket)
+      index.for_each(bucket, 1, count);
+  });
+  return found >= bytes;
+}
+
+bool Evictor::evict_from(StoreRecord& store, std::size_t bytes, Line spared) {
+  if (!can_give_up(store, bytes, spared)) return false;
   Search search{.store = &store, .spared = spared};
   return evict_oldest(search, bytes).has_value();
 }
@@ -189,7 +209,6 @@ bool Evictor::cannot_fit(const heap::RoomRequest& request) {
 }
 
 void Evictor::make_room(const heap::RoomRequest& request, const std::function<bool()>& is_served) {
-  if (!stores_.directory().has_evicting) return;
   const os::NoCancel no_cancel;
   Search search;
   // A block that cannot fit anyway must not empty the stores.

@@ -31,8 +31,8 @@ class Evictor {
   /// it found none.
   bool free_share_records();
   /// Evicts entries of one store whose sizes add up to `bytes`, or fewer, but not the one at cell
-  /// `spared`. Gives false if it found none.
-  bool evict_from(const StoreRecord& store, std::size_t bytes, Line spared);
+  /// `spared`. Gives false, and evicts none, if too many are held.
+  bool evict_from(StoreRecord& store, std::size_t bytes, Line spared);
   /// Drops the holds of members that have gone.
   void release_departed() { (void)heap_.flush_caches(); }
 
@@ -54,6 +54,8 @@ class Evictor {
   /// Evicts the oldest entries until `bytes` have gone, and gives the bytes, or nothing if no entry
   /// went. For one store they are the entries' sizes, and otherwise the blocks' usable sizes.
   std::optional<std::size_t> evict_oldest(Search& search, std::size_t bytes);
+  /// Whether the store has that many bytes in entries that nobody holds, apart from `spared`.
+  [[nodiscard]] bool can_give_up(StoreRecord& store, std::size_t bytes, Line spared) const;
   std::optional<Victim> next_victim(const Search& search);
   /// The oldest evictable entries of a sample, the youngest of them first.
   [[nodiscard]] std::vector<Victim> sample(const Search& search) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "os/event_count.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -43,6 +44,12 @@ inline Result<HashedKey> OpenStore::hashed(std::string_view key) const {
                 key_text(key), key.size());
   }
   return HashedKey(key, context_.hash_seed);
+}
+
+Result<HashedKey> OpenStore::prepare_put(std::string_view key) const {
+  auto hashed_key = hashed(key);
+  if (hashed_key) shard_of(*hashed_key).prefetch(*hashed_key);
+  return hashed_key;
 }
 
 void OpenStore::prefetch(std::string_view key) const {
@@ -101,7 +108,8 @@ Result<ShareId> OpenStore::wait(std::string_view key, Timeout timeout, Label* la
   PINPOOL_TRY(hashed_key);
   const Shard shard = shard_of(*hashed_key);
   const core::Countdown deadline(timeout);
-  for (std::optional<std::uint32_t> arrivals;; arrivals = shard.announce_waiter()) {
+  for (std::optional<std::uint32_t> arrivals;;
+       arrivals = os::announce_sleep(shard.record().arrivals)) {
     const auto found = hold(*hashed_key, label);
     PINPOOL_TRY(found);
     if (*found) {
@@ -176,7 +184,9 @@ Result<> OpenStore::make_room_within_limit(const HashedKey& key, std::size_t siz
       continue;
     }
     std::string cause = core::format("it has {}; remove entries", core::size_text(others));
-    if (may_evict) cause = core::format("{} is in entries that are held", core::size_text(others));
+    if (may_evict)
+      cause =
+          core::format("too much of its {} is in entries that are held", core::size_text(others));
     if (size > record_.max_bytes) cause = "no entry can be larger";
     return fail(Status::limit_reached, "cannot put {} into store {}: its max_bytes is {}, and {}",
                 core::size_text(size), core::quoted(record_.name.view()),
@@ -184,15 +194,13 @@ Result<> OpenStore::make_room_within_limit(const HashedKey& key, std::size_t siz
   }
 }
 
-Result<> OpenStore::put(std::string_view key, Reference block, const Label& label,
+Result<> OpenStore::put(const HashedKey& key, Reference block, const Label& label,
                         const Expectation& expected, Timeout used_at) const {
   if (!label.is_whole()) [[unlikely]] {
     return fail(Status::invalid_argument, "a label has at most {} bytes; put more into the block",
                 max_label_size);
   }
   if (record_.max_bytes == 0) return put_beyond_limit(key, block, label, expected, used_at);
-  const auto hashed_key = hashed(key);
-  PINPOOL_TRY(hashed_key);
   const ShareId id = context_.shares.find(block);
   if (id == ShareId::none) return Shares::gone();
   const os::NoCancel no_cancel;
@@ -210,23 +218,21 @@ Result<> OpenStore::put(std::string_view key, Reference block, const Label& labe
       PINPOOL_TRY(Shard(context_, record_, shard).lock(wait_limit));
     record_.has_uncounted_put = false;
   }
-  PINPOOL_TRY(make_room_within_limit(*hashed_key, context_.shares.bytes_of(id).size(), expected));
+  PINPOOL_TRY(make_room_within_limit(key, context_.shares.bytes_of(id).size(), expected));
   return put_beyond_limit(key, block, label, expected, used_at);
 }
 
-Result<> OpenStore::put_beyond_limit(std::string_view key, Reference block, const Label& label,
+Result<> OpenStore::put_beyond_limit(const HashedKey& key, Reference block, const Label& label,
                                      const Expectation& expected, Timeout used_at) const {
-  const auto hashed_key = hashed(key);
-  PINPOOL_TRY(hashed_key);
   const ShareId id = context_.shares.find(block);
   if (id == ShareId::none) return Shares::gone();
-  const Shard shard = shard_of(*hashed_key);
+  const Shard shard = shard_of(key);
   const auto guard = shard.lock(context_.members.stall_timeout());
   PINPOOL_TRY(guard);
-  const auto old = shard.look_up(*hashed_key, nullptr);
+  const auto old = shard.look_up(key, nullptr);
   PINPOOL_TRY(old);
-  PINPOOL_TRY(check(key, *old, expected));
-  return shard.assign(*hashed_key, *old, id, label, used_at);
+  PINPOOL_TRY(check(key.bytes, *old, expected));
+  return shard.assign(key, *old, id, label, used_at);
 }
 
 Result<> OpenStore::remove(std::string_view key, const Expectation& expected) const {

@@ -71,10 +71,12 @@ class OpenStore {
   Result<ShareId> wait(std::string_view key, Timeout timeout, Label* label) const;
   [[nodiscard]] Result<bool> contains(std::string_view key) const;
 
-  Result<> put(std::string_view key, Reference block, const Label& label,
+  /// Checks and hashes a key, and starts to fetch its bucket.
+  [[nodiscard]] Result<HashedKey> prepare_put(std::string_view key) const;
+  Result<> put(const HashedKey& key, Reference block, const Label& label,
                const Expectation& expected, Timeout used_at) const;
   /// As put(), whatever the byte limit says.
-  Result<> put_beyond_limit(std::string_view key, Reference block, const Label& label,
+  Result<> put_beyond_limit(const HashedKey& key, Reference block, const Label& label,
                             const Expectation& expected, Timeout used_at) const;
   Result<> remove(std::string_view key, const Expectation& expected) const;
   Result<std::size_t> clear() const;

@@ -6,6 +6,7 @@
 
 #include "core/assert.hpp"
 #include "core/error.hpp"
+#include "os/event_count.hpp"
 
 namespace pinpool::pool {
 namespace {
@@ -61,18 +62,9 @@ Result<> Shard::repair() const {
   finish_adding_cells();
   ++record_.unlinks;  // The dead holder may have replaced the index.
   decommit_unused_indexes();
-  wake_waiters();
+  os::wake_all_announced(record_.arrivals);
   record_.needs_repair = false;
   return {};
-}
-
-// A waiter sets bit 0 and then searches; a put fills a slot and then reads bit 0. All four are
-// sequentially consistent, so one of the two sees the other.
-void Shard::wake_waiters() const noexcept {
-  const std::uint32_t seen = record_.arrivals;
-  if (seen % 2 == 0) return;
-  record_.arrivals = seen + 1;  // Only the lock's holder changes a word whose bit 0 is set.
-  os::futex_wake_all(record_.arrivals);
 }
 
 void Shard::begin_change(const Found& old, Line new_cell, ShareId new_block,
@@ -136,7 +128,7 @@ Result<> Shard::assign(const HashedKey& key, Found old, ShareId block, const Lab
     crash_point(CrashPoint::entry_prepared);
     old.slot.word() = ShardIndex::slot_word(key.hash, cell);
     crash_point(CrashPoint::entry_committed);
-    wake_waiters();
+    os::wake_all_announced(record_.arrivals);
   } else if (!old) {
     index.unclaim(key.hash, old.slot);
   }

@@ -82,12 +82,6 @@ class Shard {
     return {};
   }
 
-  /// Asks the next put for a wake-up, and gives the value of `arrivals` on which to sleep. Look for
-  /// the key once more before that sleep.
-  [[nodiscard]] std::uint32_t announce_waiter() const noexcept {
-    return record_.arrivals.fetch_or(1) | 1U;
-  }
-
   /// Takes the lock, and repairs what a dead holder has left.
   [[nodiscard]] Result<heap::MemberLock::Guard> lock(Timeout wait_limit) const;
   /// Repairs the shard if its lock's holder has died. Never waits.
@@ -122,7 +116,6 @@ class Shard {
                     Line other_free_cells) const noexcept;
   void settle(TableView view) const noexcept;
   void unlink(const Found& old) const noexcept;
-  void wake_waiters() const noexcept;
   [[nodiscard]] Result<> repair() const;
 
   // In shard_room.cpp.

@@ -9,13 +9,13 @@
 
 #include <bit>
 
+#include "os/event_count.hpp"
 #include "runtime/pool_around.hpp"
 
 namespace pinpool {
 namespace {
 
 using detail::PoolState;
-using Sleepers = std::atomic<std::uint32_t>;
 
 constexpr unsigned spins_before_sleep = 200;
 /// Only a mutex's own waiters ask about its holder, so this does not grow with the members.
@@ -43,19 +43,6 @@ std::atomic<std::uint32_t>& futex_in(std::atomic<std::uint64_t>& word) noexcept 
 
 bool has_gone(const pool::Membership& membership, MemberId member) noexcept {
   return !membership.was_ever_member(member) || !membership.is_alive(member);
-}
-
-// In a Condition's word, bit 0 asks for a wake-up and the other bits count the wake-ups. A sleeper
-// sets the bit and then tests its condition; a waker changes the condition and then reads the bit.
-
-std::uint32_t announce_sleep(Sleepers& sleepers) noexcept { return sleepers.fetch_or(1) | 1U; }
-
-/// Clears bit 0 by counting up, and gives false if it was clear.
-bool take_announcement(Sleepers& sleepers) noexcept {
-  for (std::uint32_t seen = sleepers; seen % 2 != 0;) {
-    if (sleepers.compare_exchange_weak(seen, seen + 1)) return true;
-  }
-  return false;
 }
 
 }  // namespace
@@ -118,7 +105,7 @@ Result<> Condition::wait(Mutex::Guard& guard, const std::function<bool()>& is_re
   for (const core::Deadline deadline(timeout); !is_ready();) {
     if (deadline.passed())
       return core::fail_literal(Status::timed_out, "the condition was not met within the timeout");
-    const std::uint32_t sleepers = announce_sleep(sleepers_);
+    const std::uint32_t sleepers = os::announce_sleep(sleepers_);
     guard.unlock();
     os::cancellation_point();
     // The sleep is short, since a member may die between its change and its notification.
@@ -136,15 +123,8 @@ Result<> Condition::wait(Mutex::Guard& guard, const std::function<bool()>& is_re
   return {};
 }
 
-void Condition::notify_one() noexcept {
-  if (sleepers_ % 2 == 0) return;
-  // Bit 0 stays set for the other sleepers. If there are none, notify_all() clears it.
-  sleepers_ += 2;
-  if (os::futex_wake(sleepers_, 1) == 0) notify_all();
-}
+void Condition::notify_one() noexcept { os::wake_one_announced(sleepers_); }
 
-void Condition::notify_all() noexcept {
-  if (take_announcement(sleepers_)) os::futex_wake_all(sleepers_);
-}
+void Condition::notify_all() noexcept { os::wake_all_announced(sleepers_); }
 
 }  // namespace pinpool
