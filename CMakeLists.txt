@@ -24,6 +24,7 @@ option(PINPOOL_PACKAGE "Build for CPack's Debian packages" OFF)
 option(PINPOOL_FUZZ "Build the fuzzers, which needs Clang" OFF)
 option(PINPOOL_GPU_CHECK "Build the programs of `make gpu-check`; needs BUILD_TESTING off" OFF)
 option(PINPOOL_UNITY "Compile the sources of a folder as one, in a third of the time" ON)
+option(PINPOOL_UNITY_TESTS "Compile the tests so, even without PINPOOL_UNITY" OFF)
 option(PINPOOL_WERROR "Treat warnings as errors" OFF)
 set(PINPOOL_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 

@@ -163,8 +163,9 @@ charts:
 	@tools/install-docs $(DOCS_ENV)
 	$(DOCS_PYTHON) docs/site/charts.py
 
-# clang-tidy reads each file by itself, which also shows that it has the includes that it needs.
-APART = -DPINPOOL_UNITY=OFF -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+# clang-tidy reads each of the product's files by itself, since its analyzer passes over included
+# ones. The tests come in batches, since most of their time would go into GoogleTest's headers.
+APART = -DPINPOOL_UNITY=OFF -DPINPOOL_UNITY_TESTS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 lint:
 	@tools/install-packages build test bench lint python
 	@tools/install-python $(PYTHON_ENV)

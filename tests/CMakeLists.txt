@@ -1,3 +1,9 @@
+if(PINPOOL_UNITY_TESTS)
+  set(PINPOOL_UNITY ON)
+  # clang-tidy looks for its settings beside the files that CMake generates.
+  configure_file(.clang-tidy .clang-tidy COPYONLY)
+endif()
+
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)

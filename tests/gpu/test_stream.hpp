@@ -21,9 +21,9 @@ class TestStream {
   TestStream& operator=(const TestStream&) = delete;
   ~TestStream() {
     go_on();
-    const cuda::ContextScope scope(driver(), context_);
-    EXPECT_CUDA(driver().stream_synchronize(handle_), success);
-    if (handle_ != nullptr) EXPECT_CUDA(driver().stream_destroy(handle_), success);
+    const cuda::ContextScope scope(driver_, context_);
+    EXPECT_CUDA(driver_.stream_synchronize(handle_), success);
+    if (handle_ != nullptr) EXPECT_CUDA(driver_.stream_destroy(handle_), success);
   }
 
   [[nodiscard]] cuda::StreamHandle handle() const { return handle_; }
@@ -73,6 +73,7 @@ class TestStream {
     must(driver().launch_host_function(handle_, function, argument));
   }
 
+  const cuda::Driver& driver_ = driver();
   cuda::ContextHandle context_ = current_context();
   cuda::StreamHandle handle_ = nullptr;
   std::atomic<bool> may_go_on_ = false;
