@@ -1,11 +1,15 @@
 #include "launch/preloading.hpp"
 
+#include <dlfcn.h>
 #include <elf.h>
 #include <link.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <fstream>
 
@@ -56,6 +60,34 @@ const char* why_not_preloaded(const fs::path& program) {
   return is_static(program) ? "it is linked statically" : nullptr;
 }
 
+/// The file that a word of a command line would run.
+std::optional<fs::path> find_program(const std::string& word) {
+  if (word.find('/') == std::string::npos) return find_on_path(word.c_str());
+  std::error_code error;
+  if (!fs::is_regular_file(word, error) || ::access(word.c_str(), X_OK) != 0) return std::nullopt;
+  return word;
+}
+
+/// Whether one of the programs gets an allocator that has its own operator new.
+bool has_allocator_with_new(std::span<const std::string> words) {
+  const auto names_one = [](const std::string& libraries) {
+    return std::ranges::any_of(
+        std::array{"libjemalloc", "libmimalloc", "libtcmalloc"},
+        [&](const char* name) { return libraries.find(name) != std::string::npos; });
+  };
+  if (const char* preloaded = std::getenv("LD_PRELOAD");
+      preloaded != nullptr && names_one(preloaded))
+    return true;
+  Dl_info loader{};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (::dladdr(reinterpret_cast<void*>(::getauxval(AT_BASE)), &loader) == 0) return false;
+  return std::ranges::any_of(words, [&](const std::string& word) {
+    const auto program = find_program(word);
+    return program && !is_static(*program) &&
+           names_one(output_of({loader.dli_fname, "--list", absolute(*program)}, {}));
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> preload(const fs::path& library) {
@@ -83,7 +115,7 @@ bool preload_fork_handlers() {
   return std::getenv("LD_PRELOAD") == library.native();
 }
 
-std::vector<std::string> preload_shared_malloc() {
+std::vector<std::string> preload_shared_malloc(std::span<const std::string> words) {
   if (const auto size = process::read_size(size_variable, 0); !size)
     throw std::runtime_error(std::string(size.error().message()));
   const fs::path library = module_folder() / "libpinpool-malloc.so";
@@ -92,6 +124,7 @@ std::vector<std::string> preload_shared_malloc() {
         "{} is missing; install pinpool with CMake or as a Debian package, not with pip",
         core::quoted(library.native())));
   }
+  if (has_allocator_with_new(words)) preload(module_folder() / "libpinpool-new.so");
   std::vector<std::string> variables = preload(library);
   if (std::getenv(size_variable) != nullptr) variables.emplace_back(size_variable);
   return variables;
@@ -101,9 +134,8 @@ int run_with_shared_malloc(std::span<char* const> words) {
   constexpr int cannot_run = 126;
   constexpr int not_found = 127;
   const std::string name = words.front();
-  const auto program = name.find('/') != std::string::npos ? std::optional<fs::path>(name)
-                                                           : find_on_path(name.c_str());
-  preload_shared_malloc();
+  const auto program = find_program(name);
+  preload_shared_malloc({&name, 1});
   if (const char* reason = program ? why_not_preloaded(*program) : nullptr)
     tell(core::format("{} runs with its own malloc, since {}", core::quoted(name), reason));
   std::vector<std::string> texts(words.begin(), words.end());

@@ -17,9 +17,9 @@ std::vector<std::string> preload(const std::filesystem::path& library);
 bool preload_fork_handlers();
 
 /// Sets the environment so that programs preload the library that serves malloc, and gives the
-/// names of the variables that they need. Throws if the library is missing, or its option is not
-/// valid.
-std::vector<std::string> preload_shared_malloc();
+/// names of the variables that they need. Any of `words` may name such a program. Throws if the
+/// library is missing, or its option is not valid.
+std::vector<std::string> preload_shared_malloc(std::span<const std::string> words);
 
 /// Replaces this process with a program that preloads that library. `words` is not empty. If that
 /// fails, it says why and gives a shell's exit status for the cause.

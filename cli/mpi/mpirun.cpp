@@ -158,11 +158,11 @@ std::string preloaded_libraries() {
 }
 
 /// Preloads the PMPI library if it suits the MPI. The ranks find each other by the job's name.
-bool add_pmpi_library(bool shares_malloc) {
+bool add_pmpi_library(bool shares_malloc, std::span<const std::string> words) {
   const auto library = find_pmpi_library();
   if (!library) return false;
   preload(*library);
-  if (shares_malloc) preload_shared_malloc();
+  if (shares_malloc) preload_shared_malloc(words);
   std::random_device random;
   ::setenv("PINPOOL_MPI_JOB", core::format("{:08x}{:08x}", random(), random()).c_str(), 1);
   return true;
@@ -178,12 +178,12 @@ void become_mpirun(std::span<char* const> arguments) {
   const auto folder = find_plugin_folder();
   const auto mpi = folder ? add_plugins(*folder, words) : core::Failure(folder.error());
   if (mpi && shares_malloc) {
-    forward(preload_shared_malloc(), words);
+    forward(preload_shared_malloc(words), words);
   } else if (mpi) {
     // Open MPI refuses -x beside that parameter.
     if (preload_fork_handlers() && mpi->parameters.at("mca_base_env_list").empty())
       forward({"LD_PRELOAD"}, words);
-  } else if (add_pmpi_library(shares_malloc)) {
+  } else if (add_pmpi_library(shares_malloc, words)) {
     tell(core::format("this job gets only pinpool's collectives: {}", mpi.error().message()));
   } else if (folder && mpi.status() != Status::not_found) {
     tell(core::format("this job runs without pinpool: {}", mpi.error().message()));

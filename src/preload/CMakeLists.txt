@@ -1,5 +1,5 @@
 function(add_preloaded target name)
-  add_library(${target} MODULE first_handlers.c asan_options.c ${ARGN})
+  add_library(${target} MODULE ${ARGN})
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
   # A first call must not enter the loader, which may be the caller.
   target_link_options(${target} PRIVATE LINKER:-z,now)
@@ -12,13 +12,13 @@ function(add_preloaded target name)
 endfunction()
 
 # What `pinpool mpirun` preloads, since Open MPI loads the plug-ins only in MPI_Init.
-add_preloaded(pinpool_fork pinpool-fork)
+add_preloaded(pinpool_fork pinpool-fork first_handlers.c asan_options.c)
 
 # What `pinpool run` preloads: the whole library, and the malloc family. It has the library's soname,
 # so that a program or plug-in that uses pinpool finds this heap.
 file(GLOB preload_sources CONFIGURE_DEPENDS *.cpp)
 add_preloaded(pinpool_malloc pinpool-malloc ${preload_sources} $<TARGET_OBJECTS:pinpool_objects>
-              ../compat/refusal_0_1.c ../compat/rights_0_1.c)
+              first_handlers.c asan_options.c ../compat/refusal_0_1.c ../compat/rights_0_1.c)
 target_link_libraries(pinpool_malloc PRIVATE pinpool_internals Threads::Threads)
 target_compile_options(pinpool_malloc PRIVATE -fno-builtin)
 
@@ -33,3 +33,9 @@ target_link_options(pinpool_malloc PRIVATE
   # See own_calls.cpp and fork_calls.cpp.
   LINKER:--wrap=madvise,--wrap=pinpool_first_atfork)
 set_target_properties(pinpool_malloc PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+
+# What it also preloads before an allocator that has its own operator new.
+add_preloaded(pinpool_new pinpool-new new_operators.c)
+# The operators throw through these functions, and a tail call keeps the caller's address.
+target_compile_options(pinpool_new PRIVATE -fexceptions -O2)
+add_dependencies(pinpool_malloc pinpool_new)

@@ -1,10 +1,13 @@
 // The calls that copy the process or move it to other namespaces.
 
 #include <sched.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
+#include <bit>
 #include <cerrno>
+#include <cstdarg>
 
 #include "preload/malloc_heap.hpp"
 #include "preload/next.hpp"
@@ -39,6 +42,17 @@ void run_each(ForkHandler* Handlers::* which) {
   }
 }
 
+/// Whether a system call makes a child that has a copy of the memory.
+bool copies_memory(long number, long first_argument) noexcept {
+#ifdef SYS_fork
+  if (number == SYS_fork) return true;
+#endif
+  if (number == SYS_clone) return (first_argument & CLONE_VM) == 0;
+  // The flags are the first field of clone3's record.
+  return number == SYS_clone3 && first_argument != 0 &&
+         (*std::bit_cast<const std::uint64_t*>(first_argument) & CLONE_VM) == 0;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)
@@ -67,8 +81,43 @@ PINPOOL_INTERPOSED pid_t fork() noexcept {
   return -1;
 }
 
-// Linux refuses some namespaces to a process with threads.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
+
+// These three run no handlers, so the kernel itself must be able to copy the blocks.
+// NOLINTBEGIN(modernize-avoid-variadic-functions,clang-analyzer-security.VAList): glibc's are.
+
+#if __GLIBC_PREREQ(2, 34)
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+PINPOOL_INTERPOSED pid_t _Fork() noexcept {
+  make_all_private();
+  return next().fork_without_handlers();
+}
+#endif
+
+PINPOOL_INTERPOSED int clone(int (*body)(void*), void* stack, int flags, void* argument,
+                             ...) noexcept {
+  std::va_list rest;
+  va_start(rest, argument);
+  std::array<void*, 3> words{};
+  for (void*& word : words) word = va_arg(rest, void*);
+  va_end(rest);
+  if ((flags & CLONE_VM) == 0) make_all_private();
+  return next().clone(body, stack, flags, argument, words[0], words[1], words[2]);
+}
+
+PINPOOL_INTERPOSED long syscall(long number, ...) noexcept {
+  std::va_list rest;
+  va_start(rest, number);
+  std::array<long, 6> words{};
+  for (long& word : words) word = va_arg(rest, long);
+  va_end(rest);
+  if (copies_memory(number, words[0])) make_all_private();
+  return next().syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+}
+
+// NOLINTEND(modernize-avoid-variadic-functions,clang-analyzer-security.VAList)
+
+// Linux refuses some namespaces to a process with threads.
 
 PINPOOL_INTERPOSED int unshare(int flags) noexcept {
   end_thread();

@@ -193,6 +193,17 @@ void make_private(std::span<std::byte> pages, HasWriters has_writers) noexcept {
   if (!made) process::log(LogLevel::warning, "a block stays shared: {}", made.error().message());
 }
 
+void make_all_private() noexcept {
+  // In a signal handler that has interrupted the library, this thread may hold any of its locks.
+  if (the_heap == nullptr || OwnCall::is_within || !*has_own_heap) return;
+  stop_serving("the program has started a child without the handlers of fork");
+  const QuietCall quiet;
+  before_fork();
+  const auto made = core::guarded([] { return the_heap.load()->make_all_private(); });
+  ::pthread_rwlock_unlock(&fork_gate);
+  if (!made) process::log(LogLevel::warning, "a child lacks the heap: {}", made.error().message());
+}
+
 bool has_private_pages() noexcept { return the_heap.load()->has_private_pages(); }
 
 void end_thread() noexcept {

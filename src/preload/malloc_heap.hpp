@@ -60,6 +60,8 @@ enum class HasWriters : bool { no, yes };
 /// sharing.
 void make_private(std::span<std::byte> pages, HasWriters has_writers = HasWriters::no) noexcept;
 bool has_private_pages() noexcept;
+/// For a child that will skip the handlers of fork. This ends all sharing.
+void make_all_private() noexcept;
 
 /// Returns the freed memory that the heap keeps for a moment, and ends the thread that would have.
 void end_thread() noexcept;

@@ -16,6 +16,7 @@ void find_next_functions() noexcept {
   has_next_functions = true;
   NextFunctions& all = next_functions;
   // The allocator's come last, since it may call the others as it starts.
+  find(all.syscall, "syscall");
   find(all.mmap, "mmap");
   find(all.mremap, "mremap");
   find(all.munmap, "munmap");
@@ -26,6 +27,10 @@ void find_next_functions() noexcept {
   find(all.mlockall, "mlockall");
   find(all.pthread_attr_setstack, "pthread_attr_setstack");
   find(all.fork, "fork");
+#if __GLIBC_PREREQ(2, 34)
+  find(all.fork_without_handlers, "_Fork");
+#endif
+  find(all.clone, "clone");
   find(all.unshare, "unshare");
   find(all.setns, "setns");
   find(all.realloc, "realloc");

@@ -33,6 +33,9 @@ struct NextFunctions {
   int (*mlockall)(int) = nullptr;
   int (*pthread_attr_setstack)(pthread_attr_t*, void*, std::size_t) = nullptr;
   pid_t (*fork)() = nullptr;
+  pid_t (*fork_without_handlers)() = nullptr;
+  int (*clone)(int (*)(void*), void*, int, void*, ...) = nullptr;
+  long (*syscall)(long, ...) = nullptr;
   int (*unshare)(int) = nullptr;
   int (*setns)(int, int) = nullptr;
   // jemalloc's, or null.

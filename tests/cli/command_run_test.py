@@ -64,6 +64,16 @@ class Run(RunTest):
         preloaded = self.output_of("printenv", "LD_PRELOAD", env=variables).decode()
         self.assertRegex(preloaded, rf"{LIBRARY}:libm.so.6\n")
 
+    def test_new_is_served_in_a_program_that_links_an_allocator(self):
+        source = b"""#include <dlfcn.h>
+            int main() {
+              auto is_shared = (bool (*)(void*, long))dlsym(RTLD_DEFAULT, "pinpool_mem_is_shared");
+              return is_shared(new char[1 << 20], 1) ? 0 : 1;
+            }"""
+        build = ["c++", "-x", "c++", "-o", self.folder / "linked", "-", "-l:libjemalloc.so.2"]
+        subprocess.run(build, input=source, check=True)
+        self.assertEqual(self.output_of("./linked"), b"")
+
     def test_it_brings_no_cxx_library_into_a_program(self):
         mapped = self.output_of("cat", "/proc/self/maps").decode()
         self.assertIn(LIBRARY, mapped)

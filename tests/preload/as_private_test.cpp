@@ -5,6 +5,8 @@
 #include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <ucontext.h>
 
 #include <array>
@@ -50,6 +52,47 @@ TEST(AsPrivate, AChildOfForkHasACopyThatItMayResizeAndFree) {
     EXPECT_TRUE(child.succeeds());
     for (const Buffer& each : buffers) EXPECT_TRUE(is_all(each.bytes, 6));
   });
+}
+
+TEST(AsPrivate, SoHasAChildThatSkipsTheHandlers) {
+  using Body = int (*)(void*);
+  static constexpr auto run_in_child = [](long child, Body body, void* argument) {
+    if (child == 0) ::_exit(body(argument));
+    return static_cast<pid_t>(child);
+  };
+  const std::array<pid_t (*)(Body, void*), 3> starters{
+      [](Body body, void* argument) { return run_in_child(::_Fork(), body, argument); },
+      [](Body body, void* argument) {
+        return run_in_child(::syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0), body, argument);
+      },
+      [](Body body, void* argument) {
+        const Buffer stack(1_MiB);
+        return ::clone(body, std::to_address(stack.bytes.end()), SIGCHLD, argument);
+      }};
+  struct Scene {
+    Buffer buffer{70_MiB, 5};
+    Flag parent_has_freed;
+  };
+  const Body check = [](void* argument) {
+    Scene& scene = *static_cast<Scene*>(argument);
+    scene.parent_has_freed.await();
+    return scene.buffer.resize(71_MiB) && is_all(scene.buffer.bytes.first(70_MiB), 5) ? 0 : 1;
+  };
+  for (const auto start : starters) {
+    in_fresh_process([&] {
+      for (int turn = 0; turn < 2; ++turn) {
+        Scene scene;
+        const pid_t child = start(check, &scene);
+        EXPECT_TRUE(is_all(scene.buffer.bytes, 5));
+        set_all(scene.buffer.bytes, 6);
+        ASSERT_TRUE(scene.buffer.resize(1));
+        scene.parent_has_freed.raise();
+        int status = -1;
+        ASSERT_EQ(::waitpid(child, &status, 0), child);
+        EXPECT_EQ(status, 0);
+      }
+    });
+  }
 }
 
 TEST(AsPrivate, TheHandlersOfAnEarlierLibraryWriteToTheRightProcess) {

@@ -1,5 +1,6 @@
 // What `pinpool run` adds to malloc, and what it does with the memory that is freed.
 
+#include <dlfcn.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
@@ -44,6 +45,35 @@ TEST(SharedMalloc, ItServesEachCallFromTheLeastSizeOn) {
     }
     EXPECT_FALSE(is_shared_block(std::malloc(size - 1), 1));
     EXPECT_FALSE(is_shared_block(std::calloc(1, size), 1));
+  });
+}
+
+TEST(SharedMalloc, ItServesNewWhichThrowsAsEver) {
+  in_fresh_process([] {
+    struct Plain {
+      std::array<char, 64_KiB> bytes;
+    };
+    struct alignas(256) Aligned : Plain {};
+    const auto serves = []<class Type>(std::type_identity<Type>) {
+      // NOLINTNEXTLINE(modernize-avoid-c-arrays): the array operators are under test.
+      const auto array = std::make_unique<Type[]>(2);
+      const auto object = std::make_unique<Type>();
+      delete new (std::nothrow) Type;  // The next allocator's operator, and pinpool's.
+      return is_shared_block(array.get(), 64_KiB) && is_shared_block(object.get(), 64_KiB);
+    };
+    for (int turn = 0; turn < 100; ++turn) {
+      EXPECT_TRUE(serves(std::type_identity<Plain>()));
+      EXPECT_TRUE(serves(std::type_identity<Aligned>()));
+    }
+    // mimalloc's own operator aborts where others throw.
+    if (::dlsym(RTLD_DEFAULT, "mi_malloc") != nullptr) return;
+    static int calls_of_handler = 0;
+    std::set_new_handler([] {
+      ++calls_of_handler;
+      throw std::bad_alloc();
+    });
+    EXPECT_THROW(std::vector<char>(std::size_t{1} << 60U), std::bad_alloc);
+    EXPECT_EQ(calls_of_handler, 1);
   });
 }
 
@@ -234,7 +264,10 @@ TEST(SharedMalloc, ItNeverCallsTheProgramsLogCallback) {
 TEST(SharedMalloc, AChildThatSkipsTheHandlersCannotHarmItsParent) {
   in_fresh_process([] {
     const Buffer buffer(1_MiB, 3);
-    const auto child = static_cast<pid_t>(::syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+    // libc's own function stands for a program that makes the system call itself.
+    auto* const call = reinterpret_cast<long (*)(long, ...)>(
+        ::dlsym(::dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), "syscall"));
+    const auto child = static_cast<pid_t>(call(SYS_clone, SIGCHLD, 0, 0, 0, 0));
     if (child == 0) {
       const bool is_mapped = ::msync(buffer.bytes.data(), page, MS_ASYNC) == 0;
       std::free(buffer.bytes.data());

@@ -42,6 +42,8 @@ class ProcessHeap {
   /// then counts as shared no longer, since its file has other bytes. Allocate no more afterwards.
   /// With `has_writers`, they become a private view of the file, which cannot be remapped in turn.
   Result<> make_private(core::Range pages, bool has_writers);
+  /// As make_private() with writers, for all pages of all pools.
+  Result<> make_all_private();
   /// Ends the thread that delays a trim, if there is one.
   void end_thread() noexcept { trimmer_.end_thread(); }
   [[nodiscard]] bool has_private_pages() const noexcept { return has_private_pages_; }
