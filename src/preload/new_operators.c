@@ -22,12 +22,16 @@ void delete_aligned_object(void* block, size_t alignment) __asm__("_ZdlPvSt11ali
 void delete_aligned_array(void* block, size_t alignment) __asm__("_ZdaPvSt11align_val_t");
 void delete_sized_object(void* block, size_t size) __asm__("_ZdlPvm");
 void delete_sized_array(void* block, size_t size) __asm__("_ZdaPvm");
-void delete_sized_aligned_object(void* block, size_t size, size_t alignment) __asm__("_ZdlPvmSt11align_val_t");
-void delete_sized_aligned_array(void* block, size_t size, size_t alignment) __asm__("_ZdaPvmSt11align_val_t");
+void delete_sized_aligned_object(void* block, size_t size,
+                                 size_t alignment) __asm__("_ZdlPvmSt11align_val_t");
+void delete_sized_aligned_array(void* block, size_t size,
+                                size_t alignment) __asm__("_ZdaPvmSt11align_val_t");
 void delete_nothrow_object(void* block, const void* tag) __asm__("_ZdlPvRKSt9nothrow_t");
 void delete_nothrow_array(void* block, const void* tag) __asm__("_ZdaPvRKSt9nothrow_t");
-void delete_nothrow_aligned_object(void* block, size_t alignment, const void* tag) __asm__("_ZdlPvSt11align_val_tRKSt9nothrow_t");
-void delete_nothrow_aligned_array(void* block, size_t alignment, const void* tag) __asm__("_ZdaPvSt11align_val_tRKSt9nothrow_t");
+void delete_nothrow_aligned_object(void* block, size_t alignment,
+                                   const void* tag) __asm__("_ZdlPvSt11align_val_tRKSt9nothrow_t");
+void delete_nothrow_aligned_array(void* block, size_t alignment,
+                                  const void* tag) __asm__("_ZdaPvSt11align_val_tRKSt9nothrow_t");
 #pragma GCC visibility pop
 /* NOLINTEND(misc-use-internal-linkage) */
 
@@ -70,9 +74,13 @@ void delete_aligned_object(void* block, size_t alignment) {
 /* As the standard says, the others call those above, which the program may have replaced. */
 
 void* new_array(size_t size) { return new_object(size); }
-void* new_aligned_array(size_t size, size_t alignment) { return new_aligned_object(size, alignment); }
+void* new_aligned_array(size_t size, size_t alignment) {
+  return new_aligned_object(size, alignment);
+}
 void delete_array(void* block) { delete_object(block); }
-void delete_aligned_array(void* block, size_t alignment) { delete_aligned_object(block, alignment); }
+void delete_aligned_array(void* block, size_t alignment) {
+  delete_aligned_object(block, alignment);
+}
 
 void delete_sized_object(void* block, size_t size) {
   (void)size;

@@ -10,6 +10,9 @@ void find(Function*& function, const char* name) noexcept {
   function = reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
 }
 
+// Before any second thread, and before the program can have an error of dlerror to lose.
+[[gnu::constructor]] void find_jemalloc() { jemalloc(); }
+
 }  // namespace
 
 void find_next_functions() noexcept {
@@ -41,15 +44,22 @@ void find_next_functions() noexcept {
   find(all.malloc_usable_size, "malloc_usable_size");
   find(all.free, "free");
   find(all.malloc, "malloc");
-  // A lookup that fails allocates its message, so these follow malloc.
+}
+
+const JemallocFunctions& jemalloc() noexcept {
+  static constinit JemallocFunctions all;
+  static constinit bool has_looked = false;
+  if (has_looked) return all;
+  has_looked = true;
   find(all.nallocx, "nallocx");
   find(all.mallocx, "mallocx");
-  if (all.mallocx == nullptr) return (void)::dlerror();
   find(all.rallocx, "rallocx");
   find(all.xallocx, "xallocx");
   find(all.sallocx, "sallocx");
   find(all.dallocx, "dallocx");
   find(all.sdallocx, "sdallocx");
+  (void)::dlerror();
+  return all;
 }
 
 }  // namespace pinpool::preload

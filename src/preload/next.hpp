@@ -38,7 +38,10 @@ struct NextFunctions {
   long (*syscall)(long, ...) = nullptr;
   int (*unshare)(int) = nullptr;
   int (*setns)(int, int) = nullptr;
-  // jemalloc's, or null.
+};
+
+/// Null where the next allocator is another.
+struct JemallocFunctions {
   std::size_t (*nallocx)(std::size_t, int) = nullptr;  // tcmalloc has this one too.
   void* (*mallocx)(std::size_t, int) = nullptr;
   void* (*rallocx)(void*, std::size_t, int) = nullptr;
@@ -60,5 +63,9 @@ inline constinit std::atomic<bool> has_next_functions = false;
     find_next_functions();
   return next_functions;
 }
+
+/// Looked up apart, since a lookup that fails is not safe within malloc: its error is translated,
+/// under a lock of libc's that the caller may hold.
+const JemallocFunctions& jemalloc() noexcept;
 
 }  // namespace pinpool::preload

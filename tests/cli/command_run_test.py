@@ -74,6 +74,20 @@ class Run(RunTest):
         subprocess.run(build, input=source, check=True)
         self.assertEqual(self.output_of("./linked"), b"")
 
+    def test_the_first_allocation_may_come_under_the_lock_of_libcs_locales(self):
+        """As in every program that links p11-kit, which GnuTLS and so libcurl do."""
+        source = b"""#include <locale.h>
+            #include <string.h>
+            #include <unistd.h>
+            static locale_t made;
+            static void early(void) { made = newlocale(LC_ALL_MASK, "POSIX", 0); }
+            __attribute__((section(".preinit_array"), used)) static void (*entry)(void) = early;
+            int main(void) { alarm(10); strerror(1); freelocale(made); }"""
+        subprocess.run(
+            ["cc", "-x", "c", "-o", self.folder / "early", "-"], input=source, check=True
+        )
+        self.assertEqual(self.output_of("./early"), b"")
+
     def test_it_brings_no_cxx_library_into_a_program(self):
         mapped = self.output_of("cat", "/proc/self/maps").decode()
         self.assertIn(LIBRARY, mapped)
