@@ -16,7 +16,7 @@ struct Program {
   const char* work;
   /// A shell command, in which $RUN is empty or `pinpool run`, and $MPIRUN is the launcher.
   const char* command;
-  bool has_target = true;
+  std::optional<double> time_target = 1.03;
 };
 
 constexpr std::array programs{
@@ -44,10 +44,14 @@ for _ in range(10): a = (a * a + a) / 2')"},
             R"($RUN /usr/bin/python3 -c 'import os
 a = b"x" * 2**30
 for _ in range(5): os.wait() if os.fork() else os._exit(0)')",
-            false},
+            std::nullopt},
     Program{"lammps", "LAMMPS melts 32,000 atoms on two ranks",
             R"(sed 's/0 10 0 10 0 10/0 20 0 20 0 20/' /usr/share/lammps/examples/melt/in.melt |
                $MPIRUN -np 2 lmp -log none)"},
+    Program{"lammps_small", "LAMMPS melts 256 atoms on two ranks, and communicates much",
+            R"(sed 's/0 10 0 10 0 10/0 4 0 4 0 4/; s/^run.*/run 40000/; s/^thermo.*/thermo 1000/' \
+               /usr/share/lammps/examples/melt/in.melt | $MPIRUN -np 2 lmp -log none)",
+            0.95},
     Program{
         "hpcc", "HPCC on two ranks",
         R"(cd $(mktemp -d) && echo Process=32 >hpccmemf.txt && $MPIRUN -np 2 hpcc && rm -r "$PWD")"},
@@ -89,7 +93,7 @@ Row row_for(const Program& program, const char* key, const char* unit, double Co
           .pinpool = [&program, figure] { return run_program(program, true).*figure; },
           .peer_name = "without",
           .peer = [&program, figure] { return run_program(program, false).*figure; },
-          .target = program.has_target ? std::optional(target) : std::nullopt,
+          .target = program.time_target ? std::optional(target) : std::nullopt,
           .repetitions = repetitions};
 }
 
@@ -98,7 +102,8 @@ Row row_for(const Program& program, const char* key, const char* unit, double Co
 std::vector<Row> program_rows() {
   std::vector<Row> rows;
   for (const Program& program : programs) {
-    rows.push_back(row_for(program, "time", "s", &Cost::seconds, 1.03, 5));
+    rows.push_back(
+        row_for(program, "time", "s", &Cost::seconds, program.time_target.value_or(0), 5));
     rows.push_back(row_for(program, "memory", "MiB", &Cost::mebibytes, 1.1, 1));
   }
   return rows;

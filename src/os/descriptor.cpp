@@ -34,6 +34,25 @@ int first_high_number() noexcept {
   return static_cast<int>(std::min<rlim_t>(limit.rlim_cur, FD_SETSIZE) / 2);
 }
 
+/// A copy at a number beyond the soft limit, which is raised for that moment. -1 on failure.
+int copy_beyond_limit(int number) noexcept {
+  constexpr rlim_t room = 128;
+  // The kernel's table has a word for each number below the highest, and a fork copies it.
+  constexpr rlim_t highest_limit = 16'384;
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+      limit.rlim_cur >= std::min(limit.rlim_max, highest_limit))
+    return -1;
+  const rlimit raised{std::min(limit.rlim_max, limit.rlim_cur + room), limit.rlim_max};
+  if (::prlimit(0, RLIMIT_NOFILE, &raised, &limit) != 0) return -1;
+  const int copy = ::fcntl(number, F_DUPFD_CLOEXEC, static_cast<int>(limit.rlim_cur));
+  // Another thread may have set a limit meanwhile, which must stay.
+  if (rlimit last{};
+      ::prlimit(0, RLIMIT_NOFILE, &limit, &last) == 0 && last.rlim_cur != raised.rlim_cur)
+    ::setrlimit(RLIMIT_NOFILE, &last);
+  return copy;
+}
+
 bool has_program_closed_all() noexcept {
   return closefrom_witness != nullptr && closefrom_witness->is_lost();
 }
@@ -65,9 +84,13 @@ void Descriptor::guard() noexcept {
 }
 
 void Descriptor::move_to_high_number() noexcept {
+  const NoCancel no_cancel;
+  if (const int copy = guards_beyond_limit ? copy_beyond_limit(number_) : -1; copy >= 0) {
+    ::close(number_);
+    return take_number(copy);
+  }
   const int first = first_high_number();
   if (number_ >= first) return;
-  const NoCancel no_cancel;
   // Asks before the copy too, since closing a copy of the program's file drops its record locks.
   const int copy = has_program_closed_all() ? -1 : ::fcntl(number_, F_DUPFD_CLOEXEC, first);
   if (has_program_closed_all()) {

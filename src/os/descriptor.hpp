@@ -34,6 +34,10 @@ class Descriptor;
 inline constinit thread_local const Descriptor* closefrom_witness
     [[gnu::tls_model("initial-exec")]] = nullptr;
 
+/// While this is set, the thread's guarded descriptors go beyond the soft RLIMIT_NOFILE if the hard
+/// one allows. They then take none of the program's numbers, and its loops over those miss them.
+inline constinit thread_local bool guards_beyond_limit [[gnu::tls_model("initial-exec")]] = false;
+
 /// Owns a file descriptor.
 ///
 /// A program may close descriptors that it does not know (closefrom), and their numbers then come

@@ -137,6 +137,19 @@ TEST(AsPrivate, NoThreadStartsAndNoLowDescriptorIsTaken) {
   });
 }
 
+TEST(AsPrivate, AllDescriptorsBelowTheSoftLimitAreThePrograms) {
+  in_fresh_process([] {
+    ::closefrom(3);
+    const rlimit limit{100, 1000};
+    ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
+    const Buffer first(1_MiB, 1);
+    const Buffer second(100_MiB, 2);
+    int opened = 0;
+    while (::open("/dev/null", O_RDONLY) >= 0) ++opened;
+    EXPECT_EQ(opened, 97);
+  });
+}
+
 TEST(AsPrivate, UntouchedPagesTakeNoMemory) {
   in_fresh_process([] { EXPECT_LE(bytes_in_memory(Buffer(300_MiB).bytes), 4_MiB); });
 }

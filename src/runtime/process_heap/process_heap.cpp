@@ -201,7 +201,10 @@ Result<void*> ProcessHeap::add_pool_for(std::size_t size, std::size_t alignment)
   PINPOOL_TRY(reserve);
   options.max_size = *reserve;
   options.size = first_size != 0 ? first_size : std::min(2_MiB, *reserve);
-  auto pool = pool::create_for_process_heap(options);
+  // A program that gets the heap unasked must keep all its descriptors.
+  os::guards_beyond_limit = serves_malloc_ && os::closefrom_witness == nullptr;
+  auto pool = core::guarded([&] { return pool::create_for_process_heap(options); });
+  os::guards_beyond_limit = false;
   PINPOOL_TRY(pool);
   // A child that skips the handlers of fork would otherwise write to its parent's blocks.
   if (serves_malloc_) os::keep_from_children((*pool)->open_pool().facts().reserved.bytes());
