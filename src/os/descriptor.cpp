@@ -43,9 +43,12 @@ int copy_beyond_limit(int number) noexcept {
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
       limit.rlim_cur >= std::min(limit.rlim_max, highest_limit))
     return -1;
-  const rlimit raised{std::min(limit.rlim_max, limit.rlim_cur + room), limit.rlim_max};
+  const rlim_t end = std::min(limit.rlim_max, std::max<rlim_t>(limit.rlim_cur, FD_SETSIZE) + room);
+  const rlimit raised{end, limit.rlim_max};
   if (::prlimit(0, RLIMIT_NOFILE, &raised, &limit) != 0) return -1;
-  const int copy = ::fcntl(number, F_DUPFD_CLOEXEC, static_cast<int>(limit.rlim_cur));
+  // As far up as the usual limit, since a program that has lowered it may have files in between.
+  const rlim_t first = std::max(limit.rlim_cur, end - std::min(end, room));
+  const int copy = ::fcntl(number, F_DUPFD_CLOEXEC, static_cast<int>(first));
   // Another thread may have set a limit meanwhile, which must stay.
   if (rlimit last{};
       ::prlimit(0, RLIMIT_NOFILE, &limit, &last) == 0 && last.rlim_cur != raised.rlim_cur)

@@ -167,6 +167,11 @@ class Programs(RunTest):
         output = self.output_of("/usr/bin/python3", "-B", "-m", "test", *suites, env=variables)
         self.assertIn(b"All 4 tests OK", output)
 
+    @unittest.skipIf(resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 2048, "needs a higher ulimit")
+    def test_cpythons_tests_that_count_a_childs_descriptors(self):
+        words = ("/usr/bin/python3", "-B", "-m", "test", "test_subprocess", "--match", "*_fds*")
+        self.assertIn(b"1 test OK", self.output_of("prlimit", "--nofile=1024:", *words))
+
 
 if __name__ == "__main__":
     unittest.main()
