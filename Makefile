@@ -164,7 +164,8 @@ charts:
 	$(DOCS_PYTHON) docs/site/charts.py
 
 # clang-tidy reads each of the product's files by itself, since its analyzer passes over included
-# ones. The tests come in batches, since most of their time would go into GoogleTest's headers.
+# ones. The tests come in batches, since most of their time would go into GoogleTest's headers; a
+# few checks, such as that for unused declarations, then pass over them too.
 APART = -DPINPOOL_UNITY=OFF -DPINPOOL_UNITY_TESTS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 lint:
 	@tools/install-packages build test bench lint python

@@ -36,6 +36,7 @@ set_target_properties(pinpool_malloc PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_BIN
 
 # What it also preloads before an allocator that has its own operator new.
 add_preloaded(pinpool_new pinpool-new new_operators.c)
-# The operators throw through these functions, and a tail call keeps the caller's address.
-target_compile_options(pinpool_new PRIVATE -fexceptions -O2)
+# The operators throw through these functions, and a tail call keeps the caller's address. They call
+# each other through the loader, since the program may have replaced some.
+target_compile_options(pinpool_new PRIVATE -fexceptions -O2 -fsemantic-interposition)
 add_dependencies(pinpool_malloc pinpool_new)

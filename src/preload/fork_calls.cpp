@@ -42,15 +42,30 @@ void run_each(ForkHandler* Handlers::* which) {
   }
 }
 
+/// Runs a call that returns twice as fork does, but runs no handlers.
+template <class Call>
+auto fork_barely(const Call& call) noexcept {
+  const BareFork fork;
+  if (fork.has_failed()) errno = ENOMEM;
+  const auto child = fork.has_failed() ? -1 : call();
+  child == 0 ? fork.finish_in_child() : fork.finish_in_parent();
+  return child;
+}
+
+/// With its own TLS, a child can run none of the library's code.
+constexpr bool needs_copy(std::uint64_t flags) noexcept {
+  return (flags & (CLONE_VM | CLONE_SETTLS)) == 0;
+}
+
 /// Whether a system call makes a child that has a copy of the memory.
 bool copies_memory(long number, long first_argument) noexcept {
 #ifdef SYS_fork
   if (number == SYS_fork) return true;
 #endif
-  if (number == SYS_clone) return (first_argument & CLONE_VM) == 0;
+  if (number == SYS_clone) return needs_copy(static_cast<std::uint64_t>(first_argument));
   // The flags are the first field of clone3's record.
   return number == SYS_clone3 && first_argument != 0 &&
-         (*std::bit_cast<const std::uint64_t*>(first_argument) & CLONE_VM) == 0;
+         needs_copy(*std::bit_cast<const std::uint64_t*>(first_argument));
 }
 
 }  // namespace
@@ -83,15 +98,12 @@ PINPOOL_INTERPOSED pid_t fork() noexcept {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
 
-// These three run no handlers, so the kernel itself must be able to copy the blocks.
+// These three run no handlers of fork.
 // NOLINTBEGIN(modernize-avoid-variadic-functions,clang-analyzer-security.VAList): glibc's are.
 
 #if __GLIBC_PREREQ(2, 34)
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-PINPOOL_INTERPOSED pid_t _Fork() noexcept {
-  make_all_private();
-  return next().fork_without_handlers();
-}
+PINPOOL_INTERPOSED pid_t _Fork() noexcept { return fork_barely(next().fork_without_handlers); }
 #endif
 
 PINPOOL_INTERPOSED int clone(int (*body)(void*), void* stack, int flags, void* argument,
@@ -101,8 +113,25 @@ PINPOOL_INTERPOSED int clone(int (*body)(void*), void* stack, int flags, void* a
   std::array<void*, 3> words{};
   for (void*& word : words) word = va_arg(rest, void*);
   va_end(rest);
-  if ((flags & CLONE_VM) == 0) make_all_private();
-  return next().clone(body, stack, flags, argument, words[0], words[1], words[2]);
+  if (!needs_copy(static_cast<unsigned>(flags)) || body == nullptr || stack == nullptr)
+    return next().clone(body, stack, flags, argument, words[0], words[1], words[2]);
+  make_stack_private(stack);
+  struct Start {
+    int (*body)(void*);
+    void* argument;
+    BareFork fork;
+  } start{body, argument, {}};
+  const auto in_child = [](void* pointer) {
+    const Start& own = *static_cast<Start*>(pointer);
+    own.fork.finish_in_child();
+    return own.body(own.argument);
+  };
+  if (start.fork.has_failed()) errno = ENOMEM;
+  const int child = start.fork.has_failed() ? -1
+                                            : next().clone(in_child, stack, flags, &start, words[0],
+                                                           words[1], words[2]);
+  start.fork.finish_in_parent();
+  return child;
 }
 
 PINPOOL_INTERPOSED long syscall(long number, ...) noexcept {
@@ -111,8 +140,10 @@ PINPOOL_INTERPOSED long syscall(long number, ...) noexcept {
   std::array<long, 6> words{};
   for (long& word : words) word = va_arg(rest, long);
   va_end(rest);
-  if (copies_memory(number, words[0])) make_all_private();
-  return next().syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+  const auto call = [&] {
+    return next().syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+  };
+  return copies_memory(number, words[0]) ? fork_barely(call) : call();
 }
 
 // NOLINTEND(modernize-avoid-variadic-functions,clang-analyzer-security.VAList)

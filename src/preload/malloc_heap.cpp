@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "core/defaults.hpp"
+#include "preload/own_calls.hpp"
 #include "process/log.hpp"
 #include "process/switches.hpp"
 #include "runtime/process_heap/process_heap.hpp"
@@ -156,7 +157,7 @@ bool try_free(void* block, const void* caller) noexcept {
   if (heap == nullptr ||
       !(heap->is_in_one_pool({static_cast<std::byte*>(block), 1}) || heap->size_of(block)))
     return false;
-  if (!*has_own_heap) return true;
+  if (!*has_own_heap && heap->is_in_one_pool({static_cast<std::byte*>(block), 1})) return true;
   const QuietCall quiet;
   using enum runtime::MayStartThreads;
   const auto call = core::Range::of({static_cast<const std::byte*>(caller), 1});
@@ -193,15 +194,36 @@ void make_private(std::span<std::byte> pages, HasWriters has_writers) noexcept {
   if (!made) process::log(LogLevel::warning, "a block stays shared: {}", made.error().message());
 }
 
-void make_all_private() noexcept {
-  // In a signal handler that has interrupted the library, this thread may hold any of its locks.
+void make_stack_private(const void* top) noexcept {
   if (the_heap == nullptr || OwnCall::is_within || !*has_own_heap) return;
-  stop_serving("the program has started a child without the handlers of fork");
+  const auto block = the_heap.load()->block_around(static_cast<const std::byte*>(top) - 1);
+  if (!block.empty()) make_private(block, HasWriters::yes);
+}
+
+// In a signal handler that has interrupted the library, this thread may hold any of its locks.
+BareFork::BareFork() noexcept
+    : has_copy_(the_heap != nullptr && !OwnCall::is_within && *has_own_heap) {
+  if (!has_copy_) return;
   const QuietCall quiet;
-  before_fork();
-  const auto made = core::guarded([] { return the_heap.load()->make_all_private(); });
+  ::pthread_rwlock_wrlock(&fork_gate);
+  make_own_stack_private();
+  open_scratch();
+  ProcessHeap::before_fork();
+  stop_filling_scratch();
+  has_failed_ = the_heap.load()->has_copy_failed();
+}
+
+void BareFork::finish_in_parent() const noexcept {
+  if (!has_copy_) return;
+  const QuietCall quiet;
+  ProcessHeap::after_fork();
   ::pthread_rwlock_unlock(&fork_gate);
-  if (!made) process::log(LogLevel::warning, "a child lacks the heap: {}", made.error().message());
+}
+
+void BareFork::finish_in_child() const noexcept {
+  if (!has_copy_) return;
+  const QuietCall quiet;
+  the_heap.load()->after_bare_fork_in_child();
 }
 
 bool has_private_pages() noexcept { return the_heap.load()->has_private_pages(); }

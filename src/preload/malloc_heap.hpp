@@ -60,8 +60,23 @@ enum class HasWriters : bool { no, yes };
 /// sharing.
 void make_private(std::span<std::byte> pages, HasWriters has_writers = HasWriters::no) noexcept;
 bool has_private_pages() noexcept;
-/// For a child that will skip the handlers of fork. This ends all sharing.
-void make_all_private() noexcept;
+/// For a stack on which a child of clone is to start.
+void make_stack_private(const void* top) noexcept;
+
+/// Gives a copy of the heap to a child that runs no handlers of fork. Construct it just before that
+/// fork. It does not enter the next allocator, which a signal handler may have interrupted.
+class BareFork {
+ public:
+  BareFork() noexcept;
+  /// Whether the addresses for the copy were lacking. Finish it all the same.
+  [[nodiscard]] bool has_failed() const noexcept { return has_failed_; }
+  void finish_in_parent() const noexcept;
+  void finish_in_child() const noexcept;
+
+ private:
+  bool has_copy_;
+  bool has_failed_ = false;
+};
 
 /// Returns the freed memory that the heap keeps for a moment, and ends the thread that would have.
 void end_thread() noexcept;

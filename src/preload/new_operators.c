@@ -7,6 +7,7 @@
 #define _GNU_SOURCE /* NOLINT(*-reserved-identifier,cert-dcl*,readability-identifier-naming) */
 #include <dlfcn.h>
 #include <malloc.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 /* The operators have their names in the Itanium ABI. */
@@ -16,6 +17,12 @@ void* new_object(size_t size) __asm__("_Znwm");
 void* new_array(size_t size) __asm__("_Znam");
 void* new_aligned_object(size_t size, size_t alignment) __asm__("_ZnwmSt11align_val_t");
 void* new_aligned_array(size_t size, size_t alignment) __asm__("_ZnamSt11align_val_t");
+void* new_nothrow_object(size_t size, const void* tag) __asm__("_ZnwmRKSt9nothrow_t");
+void* new_nothrow_array(size_t size, const void* tag) __asm__("_ZnamRKSt9nothrow_t");
+void* new_nothrow_aligned_object(size_t size, size_t alignment,
+                                 const void* tag) __asm__("_ZnwmSt11align_val_tRKSt9nothrow_t");
+void* new_nothrow_aligned_array(size_t size, size_t alignment,
+                                const void* tag) __asm__("_ZnamSt11align_val_tRKSt9nothrow_t");
 void delete_object(void* block) __asm__("_ZdlPv");
 void delete_array(void* block) __asm__("_ZdaPv");
 void delete_aligned_object(void* block, size_t alignment) __asm__("_ZdlPvSt11align_val_t");
@@ -62,6 +69,56 @@ void* new_aligned_object(size_t size, size_t alignment) {
   void* (*hidden)(size_t, size_t) = NULL;
   *(void**)&hidden = find_hidden_operator("_ZnwmSt11align_val_t", __builtin_return_address(0));
   return hidden(size, alignment);
+}
+
+/* Whether the program has its own operator delete, which would get what malloc gives here. */
+static bool is_delete_replaced(void) {
+  static _Atomic enum { unknown, no, yes } answer;
+  if (answer != unknown) return answer == yes;
+  void (*const used)(void*) = delete_object;
+  Dl_info theirs;
+  Dl_info ours;
+  const bool is_ours = dladdr(*(void* const*)&used, &theirs) != 0 &&
+                       dladdr((const void*)&answer, &ours) != 0 &&
+                       theirs.dli_fbase == ours.dli_fbase;
+  answer = is_ours ? no : yes;
+  return !is_ours;
+}
+
+/* C cannot catch an exception, so these cannot call the operators above. */
+static void* new_nothrow(const char* name, size_t size, const void* tag, const void* caller) {
+  void* const block = is_delete_replaced() ? NULL : malloc(size != 0 ? size : 1);
+  if (block != NULL) return block;
+  void* (*hidden)(size_t, const void*) = NULL;
+  *(void**)&hidden = find_hidden_operator(name, caller);
+  return hidden(size, tag);
+}
+
+static void* new_nothrow_aligned(const char* name, size_t size, size_t alignment, const void* tag,
+                                 const void* caller) {
+  void* const block = is_delete_replaced() ? NULL : memalign(alignment, size != 0 ? size : 1);
+  if (block != NULL) return block;
+  void* (*hidden)(size_t, size_t, const void*) = NULL;
+  *(void**)&hidden = find_hidden_operator(name, caller);
+  return hidden(size, alignment, tag);
+}
+
+void* new_nothrow_object(size_t size, const void* tag) {
+  return new_nothrow("_ZnwmRKSt9nothrow_t", size, tag, __builtin_return_address(0));
+}
+
+void* new_nothrow_array(size_t size, const void* tag) {
+  return new_nothrow("_ZnamRKSt9nothrow_t", size, tag, __builtin_return_address(0));
+}
+
+void* new_nothrow_aligned_object(size_t size, size_t alignment, const void* tag) {
+  return new_nothrow_aligned("_ZnwmSt11align_val_tRKSt9nothrow_t", size, alignment, tag,
+                             __builtin_return_address(0));
+}
+
+void* new_nothrow_aligned_array(size_t size, size_t alignment, const void* tag) {
+  return new_nothrow_aligned("_ZnamSt11align_val_tRKSt9nothrow_t", size, alignment, tag,
+                             __builtin_return_address(0));
 }
 
 void delete_object(void* block) { free(block); }

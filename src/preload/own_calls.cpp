@@ -1,21 +1,54 @@
 // Marks the library's own calls of what it stands in for. They still go through the loader's
 // tables, where the program may have put its own malloc, and UCX its hooks.
 
+#include "preload/own_calls.hpp"
+
+#include <array>
 #include <cstdlib>
 #include <new>
 
+#include "core/bits.hpp"
+#include "core/range.hpp"
 #include "preload/malloc_heap.hpp"
 
 using pinpool::preload::OwnCall;
 
-// The version script keeps this from replacing the program's. The usual operator delete matches it.
-// NOLINTNEXTLINE(misc-new-delete-overloads,cert-dcl54-cpp)
+namespace {
+
+/// Lists about 16,000 blocks. Beyond that, malloc serves.
+alignas(std::max_align_t) constinit std::array<std::byte, std::size_t{1} << 20U> scratch{};
+constinit std::size_t scratch_used = 0;
+constinit thread_local bool fills_scratch [[gnu::tls_model("initial-exec")]] = false;
+
+}  // namespace
+
+void pinpool::preload::open_scratch() noexcept {
+  scratch_used = 0;
+  fills_scratch = true;
+}
+
+void pinpool::preload::stop_filling_scratch() noexcept { fills_scratch = false; }
+
+// The version script keeps these from replacing the program's.
+
 void* operator new(std::size_t size) {
+  if (fills_scratch && size < scratch.size() - scratch_used) {
+    const std::size_t rounded = pinpool::core::round_up(size + 1, alignof(std::max_align_t));
+    return &scratch[std::exchange(scratch_used, scratch_used + rounded)];
+  }
   const OwnCall own_call;
   void* const block = std::malloc(size != 0 ? size : 1);
   if (block == nullptr) throw std::bad_alloc();
   return block;
 }
+
+void operator delete(void* block) noexcept {
+  if (!pinpool::core::Range::of(scratch).contains(
+          pinpool::core::Range::of({static_cast<std::byte*>(block), 1})))
+    std::free(block);
+}
+
+void operator delete(void* block, std::size_t /*size*/) noexcept { operator delete(block); }
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming): ld's --wrap.
 extern "C" {

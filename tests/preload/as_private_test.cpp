@@ -10,6 +10,7 @@
 #include <ucontext.h>
 
 #include <array>
+#include <csignal>
 #include <list>
 #include <random>
 #include <thread>
@@ -93,6 +94,33 @@ TEST(AsPrivate, SoHasAChildThatSkipsTheHandlers) {
       }
     });
   }
+}
+
+TEST(AsPrivate, ASignalHandlerMayForkSoWhileItsThreadIsInTheNextAllocator) {
+  in_fresh_process([] {
+    const Buffer buffer(256_KiB, 5);
+    static const std::span<std::byte> bytes = buffer.bytes;
+    static std::atomic<int> good_children = 0;
+    static std::atomic<int> children = 0;
+    std::signal(SIGUSR1, [](int) {
+      const pid_t child = ::_Fork();
+      if (child == 0) ::_exit(bytes.back() == std::byte{5} ? 0 : 1);
+      int status = -1;
+      ::waitpid(child, &status, 0);
+      good_children += status == 0 ? 1 : 0;
+      ++children;
+    });
+    const std::jthread signaller([target = ::pthread_self()] {
+      for (int sent = 0; sent < 50; ++sent) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        ::pthread_kill(target, SIGUSR1);
+        while (children == sent) std::this_thread::yield();
+      }
+    });
+    // Too large for glibc's thread cache, so each call locks the arena.
+    while (children < 50) std::free(std::calloc(1, 2000));
+    EXPECT_EQ(good_children, 50);
+  });
 }
 
 TEST(AsPrivate, TheHandlersOfAnEarlierLibraryWriteToTheRightProcess) {

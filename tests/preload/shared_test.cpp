@@ -58,8 +58,9 @@ TEST(SharedMalloc, ItServesNewWhichThrowsAsEver) {
       // NOLINTNEXTLINE(modernize-avoid-c-arrays): the array operators are under test.
       const auto array = std::make_unique<Type[]>(2);
       const auto object = std::make_unique<Type>();
-      delete new (std::nothrow) Type;  // The next allocator's operator, and pinpool's.
-      return is_shared_block(array.get(), 64_KiB) && is_shared_block(object.get(), 64_KiB);
+      const std::unique_ptr<Type> unthrown(new (std::nothrow) Type);
+      return is_shared_block(array.get(), 64_KiB) && is_shared_block(object.get(), 64_KiB) &&
+             is_shared_block(unthrown.get(), 64_KiB);
     };
     for (int turn = 0; turn < 100; ++turn) {
       EXPECT_TRUE(serves(std::type_identity<Plain>()));
@@ -261,7 +262,26 @@ TEST(SharedMalloc, ItNeverCallsTheProgramsLogCallback) {
   });
 }
 
-TEST(SharedMalloc, AChildThatSkipsTheHandlersCannotHarmItsParent) {
+TEST(SharedMalloc, AForkWithoutHandlersLeavesTheParentsPagesShared) {
+  in_fresh_process([] {
+    const Buffer buffer(1_MiB, 3);
+    const pid_t child = ::_Fork();
+    if (child == 0) ::_exit(0);
+    ASSERT_EQ(::waitpid(child, nullptr, 0), child);
+    EXPECT_TRUE(is_shared(buffer.bytes));
+    EXPECT_TRUE(is_shared(Buffer(1_MiB, 4).bytes));
+  });
+}
+
+TEST(SharedMalloc, TheHeapsOwnCallFreesABlockWithPrivatePages) {
+  in_fresh_process([] {
+    void* const block = process_heap::allocate(1_MiB, page).value();
+    ASSERT_EQ(::madvise(block, page, MADV_WIPEONFORK), 0);
+    EXPECT_TRUE(process_heap::free(block));
+  });
+}
+
+TEST(SharedMalloc, AChildOfARawSystemCallCannotHarmItsParent) {
   in_fresh_process([] {
     const Buffer buffer(1_MiB, 3);
     // libc's own function stands for a program that makes the system call itself.

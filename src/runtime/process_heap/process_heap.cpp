@@ -138,9 +138,8 @@ Result<> ProcessHeap::free(void* block, MayStartThreads may_start) {
 }
 
 Result<> ProcessHeap::free_inherited(void* block) {
-  for (HeapCopy& copy : inherited_) {
-    if (copy.free(block)) return {};
-  }
+  auto* const copy = const_cast<HeapCopy*>(copy_with(block));
+  if (copy != nullptr && copy->free(block)) return {};
   return no_block_at(block);
 }
 
@@ -150,10 +149,8 @@ std::optional<std::size_t> ProcessHeap::size_of(const void* block) const noexcep
         heap::observe(pool->heap().tables(), pool->heap().offset_of(block));
     return heap::is_live(state) ? std::optional(location.size) : std::nullopt;
   }
-  for (const HeapCopy& copy : inherited_) {
-    if (const auto size = copy.size_of(block)) return size;
-  }
-  return std::nullopt;
+  const HeapCopy* const copy = copy_with(block);
+  return copy != nullptr ? copy->size_of(block) : std::nullopt;
 }
 
 PoolState* ProcessHeap::pool_of(const void* block) const noexcept {

@@ -42,8 +42,6 @@ class ProcessHeap {
   /// then counts as shared no longer, since its file has other bytes. Allocate no more afterwards.
   /// With `has_writers`, they become a private view of the file, which cannot be remapped in turn.
   Result<> make_private(core::Range pages, bool has_writers);
-  /// As make_private() with writers, for all pages of all pools.
-  Result<> make_all_private();
   /// Ends the thread that delays a trim, if there is one.
   void end_thread() noexcept { trimmer_.end_thread(); }
   [[nodiscard]] bool has_private_pages() const noexcept { return has_private_pages_; }
@@ -58,6 +56,9 @@ class ProcessHeap {
   /// takes the StateLock, and not in a ForkHook.
   static void before_fork() noexcept;
   static void after_fork() noexcept;
+  /// In place of after_fork() and of all hooks, in a child that runs no handlers. It allocates and
+  /// frees nothing. The child must leave its later requests to another allocator.
+  void after_bare_fork_in_child() noexcept;
 
  private:
   static constexpr std::size_t most_pools = 24;
@@ -74,6 +75,8 @@ class ProcessHeap {
   /// first. The caller holds `growing`.
   Result<void*> add_pool_for(std::size_t size, std::size_t alignment);
   Result<> free_inherited(void* block);
+  /// The copy from a parent that has a live block at an address, or null.
+  [[nodiscard]] const HeapCopy* copy_with(const void* block) const noexcept;
   void undo_page_settings(void* block, std::size_t size) const noexcept;
   /// If a block has private pages, ends its life for good, so that its addresses are never reused.
   bool retire_if_private(detail::PoolState& pool, core::Range block);
@@ -102,7 +105,8 @@ class ProcessHeap {
   std::atomic<std::size_t> last_served_ = 0;
   HeapTrimmer trimmer_{[this] { return pools(); }};
   std::vector<HeapCopy> inherited_;  // Changes only while a child has its one thread.
-  std::array<std::optional<HeapCopy>, most_pools> copies_;  // Only during a fork.
+  std::array<std::optional<HeapCopy>, most_pools> copies_;  // During a fork, or if kept.
+  bool keeps_copies_ = false;                               // As if they were in `inherited_`.
   process::ForkHook in_child_{[this] { take_copies(); }};
   process::ForkHook child_ready_{[this] { leave_parents_pools(); },
                                  process::ForkStage::child_ready};

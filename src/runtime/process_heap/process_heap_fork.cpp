@@ -27,6 +27,23 @@ void ProcessHeap::after_fork() noexcept {
   growing.unlock();
 }
 
+void ProcessHeap::after_bare_fork_in_child() noexcept {
+  take_copies();
+  count_ = 0;
+  keeps_copies_ = true;
+  growing.unlock();
+}
+
+const HeapCopy* ProcessHeap::copy_with(const void* block) const noexcept {
+  for (const HeapCopy& copy : inherited_) {
+    if (copy.size_of(block)) return &copy;
+  }
+  for (const auto& copy : std::span(copies_).first(keeps_copies_ ? most_pools : 0)) {
+    if (copy && copy->size_of(block)) return &*copy;
+  }
+  return nullptr;
+}
+
 void ProcessHeap::copy_for_child() noexcept {
   has_copy_failed_ = false;
   for (std::size_t index = 0; index < count_; ++index) {

@@ -86,16 +86,13 @@ Result<> ProcessHeap::make_private(core::Range pages, bool has_writers) {
   return {};
 }
 
-Result<> ProcessHeap::make_all_private() {
-  for (const auto& pool : pools())
-    PINPOOL_TRY(make_private(core::Range::of({pool->heap().base(), pool->heap().size()}), true));
-  return {};
-}
-
 bool ProcessHeap::retire_if_private(PoolState& pool, core::Range block) {
-  const std::lock_guard no_fork(growing);
-  if (!private_pages_.overlaps(block)) return false;
-  private_pages_ = with_added(private_pages_, block);
+  {
+    const std::lock_guard no_fork(growing);
+    if (!private_pages_.overlaps(block)) return false;
+    private_pages_ = with_added(private_pages_, block);
+  }
+  // Without the lock, since the preloaded mmap may take this call for the program's.
   os::make_inaccessible(block.bytes());
   discard_file_pages(pool, block);
   return true;
