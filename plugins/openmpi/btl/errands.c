@@ -130,9 +130,7 @@ static bool has_room(const Peer* peer, bool is_mappable, size_t size) {
           gathered.count < most_errands && gathered.length + size <= most_gathered_bytes);
 }
 
-/* Inlined, since a strided operation comes here for each of its blocks. */
-__attribute__((always_inline)) inline void add_errand(Peer* peer, bool is_mappable, Errand errand,
-                                                      const void* bytes) {
+void add_errand(Peer* peer, bool is_mappable, Errand errand, const void* bytes) {
   OPAL_THREAD_LOCK(&gathering);
   while (!has_room(peer, is_mappable, errand.operation.size)) {
     OPAL_THREAD_UNLOCK(&gathering);
