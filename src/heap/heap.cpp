@@ -290,6 +290,12 @@ Result<void*> Heap::evict_and_retry(const Order& order, Result<void*> attempt) {
   return attempt;
 }
 
+inline Result<void*> Heap::try_allocate_or_evict(const Order& order) {
+  auto block = try_allocate(order);
+  if (lacks_room(block)) block = evict_and_retry(order, std::move(block));
+  return block;
+}
+
 Result<void*> Heap::make_room_or_fail(const Order& order, Result<void*> attempt) {
   if (lacks_room(attempt) && order.urgency == Urgency::at_once && upkeep_.await_deferred_frees())
     attempt = try_allocate(order);
@@ -314,8 +320,7 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
   // What can never fit is not worth a wait.
   PINPOOL_TRY(check_request(size, alignment));
   Order order{size, alignment, lifetime, Urgency::can_wait};
-  auto block = try_allocate(order);
-  if (lacks_room(block)) block = evict_and_retry(order, std::move(block));
+  auto block = try_allocate_or_evict(order);
   if (!lacks_room(block)) return block;
   const core::Range all = core::Range::of({base_ + lead_, max_size()});
   if (exact_blocks_ &&
@@ -364,8 +369,7 @@ Result<void*> Heap::allocate(std::size_t size, std::size_t alignment, Lifetime l
 Result<void*> Heap::allocate_if_room(std::size_t size, std::size_t alignment, Lifetime lifetime) {
   PINPOOL_TRY(check_request(size, alignment));
   const Order order{size, alignment, lifetime, Urgency::can_wait};
-  auto block = try_allocate(order);
-  if (lacks_room(block)) block = evict_and_retry(order, std::move(block));
+  auto block = try_allocate_or_evict(order);
   return lacks_room(block) ? nullptr : std::move(block);
 }
 

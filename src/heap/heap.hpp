@@ -145,6 +145,7 @@ class Heap {
   [[gnu::cold]] Result<void*> make_room_or_fail(const Order& order, Result<void*> attempt);
   /// If `attempt` has found no space in a pool that cannot grow, evicts and retries.
   [[gnu::cold]] Result<void*> evict_and_retry(const Order& order, Result<void*> attempt);
+  [[gnu::always_inline]] Result<void*> try_allocate_or_evict(const Order& order);
   bool free_without_poisoning(void* block) noexcept;
   [[gnu::cold]] bool poison_and_free(void* block) noexcept;
   Result<void*> move_or_resize(const BlockLocation& location, std::size_t size, Lifetime lifetime);
