@@ -74,20 +74,21 @@ void* new_aligned_object(size_t size, size_t alignment) {
 /* Whether the program has its own operator delete, which would get what malloc gives here. */
 static bool is_delete_replaced(void) {
   static _Atomic enum { unknown, no, yes } answer;
-  if (answer != unknown) return answer == yes;
-  void (*const used)(void*) = delete_object;
-  Dl_info theirs;
-  Dl_info ours;
-  const bool is_ours = dladdr(*(void* const*)&used, &theirs) != 0 &&
-                       dladdr((const void*)&answer, &ours) != 0 &&
-                       theirs.dli_fbase == ours.dli_fbase;
-  answer = is_ours ? no : yes;
-  return !is_ours;
+  if (answer == unknown) {
+    void (*const used)(void*) = delete_object;
+    Dl_info theirs = {0};
+    Dl_info ours = {0};
+    dladdr(*(void* const*)&used, &theirs);
+    dladdr((const void*)&answer, &ours);
+    answer = theirs.dli_fbase == ours.dli_fbase ? no : yes;
+  }
+  return (bool)(answer == yes);
 }
 
 /* C cannot catch an exception, so these cannot call the operators above. */
 static void* new_nothrow(const char* name, size_t size, const void* tag, const void* caller) {
-  void* const block = is_delete_replaced() ? NULL : malloc(size != 0 ? size : 1);
+  void* block = NULL;
+  if (!is_delete_replaced()) block = malloc(size != 0 ? size : 1);
   if (block != NULL) return block;
   void* (*hidden)(size_t, const void*) = NULL;
   *(void**)&hidden = find_hidden_operator(name, caller);
@@ -96,7 +97,8 @@ static void* new_nothrow(const char* name, size_t size, const void* tag, const v
 
 static void* new_nothrow_aligned(const char* name, size_t size, size_t alignment, const void* tag,
                                  const void* caller) {
-  void* const block = is_delete_replaced() ? NULL : memalign(alignment, size != 0 ? size : 1);
+  void* block = NULL;
+  if (!is_delete_replaced()) block = memalign(alignment, size != 0 ? size : 1);
   if (block != NULL) return block;
   void* (*hidden)(size_t, size_t, const void*) = NULL;
   *(void**)&hidden = find_hidden_operator(name, caller);
