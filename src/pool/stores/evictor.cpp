@@ -21,7 +21,7 @@ constexpr std::size_t entries_for_records = 16;
 /// Finding a stretch takes time in proportion to the pool, so one covers at least this part of it.
 constexpr std::size_t stretches_per_pool = 128;
 /// How many stretches may go in vain, before the cause must be something that eviction cannot mend.
-constexpr unsigned most_vain_stretches = 4;
+constexpr unsigned most_vain_stretches = 8;
 
 }  // namespace
 
@@ -178,14 +178,17 @@ bool Evictor::free_share_records() {
   return count != 0;
 }
 
-bool Evictor::clear_stretch(const heap::RoomRequest& request) {
-  const Stretches stretches(stores_, heap_, request);
+bool Evictor::clear_stretch(const heap::RoomRequest& request, std::vector<core::Range>& tried) {
+  Stretches stretches(stores_, heap_, request);
+  // A thread that is not running may keep a slab without live blocks, which no eviction frees.
+  for (const core::Range earlier : tried) stretches.avoid(earlier);
   auto stretch = stretches.cheapest(std::max(request.size, request.limit / stretches_per_pool));
   if (!stretch) stretch = stretches.cheapest(request.size);
   if (!stretch) {
     size_without_stretch_ = request.size;
     return false;
   }
+  tried.push_back(*stretch);
   std::vector<unsigned> busy_shards;
   stretches.for_each_entry_in(*stretch, [&](Holder entry, ShareId block, Timeout used_at) {
     if (std::ranges::count(busy_shards, entry.shard()) == 0 &&
@@ -216,6 +219,7 @@ void Evictor::make_room(const heap::RoomRequest& request, const std::function<bo
   const std::size_t step =
       std::max(request.size / 16, std::min(most_room_ahead, request.limit / 4096));
   const auto is_served_after_revoking = [&] { return revoke_thread_caches_() && is_served(); };
+  std::vector<core::Range> tried;
   for (unsigned vain_stretches = 0; vain_stretches < most_vain_stretches;) {
     for (std::size_t total = 0; total < 2 * std::max(request.size, step);) {
       const auto bytes = evict_oldest(search, step);
@@ -223,7 +227,7 @@ void Evictor::make_room(const heap::RoomRequest& request, const std::function<bo
       if (is_served()) return;
       total += std::max(*bytes, step);
     }
-    if (is_served_after_revoking() || !clear_stretch(request) || is_served() ||
+    if (is_served_after_revoking() || !clear_stretch(request, tried) || is_served() ||
         is_served_after_revoking()) {
       return;
     }

@@ -61,8 +61,9 @@ class Evictor {
   [[nodiscard]] std::vector<Victim> sample(const Search& search) const;
   /// Gives false if the entry has gone, has been used since or is held.
   Result<bool> evict(const Victim& victim, Timeout wait_limit) const;
-  /// Gives false if no stretch can be cleared.
-  bool clear_stretch(const heap::RoomRequest& request);
+  /// Gives false if no stretch can be cleared. It prefers one apart from those `tried`, and adds
+  /// it to them.
+  bool clear_stretch(const heap::RoomRequest& request, std::vector<core::Range>& tried);
   /// Whether no eviction can serve the request. That is slow to find out, so it is asked only for
   /// the largest blocks, and for sizes that have found no stretch before.
   bool cannot_fit(const heap::RoomRequest& request);

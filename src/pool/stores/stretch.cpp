@@ -79,6 +79,12 @@ Stretches::Stretches(const Stores& stores, heap::Heap& heap, const heap::RoomReq
   });
 }
 
+void Stretches::avoid(core::Range offsets) noexcept {
+  // Far above the cost of a page of entries that have all just been used.
+  constexpr float dear = 1e7F;
+  for (Unit& unit : units_of(offsets)) unit.cost += dear;
+}
+
 std::optional<core::Range> Stretches::cheapest(std::size_t length) const {
   const std::size_t count = core::divide_up(std::max<std::size_t>(length, 1), unit_size_);
   std::optional<core::Range> best;

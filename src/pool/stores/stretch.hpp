@@ -16,6 +16,8 @@ class Stretches {
 
   Stretches(const Stores& stores, heap::Heap& heap, const heap::RoomRequest& request);
 
+  /// Makes a range the last choice.
+  void avoid(core::Range offsets) noexcept;
   /// The offsets of at least `length` bytes in which the request fits once their entries have gone,
   /// and whose entries are least likely to be used again.
   [[nodiscard]] std::optional<core::Range> cheapest(std::size_t length) const;
