@@ -130,7 +130,14 @@ static bool has_room(const Peer* peer, bool is_mappable, size_t size) {
           gathered.count < most_errands && gathered.length + size <= most_gathered_bytes);
 }
 
-void add_errand(Peer* peer, bool is_mappable, Errand errand, const void* bytes) {
+/* Inlined, since a strided operation comes here for each of its blocks. The header's declaration
+ * makes this an external definition, which may use the file's variables; Clang does not see that.
+ */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wstatic-in-inline"
+#endif
+__attribute__((always_inline)) inline void add_errand(Peer* peer, bool is_mappable, Errand errand,
+                                                      const void* bytes) {
   OPAL_THREAD_LOCK(&gathering);
   while (!has_room(peer, is_mappable, errand.operation.size)) {
     OPAL_THREAD_UNLOCK(&gathering);

@@ -18,9 +18,8 @@ static bool seems_mappable(Peer* peer, uint64_t remote, size_t size) {
   return known & 1;
 }
 
-/* Flattened, since a strided operation comes here for each of its blocks. */
-static __attribute__((flatten)) void move(Peer* peer, Direction direction, uint64_t remote,
-                                          size_t size, const Callback* callback) {
+static inline void move(Peer* peer, Direction direction, uint64_t remote, size_t size,
+                        const Callback* callback) {
   if (peer != NULL && size > 0 && size <= longest_errand) {
     const bool is_mappable = seems_mappable(peer, remote, size);
     const bool is_put = direction == to_peer;
