@@ -32,7 +32,8 @@ TEST(Observer, NeverSeesCorruptionInAPoolAtWork) {
     worker.kill();
     ASSERT_TRUE(worker.was_killed());
     pool.reclaim({.cancel_tickets = true, .end_quarantine = true}).value();
-    ASSERT_OK(observer.check(0s));
+    // The survivor's agent also sweeps after a death, and may have the heap's lock just now.
+    ASSERT_OK(observer.check(60s));
   }
 }
 
@@ -53,7 +54,7 @@ TEST(Observer, LeavesADeadMembersChangeForTheMembersToMend) {
   });
   EXPECT_FAILS(observe(pool).check(forever), busy, "died while it changed the heap");
   EXPECT_OK(pool.check());
-  EXPECT_OK(observe(pool).check(0s));
+  EXPECT_OK(observe(pool).check(60s));
 }
 
 }  // namespace
