@@ -63,9 +63,7 @@ const char* why_not_preloaded(const fs::path& program) {
 /// The file that a word of a command line would run.
 std::optional<fs::path> find_program(const std::string& word) {
   if (word.find('/') == std::string::npos) return find_on_path(word.c_str());
-  std::error_code error;
-  if (!fs::is_regular_file(word, error) || ::access(word.c_str(), X_OK) != 0) return std::nullopt;
-  return word;
+  return is_executable(word) ? std::optional<fs::path>(word) : std::nullopt;
 }
 
 /// Whether one of the programs gets an allocator that has its own operator new.
@@ -120,9 +118,9 @@ std::vector<std::string> preload_shared_malloc(std::span<const std::string> word
     throw std::runtime_error(std::string(size.error().message()));
   const fs::path library = module_folder() / "libpinpool-malloc.so";
   if (std::error_code error; !exists(library, error)) {
-    throw std::runtime_error(core::format(
-        "{} is missing; install pinpool with CMake or as a Debian package, not with pip",
-        core::quoted(library.native())));
+    throw std::runtime_error(
+        core::format("{} is missing; install the command together with its libraries",
+                     core::quoted(library.native())));
   }
   if (has_allocator_with_new(words)) preload(module_folder() / "libpinpool-new.so");
   std::vector<std::string> variables = preload(library);

@@ -20,13 +20,17 @@ std::filesystem::path module_folder() {
 
 void tell(std::string_view line) { fmt::print(stderr, "pinpool: {}\n", line); }
 
+bool is_executable(const std::filesystem::path& file) {
+  std::error_code error;
+  return is_regular_file(file, error) && ::access(file.c_str(), X_OK) == 0;
+}
+
 std::optional<std::filesystem::path> find_on_path(const char* program) {
   const char* const path = std::getenv("PATH");
   std::istringstream folders(path != nullptr ? path : "/bin:/usr/bin");
   for (std::string folder; std::getline(folders, folder, ':');) {
     std::filesystem::path file = std::filesystem::path(folder.empty() ? "." : folder) / program;
-    if (std::error_code error; is_regular_file(file, error) && ::access(file.c_str(), X_OK) == 0)
-      return file;
+    if (is_executable(file)) return file;
   }
   return std::nullopt;
 }

@@ -12,6 +12,7 @@ namespace pinpool::cli {
 std::filesystem::path module_folder();
 /// Prints a line of this command's on standard error, among those of the program that it starts.
 void tell(std::string_view line);
+bool is_executable(const std::filesystem::path& file);
 /// Returns the file that execvp would run for `program`, if any.
 std::optional<std::filesystem::path> find_on_path(const char* program);
 /// Returns a null-terminated array of pointers into `texts`, as exec takes it.

@@ -14,6 +14,10 @@
 #define SYS_pidfd_open 434
 #endif
 
+#ifndef SYS_clone3
+#define SYS_clone3 435
+#endif
+
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23

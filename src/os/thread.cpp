@@ -11,34 +11,14 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <csignal>
 #include <system_error>
 #include <utility>
 
 #include "os/cancellation.hpp"
+#include "os/signals.hpp"
 #include "os/time.hpp"
 
 namespace pinpool::os {
-namespace {
-
-/// Blocks every signal in its scope, so that a thread started there inherits that mask.
-class SignalsBlocked {
- public:
-  SignalsBlocked() noexcept {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_{};
-};
-
-}  // namespace
-
 SysResult<std::thread> start_thread(const std::function<void()>& body) {
   const SignalsBlocked blocked;
   try {

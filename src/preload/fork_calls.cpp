@@ -1,4 +1,8 @@
 // The calls that copy the process or move it to other namespaces.
+//
+// A signal handler may fork while its thread is within the library. The heap cannot be copied then,
+// and a child that returned from the handler would finish a change to its parent's bookkeeping. So
+// that fork fails with EAGAIN. Blocking signals in each allocation would make it ten times slower.
 
 #include <sched.h>
 #include <sys/syscall.h>
@@ -9,6 +13,7 @@
 #include <cerrno>
 #include <cstdarg>
 
+#include "os/kernel_constants.hpp"
 #include "preload/malloc_heap.hpp"
 #include "preload/next.hpp"
 #include "process/fork.hpp"
@@ -28,13 +33,11 @@ struct Handlers {
 constinit std::array<Handlers, 8> own_handlers{};
 constinit std::size_t own_count = 0;
 
+// Both last from before a fork until after it.
 constinit thread_local bool skips_handlers = false;
+constinit thread_local sigset_t signal_mask{};
 
 void run_each(ForkHandler* Handlers::* which) {
-  // In a signal handler that has interrupted the library, this thread may hold any of its locks.
-  // The child then gets no heap, and nor do its own children.
-  if (which == &Handlers::prepare) skips_handlers = OwnCall::is_within || has_skipped_handlers();
-  if (skips_handlers) return;
   const OwnCall own_call;
   for (std::size_t turn = 0; turn < own_count; ++turn) {
     const Handlers& each = own_handlers[which == &Handlers::prepare ? own_count - 1 - turn : turn];
@@ -42,14 +45,36 @@ void run_each(ForkHandler* Handlers::* which) {
   }
 }
 
-/// Runs a call that returns twice as fork does, but runs no handlers.
+void prepare_fork() {
+  signal_mask = os::block_signals(os::Signals::asynchronous);
+  // libc's own forks, as in forkpty, cannot be made to fail. Their child then gets no heap, and nor
+  // do its own children.
+  skips_handlers = OwnCall::is_within || has_skipped_handlers();
+  if (!skips_handlers) run_each(&Handlers::prepare);
+}
+
+void finish_fork(ForkHandler* Handlers::* which) {
+  if (!skips_handlers) run_each(which);
+  os::restore_signals(signal_mask);
+}
+
+/// Runs a call that copies the process as fork does, but runs no handlers. If the child does not
+/// return from the call, the call must finish the fork for it.
 template <class Call>
-auto fork_barely(const Call& call) noexcept {
-  const BareFork fork;
-  if (fork.has_failed()) errno = ENOMEM;
-  const auto child = fork.has_failed() ? -1 : call();
+auto fork_without_handlers(const Call& call) noexcept {
+  const ForkWithoutHandlers fork;
+  if (fork.error() != 0) errno = fork.error();
+  const auto child = fork.error() != 0 ? -1 : call(fork);
   child == 0 ? fork.finish_in_child() : fork.finish_in_parent();
   return child;
+}
+
+/// Whether a word can be read. The kernel reads a new signal mask before it finds the request bad.
+bool is_readable(long address) noexcept {
+  const int saved_errno = errno;
+  const long result =
+      next().syscall(SYS_rt_sigprocmask, -1, address, nullptr, sizeof(std::uint64_t));
+  return std::exchange(errno, saved_errno) == EINVAL && result != 0;
 }
 
 /// With its own TLS, a child can run none of the library's code.
@@ -64,7 +89,7 @@ bool copies_memory(long number, long first_argument) noexcept {
 #endif
   if (number == SYS_clone) return needs_copy(static_cast<std::uint64_t>(first_argument));
   // The flags are the first field of clone3's record.
-  return number == SYS_clone3 && first_argument != 0 &&
+  return number == SYS_clone3 && is_readable(first_argument) &&
          needs_copy(*std::bit_cast<const std::uint64_t*>(first_argument));
 }
 
@@ -79,16 +104,17 @@ extern "C" int __wrap_pinpool_first_atfork(ForkHandler* prepare, ForkHandler* in
                                            ForkHandler* in_child) {
   own_handlers.at(own_count++) = {prepare, in_parent, in_child};
   if (own_count > 1) return 0;
-  return __real_pinpool_first_atfork([] { run_each(&Handlers::prepare); },
-                                     [] { run_each(&Handlers::in_parent); },
-                                     [] { run_each(&Handlers::in_child); });
+  return __real_pinpool_first_atfork(
+      prepare_fork, [] { finish_fork(&Handlers::in_parent); },
+      [] { finish_fork(&Handlers::in_child); });
 }
 
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)
 
 /// A handler cannot make a fork fail, so a child that has no copy of the heap is ended here.
 PINPOOL_INTERPOSED pid_t fork() noexcept {
-  const pid_t child = next().fork();
+  if (OwnCall::is_within) errno = EAGAIN;
+  const pid_t child = OwnCall::is_within ? -1 : next().fork();
   if (!take_failure_of_copy() || child < 0) return child;
   if (child == 0) ::_exit(EXIT_FAILURE);
   (void)TEMP_FAILURE_RETRY(::waitpid(child, nullptr, 0));
@@ -101,10 +127,14 @@ PINPOOL_INTERPOSED pid_t fork() noexcept {
 // These three run no handlers of fork.
 // NOLINTBEGIN(modernize-avoid-variadic-functions,clang-analyzer-security.VAList): glibc's are.
 
-#if __GLIBC_PREREQ(2, 34)
+/// glibc has this from 2.34 on. A wheel is built on an older one, and may run on either.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-PINPOOL_INTERPOSED pid_t _Fork() noexcept { return fork_barely(next().fork_without_handlers); }
-#endif
+PINPOOL_INTERPOSED pid_t _Fork() noexcept {
+  if (const auto call = next_optional().fork_without_handlers)
+    return fork_without_handlers([call](const ForkWithoutHandlers& /*fork*/) { return call(); });
+  errno = ENOSYS;
+  return -1;
+}
 
 PINPOOL_INTERPOSED int clone(int (*body)(void*), void* stack, int flags, void* argument,
                              ...) noexcept {
@@ -119,19 +149,17 @@ PINPOOL_INTERPOSED int clone(int (*body)(void*), void* stack, int flags, void* a
   struct Start {
     int (*body)(void*);
     void* argument;
-    BareFork fork;
-  } start{body, argument, {}};
-  const auto in_child = [](void* pointer) {
-    const Start& own = *static_cast<Start*>(pointer);
-    own.fork.finish_in_child();
-    return own.body(own.argument);
+    const ForkWithoutHandlers& fork;
   };
-  if (start.fork.has_failed()) errno = ENOMEM;
-  const int child = start.fork.has_failed() ? -1
-                                            : next().clone(in_child, stack, flags, &start, words[0],
-                                                           words[1], words[2]);
-  start.fork.finish_in_parent();
-  return child;
+  const auto in_child = [](void* pointer) {
+    const Start& start = *static_cast<Start*>(pointer);
+    start.fork.finish_in_child();
+    return start.body(start.argument);
+  };
+  return fork_without_handlers([&](const ForkWithoutHandlers& fork) {
+    Start start{body, argument, fork};
+    return next().clone(in_child, stack, flags, &start, words[0], words[1], words[2]);
+  });
 }
 
 PINPOOL_INTERPOSED long syscall(long number, ...) noexcept {
@@ -140,10 +168,10 @@ PINPOOL_INTERPOSED long syscall(long number, ...) noexcept {
   std::array<long, 6> words{};
   for (long& word : words) word = va_arg(rest, long);
   va_end(rest);
-  const auto call = [&] {
+  const auto call = [&](const auto&... /*fork*/) {
     return next().syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
   };
-  return copies_memory(number, words[0]) ? fork_barely(call) : call();
+  return copies_memory(number, words[0]) ? fork_without_handlers(call) : call();
 }
 
 // NOLINTEND(modernize-avoid-variadic-functions,clang-analyzer-security.VAList)

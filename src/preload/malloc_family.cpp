@@ -1,5 +1,6 @@
 // calloc is left to the next allocator: reading an untouched page of the heap commits it, so a
 // sparse array would grow to its full size.
+#include "preload/malloc_family.hpp"
 
 #include <malloc.h>
 #include <unistd.h>
@@ -51,6 +52,8 @@ void* move_into_heap(void* block, std::size_t size) noexcept {
   return moved;
 }
 
+}  // namespace
+
 [[gnu::noinline]] void* reallocate(void* block, std::size_t size) noexcept {
   if (block == nullptr) return allocate_large(size);
   if (const auto old_size = size_in_heap(block)) {
@@ -60,7 +63,10 @@ void* move_into_heap(void* block, std::size_t size) noexcept {
   return is_large(size) ? move_into_heap(block, size) : next().realloc(block, size);
 }
 
-}  // namespace
+std::size_t usable_size(void* block) noexcept {
+  const auto size = size_in_heap(block);
+  return size ? *size : next().malloc_usable_size(block);
+}
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
 
@@ -109,8 +115,7 @@ PINPOOL_INTERPOSED void* valloc(std::size_t size) noexcept {
 }
 
 PINPOOL_INTERPOSED std::size_t malloc_usable_size(void* block) noexcept {
-  const auto size = size_in_heap(block);
-  return size ? *size : next().malloc_usable_size(block);
+  return usable_size(block);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -9,7 +9,8 @@
 #include <csignal>
 
 #include "core/defaults.hpp"
-#include "preload/own_calls.hpp"
+#include "preload/direct_calls.hpp"
+#include "preload/scratch.hpp"
 #include "process/log.hpp"
 #include "process/switches.hpp"
 #include "runtime/process_heap/process_heap.hpp"
@@ -132,6 +133,8 @@ void* try_in_heap(const Attempt& attempt) noexcept {
     if (object->l_addr == _r_debug.r_ldbase)
       loaders_code = {object->l_addr, reinterpret_cast<std::uintptr_t>(object->l_ld)};
   }
+  if (const auto caught = core::guarded(catch_direct_calls); !caught)
+    return tell_of_fallback(caught.error().message());
   ProcessHeap::instance().serve_malloc();
   the_heap = &ProcessHeap::instance();
   constexpr std::size_t usual = defaults::process::malloc_min_size;
@@ -200,9 +203,10 @@ void make_stack_private(const void* top) noexcept {
   if (!block.empty()) make_private(block, HasWriters::yes);
 }
 
-// In a signal handler that has interrupted the library, this thread may hold any of its locks.
-BareFork::BareFork() noexcept
-    : has_copy_(the_heap != nullptr && !OwnCall::is_within && *has_own_heap) {
+ForkWithoutHandlers::ForkWithoutHandlers() noexcept
+    : signal_mask_(os::block_signals(os::Signals::asynchronous)),
+      error_(OwnCall::is_within ? EAGAIN : 0),
+      has_copy_(error_ == 0 && the_heap != nullptr && *has_own_heap) {
   if (!has_copy_) return;
   const QuietCall quiet;
   ::pthread_rwlock_wrlock(&fork_gate);
@@ -210,20 +214,24 @@ BareFork::BareFork() noexcept
   open_scratch();
   ProcessHeap::before_fork();
   stop_filling_scratch();
-  has_failed_ = the_heap.load()->has_copy_failed();
+  if (the_heap.load()->has_copy_failed()) error_ = ENOMEM;
 }
 
-void BareFork::finish_in_parent() const noexcept {
-  if (!has_copy_) return;
-  const QuietCall quiet;
-  ProcessHeap::after_fork();
-  ::pthread_rwlock_unlock(&fork_gate);
+void ForkWithoutHandlers::finish_in_parent() const noexcept {
+  if (has_copy_) {
+    const QuietCall quiet;
+    ProcessHeap::after_fork();
+    ::pthread_rwlock_unlock(&fork_gate);
+  }
+  os::restore_signals(signal_mask_);
 }
 
-void BareFork::finish_in_child() const noexcept {
-  if (!has_copy_) return;
-  const QuietCall quiet;
-  the_heap.load()->after_bare_fork_in_child();
+void ForkWithoutHandlers::finish_in_child() const noexcept {
+  if (has_copy_) {
+    const QuietCall quiet;
+    the_heap.load()->take_copies_without_handlers();
+  }
+  os::restore_signals(signal_mask_);
 }
 
 bool has_private_pages() noexcept { return the_heap.load()->has_private_pages(); }

@@ -9,6 +9,8 @@
 #include <span>
 #include <utility>
 
+#include "os/signals.hpp"
+
 namespace pinpool::preload {
 
 /// Marks the calling thread as being within the library, whose own memory must not come from the
@@ -65,17 +67,18 @@ void make_stack_private(const void* top) noexcept;
 
 /// Gives a copy of the heap to a child that runs no handlers of fork. Construct it just before that
 /// fork. It does not enter the next allocator, which a signal handler may have interrupted.
-class BareFork {
+class ForkWithoutHandlers {
  public:
-  BareFork() noexcept;
-  /// Whether the addresses for the copy were lacking. Finish it all the same.
-  [[nodiscard]] bool has_failed() const noexcept { return has_failed_; }
+  ForkWithoutHandlers() noexcept;
+  /// The errno with which the fork must fail, or 0. Finish it all the same.
+  [[nodiscard]] int error() const noexcept { return error_; }
   void finish_in_parent() const noexcept;
   void finish_in_child() const noexcept;
 
  private:
+  sigset_t signal_mask_;
+  int error_;
   bool has_copy_;
-  bool has_failed_ = false;
 };
 
 /// Returns the freed memory that the heap keeps for a moment, and ends the thread that would have.

@@ -25,11 +25,11 @@ PINPOOL_INTERPOSED void free_aligned_sized(void* block, std::size_t /*alignment*
 // its own jemalloc gets these functions too.
 
 PINPOOL_INTERPOSED std::size_t nallocx(std::size_t size, int flags) noexcept {
-  return jemalloc().nallocx != nullptr ? jemalloc().nallocx(size, flags) : size;
+  return next_optional().nallocx != nullptr ? next_optional().nallocx(size, flags) : size;
 }
 
 PINPOOL_INTERPOSED void* mallocx(std::size_t size, int flags) noexcept {
-  if (jemalloc().mallocx != nullptr) return jemalloc().mallocx(size, flags);
+  if (next_optional().mallocx != nullptr) return next_optional().mallocx(size, flags);
   constexpr unsigned alignment_bits = 0x3f;
   constexpr unsigned zeroes = 0x40;
   const auto wishes = static_cast<unsigned>(flags);
@@ -41,31 +41,31 @@ PINPOOL_INTERPOSED void* mallocx(std::size_t size, int flags) noexcept {
 }
 
 PINPOOL_INTERPOSED void dallocx(void* block, int flags) noexcept {
-  if (jemalloc().dallocx == nullptr || size_in_heap(block)) return std::free(block);
-  jemalloc().dallocx(block, flags);
+  if (next_optional().dallocx == nullptr || size_in_heap(block)) return std::free(block);
+  next_optional().dallocx(block, flags);
 }
 
 PINPOOL_INTERPOSED void sdallocx(void* block, std::size_t size, int flags) noexcept {
-  if (jemalloc().sdallocx == nullptr || size_in_heap(block)) return std::free(block);
-  jemalloc().sdallocx(block, size, flags);
+  if (next_optional().sdallocx == nullptr || size_in_heap(block)) return std::free(block);
+  next_optional().sdallocx(block, size, flags);
 }
 
 PINPOOL_INTERPOSED std::size_t sallocx(void* block, int flags) noexcept {
-  if (jemalloc().sallocx == nullptr || size_in_heap(block)) return ::malloc_usable_size(block);
-  return jemalloc().sallocx(block, flags);
+  if (next_optional().sallocx == nullptr || size_in_heap(block)) return ::malloc_usable_size(block);
+  return next_optional().sallocx(block, flags);
 }
 
 /// A block of the heap keeps its size, which the caller must be ready for.
 PINPOOL_INTERPOSED std::size_t xallocx(void* block, std::size_t size, std::size_t extra,
                                        int flags) noexcept {
-  if (jemalloc().xallocx == nullptr || size_in_heap(block)) return ::malloc_usable_size(block);
-  return jemalloc().xallocx(block, size, extra, flags);
+  if (next_optional().xallocx == nullptr || size_in_heap(block)) return ::malloc_usable_size(block);
+  return next_optional().xallocx(block, size, extra, flags);
 }
 
 /// A block of the heap moves to jemalloc, which knows what the flags ask for.
 PINPOOL_INTERPOSED void* rallocx(void* block, std::size_t size, int flags) noexcept {
-  if (jemalloc().rallocx != nullptr && !size_in_heap(block))
-    return jemalloc().rallocx(block, size, flags);
+  if (next_optional().rallocx != nullptr && !size_in_heap(block))
+    return next_optional().rallocx(block, size, flags);
   void* const moved = mallocx(size, flags);
   if (moved == nullptr) return nullptr;
   std::memcpy(moved, block, std::min(size, ::malloc_usable_size(block)));

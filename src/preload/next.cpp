@@ -11,7 +11,7 @@ void find(Function*& function, const char* name) noexcept {
 }
 
 // Before any second thread, and before the program can have an error of dlerror to lose.
-[[gnu::constructor]] void find_jemalloc() { jemalloc(); }
+[[gnu::constructor]] void find_optional_functions() { next_optional(); }
 
 }  // namespace
 
@@ -30,9 +30,6 @@ void find_next_functions() noexcept {
   find(all.mlockall, "mlockall");
   find(all.pthread_attr_setstack, "pthread_attr_setstack");
   find(all.fork, "fork");
-#if __GLIBC_PREREQ(2, 34)
-  find(all.fork_without_handlers, "_Fork");
-#endif
   find(all.clone, "clone");
   find(all.unshare, "unshare");
   find(all.setns, "setns");
@@ -46,11 +43,12 @@ void find_next_functions() noexcept {
   find(all.malloc, "malloc");
 }
 
-const JemallocFunctions& jemalloc() noexcept {
-  static constinit JemallocFunctions all;
+const OptionalFunctions& next_optional() noexcept {
+  static constinit OptionalFunctions all;
   static constinit bool has_looked = false;
   if (has_looked) return all;
   has_looked = true;
+  find(all.fork_without_handlers, "_Fork");
   find(all.nallocx, "nallocx");
   find(all.mallocx, "mallocx");
   find(all.rallocx, "rallocx");

@@ -33,15 +33,16 @@ struct NextFunctions {
   int (*mlockall)(int) = nullptr;
   int (*pthread_attr_setstack)(pthread_attr_t*, void*, std::size_t) = nullptr;
   pid_t (*fork)() = nullptr;
-  pid_t (*fork_without_handlers)() = nullptr;
   int (*clone)(int (*)(void*), void*, int, void*, ...) = nullptr;
   long (*syscall)(long, ...) = nullptr;
   int (*unshare)(int) = nullptr;
   int (*setns)(int, int) = nullptr;
 };
 
-/// Null where the next allocator is another.
-struct JemallocFunctions {
+/// Null where they are missing.
+struct OptionalFunctions {
+  pid_t (*fork_without_handlers)() = nullptr;  // _Fork
+  // The rest are jemalloc's.
   std::size_t (*nallocx)(std::size_t, int) = nullptr;  // tcmalloc has this one too.
   void* (*mallocx)(std::size_t, int) = nullptr;
   void* (*rallocx)(void*, std::size_t, int) = nullptr;
@@ -66,6 +67,6 @@ inline constinit std::atomic<bool> has_next_functions = false;
 
 /// Looked up apart, since a lookup that fails is not safe within malloc: its error is translated,
 /// under a lock of libc's that the caller may hold.
-const JemallocFunctions& jemalloc() noexcept;
+const OptionalFunctions& next_optional() noexcept;
 
 }  // namespace pinpool::preload

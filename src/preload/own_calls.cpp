@@ -1,8 +1,6 @@
 // Marks the library's own calls of what it stands in for. They still go through the loader's
 // tables, where the program may have put its own malloc, and UCX its hooks.
 
-#include "preload/own_calls.hpp"
-
 #include <array>
 #include <cstdlib>
 #include <new>
@@ -10,6 +8,7 @@
 #include "core/bits.hpp"
 #include "core/range.hpp"
 #include "preload/malloc_heap.hpp"
+#include "preload/scratch.hpp"
 
 using pinpool::preload::OwnCall;
 

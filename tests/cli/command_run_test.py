@@ -64,15 +64,52 @@ class Run(RunTest):
         preloaded = self.output_of("printenv", "LD_PRELOAD", env=variables).decode()
         self.assertRegex(preloaded, rf"{LIBRARY}:libm.so.6\n")
 
+    def build(self, name, source, *flags):
+        build = ["c++", "-x", "c++", "-o", self.folder / name, "-", *flags]
+        subprocess.run(build, input=source, check=True)
+
     def test_new_is_served_in_a_program_that_links_an_allocator(self):
         source = b"""#include <dlfcn.h>
             int main() {
               auto is_shared = (bool (*)(void*, long))dlsym(RTLD_DEFAULT, "pinpool_mem_is_shared");
               return is_shared(new char[1 << 20], 1) ? 0 : 1;
             }"""
-        build = ["c++", "-x", "c++", "-o", self.folder / "linked", "-", "-l:libjemalloc.so.2"]
-        subprocess.run(build, input=source, check=True)
+        self.build("linked", source, "-l:libjemalloc.so.2")
         self.assertEqual(self.output_of("./linked"), b"")
+
+    def test_a_programs_own_new_and_delete_stay_a_pair(self):
+        source = b"""#include <cstddef>
+            char arena[4 << 20];
+            int live = 0;
+            void* operator new(std::size_t) { return ++live, arena; }
+            void operator delete(void* block) noexcept { live -= block == arena; }
+            struct Large { char bytes[1 << 20]; };
+            int main() {
+              live = 0;
+              delete new Large;
+              delete[] new Large[2];
+              return new Large[2] == (void*)arena && live == 1 ? 0 : 1;
+            }"""
+        self.build("replacing", source, "-Wl,--no-as-needed", "-l:libjemalloc.so.2")
+        self.assertEqual(self.output_of("./replacing"), b"")
+
+    def test_new_throws_in_the_plug_in_of_a_c_program(self):
+        source = b"""#include <new>
+            extern "C" bool throws(unsigned long size) try { return !new char[size]; }
+            catch (const std::bad_alloc&) { return true; }"""
+        self.build("plug-in.so", source, "-shared", "-fPIC")
+        script = "from ctypes import *; print(CDLL('./plug-in.so').throws(c_ulong(1 << 60)) & 1)"
+        (operators,) = Path(self.command).parents[1].glob("lib*/**/pinpool/libpinpool-new.so")
+        variables = os.environ | {"LD_PRELOAD": str(operators)}
+        self.assertEqual(self.output_of(sys.executable, "-c", script, env=variables), b"1\n")
+
+    def test_a_program_that_calls_its_allocator_by_name_keeps_it(self):
+        source = b"""#include <cstdlib>
+            extern "C" void tc_free_sized(void*, std::size_t);
+            int main() { tc_free_sized(std::malloc(1 << 20), 1 << 20); }"""
+        self.build("by-name", source, "-l:libtcmalloc_minimal.so.4")
+        variables = os.environ | {"PINPOOL_LOG": "warning"}
+        self.fails("as in tc_free_sized", "run", self.folder / "by-name", status=0, env=variables)
 
     def test_the_first_allocation_may_come_under_the_lock_of_libcs_locales(self):
         """As in every program that links p11-kit, which GnuTLS and so libcurl do."""

@@ -1,12 +1,15 @@
 add_library(early_handlers SHARED early_handlers.c)
-add_executable(pinpool_preload_tests as_private_test.cpp shared_test.cpp ../support/child.cpp)
+add_executable(pinpool_preload_tests as_private_test.cpp direct_calls_test.cpp forks_test.cpp shared_test.cpp
+               ../support/child.cpp)
 target_include_directories(pinpool_preload_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(pinpool_preload_tests PRIVATE pinpool early_handlers GTest::gtest_main ${CMAKE_DL_LIBS})
 # A compiler may otherwise leave out an allocation, or a write before a free.
 target_compile_options(pinpool_preload_tests PRIVATE -O0 -fno-builtin -Wno-dangling-else)
 add_library(large_tls MODULE large_tls.c)
-target_compile_definitions(pinpool_preload_tests PRIVATE LARGE_TLS_MODULE="$<TARGET_FILE:large_tls>")
-add_dependencies(pinpool_preload_tests pinpool_malloc large_tls)
+add_library(deep_bound MODULE deep_bound.c)
+target_compile_definitions(pinpool_preload_tests PRIVATE LARGE_TLS_MODULE="$<TARGET_FILE:large_tls>"
+                                                         DEEP_BOUND_MODULE="$<TARGET_FILE:deep_bound>")
+add_dependencies(pinpool_preload_tests pinpool_malloc large_tls deep_bound)
 
 add_executable(own_malloc own_malloc.c)
 target_link_libraries(own_malloc PRIVATE early_handlers)

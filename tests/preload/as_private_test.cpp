@@ -5,18 +5,11 @@
 #include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <ucontext.h>
 
-#include <array>
-#include <csignal>
-#include <list>
-#include <random>
 #include <thread>
 
 #include "preload/buffer.hpp"
-#include "preload/early_handlers.h"
 
 namespace test {
 namespace {
@@ -27,131 +20,6 @@ bool is_writable(std::byte* address) {
   const bool has_written = ::read(zeros, address, 1) == 1;
   ::close(zeros);
   return has_written;
-}
-
-TEST(AsPrivate, AChildOfForkHasACopyThatItMayResizeAndFree) {
-  in_fresh_process([] {
-    std::list<Buffer> buffers;
-    for (const std::size_t size : {64_KiB, 1_MiB, 70_MiB}) buffers.emplace_back(size, 5);
-    const Flag parent_has_written;
-    Child child([&] {
-      parent_has_written.await();
-      for (const Buffer& each : buffers) {
-        EXPECT_TRUE(is_all(each.bytes, 5));
-        EXPECT_GE(::malloc_usable_size(each.bytes.data()), each.bytes.size());
-        set_all(each.bytes, 7);
-      }
-      ASSERT_TRUE(buffers.front().resize(3_MiB));
-      in_fresh_process([&] {
-        for (const Buffer& each : buffers) EXPECT_TRUE(is_all(each.bytes.first(64_KiB), 7));
-        buffers.clear();
-      });
-      buffers.clear();
-    });
-    for (const Buffer& each : buffers) set_all(each.bytes, 6);
-    parent_has_written.raise();
-    EXPECT_TRUE(child.succeeds());
-    for (const Buffer& each : buffers) EXPECT_TRUE(is_all(each.bytes, 6));
-  });
-}
-
-TEST(AsPrivate, SoHasAChildThatSkipsTheHandlers) {
-  using Body = int (*)(void*);
-  static constexpr auto run_in_child = [](long child, Body body, void* argument) {
-    if (child == 0) ::_exit(body(argument));
-    return static_cast<pid_t>(child);
-  };
-  const std::array<pid_t (*)(Body, void*), 3> starters{
-      [](Body body, void* argument) { return run_in_child(::_Fork(), body, argument); },
-      [](Body body, void* argument) {
-        return run_in_child(::syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0), body, argument);
-      },
-      [](Body body, void* argument) {
-        const Buffer stack(1_MiB);
-        return ::clone(body, std::to_address(stack.bytes.end()), SIGCHLD, argument);
-      }};
-  struct Scene {
-    Buffer buffer{70_MiB, 5};
-    Flag parent_has_freed;
-  };
-  const Body check = [](void* argument) {
-    Scene& scene = *static_cast<Scene*>(argument);
-    scene.parent_has_freed.await();
-    return scene.buffer.resize(71_MiB) && is_all(scene.buffer.bytes.first(70_MiB), 5) ? 0 : 1;
-  };
-  for (const auto start : starters) {
-    in_fresh_process([&] {
-      for (int turn = 0; turn < 2; ++turn) {
-        Scene scene;
-        const pid_t child = start(check, &scene);
-        EXPECT_TRUE(is_all(scene.buffer.bytes, 5));
-        set_all(scene.buffer.bytes, 6);
-        ASSERT_TRUE(scene.buffer.resize(1));
-        scene.parent_has_freed.raise();
-        int status = -1;
-        ASSERT_EQ(::waitpid(child, &status, 0), child);
-        EXPECT_EQ(status, 0);
-      }
-    });
-  }
-}
-
-TEST(AsPrivate, ASignalHandlerMayForkSoWhileItsThreadIsInTheNextAllocator) {
-  in_fresh_process([] {
-    const Buffer buffer(256_KiB, 5);
-    static const std::span<std::byte> bytes = buffer.bytes;
-    static std::atomic<int> good_children = 0;
-    static std::atomic<int> children = 0;
-    std::signal(SIGUSR1, [](int) {
-      const pid_t child = ::_Fork();
-      if (child == 0) ::_exit(bytes.back() == std::byte{5} ? 0 : 1);
-      int status = -1;
-      ::waitpid(child, &status, 0);
-      good_children += status == 0 ? 1 : 0;
-      ++children;
-    });
-    const std::jthread signaller([target = ::pthread_self()] {
-      for (int sent = 0; sent < 50; ++sent) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        ::pthread_kill(target, SIGUSR1);
-        while (children == sent) std::this_thread::yield();
-      }
-    });
-    // Too large for glibc's thread cache, so each call locks the arena.
-    while (children < 50) std::free(std::calloc(1, 2000));
-    EXPECT_EQ(good_children, 50);
-  });
-}
-
-TEST(AsPrivate, TheHandlersOfAnEarlierLibraryWriteToTheRightProcess) {
-  in_fresh_process([] {
-    const Buffer buffer(1_MiB, 0);
-    write_at_forks(reinterpret_cast<char*>(buffer.bytes.data()));
-    in_fresh_process([&] {
-      EXPECT_EQ(buffer.bytes[0], std::byte{1});
-      EXPECT_EQ(buffer.bytes[1], std::byte{2});
-    });
-    EXPECT_EQ(buffer.bytes[1], std::byte{0});
-  });
-}
-
-TEST(AsPrivate, AChildHasTheBlocksThatOtherThreadsAllocateDuringTheFork) {
-  in_fresh_process([] {
-    const Buffer slow_to_copy(16_MiB, 1);
-    std::atomic<void*> latest = nullptr;
-    const std::jthread allocating([&](const std::stop_token& stop) {
-      std::mt19937 random(1);  // NOLINT(cert-*,bugprone-random-generator-seed): seeded on purpose
-      while (!stop.stop_requested())
-        std::free(latest.exchange(std::malloc(64_KiB << random() % 8)));
-    });
-    ASSERT_TRUE(eventually([&] { return latest != nullptr; }));
-    for (int turn = 0; turn < 30; ++turn) {
-      in_fresh_process([&] {
-        std::memset(latest, 2, 64_KiB);
-        std::free(latest);
-      });
-    }
-  });
 }
 
 TEST(AsPrivate, NoThreadStartsAndNoLowDescriptorIsTaken) {
@@ -328,35 +196,6 @@ TEST(AsPrivate, PagesMayBeMovedAwayOrUnmapped) {
     EXPECT_FALSE(is_writable(&block[3 * page]));
     check();
     in_fresh_process(check);
-  });
-}
-
-TEST(AsPrivate, JemallocsOwnCallsTakeABlockOfMalloc) {
-  const auto find = []<class Function>(Function*& function, const char* name) {
-    function = reinterpret_cast<Function*>(::dlsym(RTLD_DEFAULT, name));
-  };
-  void* (*mallocx)(std::size_t, int) = nullptr;
-  void* (*rallocx)(void*, std::size_t, int) = nullptr;
-  std::size_t (*xallocx)(void*, std::size_t, std::size_t, int) = nullptr;
-  void (*sdallocx)(void*, std::size_t, int) = nullptr;
-  find(mallocx, "mallocx");
-  find(rallocx, "rallocx");
-  find(xallocx, "xallocx");
-  find(sdallocx, "sdallocx");
-  if (sdallocx == nullptr) GTEST_SKIP() << "the allocator is not jemalloc";
-  in_fresh_process([&] {
-    for (const std::size_t size : {100UL, 1_MiB}) {
-      sdallocx(std::malloc(size), size, 0);
-      constexpr int zeroed_page = 0x40 | 12;
-      auto* const own = static_cast<std::byte*>(mallocx(size, zeroed_page));
-      EXPECT_TRUE(is_all({own, size}, 0) && reinterpret_cast<std::uintptr_t>(own) % 4_KiB == 0);
-      sdallocx(own, size, zeroed_page);
-      void* block = std::memset(std::malloc(size), 3, size);
-      EXPECT_GE(xallocx(block, size, 1, 0), size);
-      block = rallocx(block, 2 * size, 0);
-      EXPECT_TRUE(is_all({static_cast<std::byte*>(block), size}, 3));
-      sdallocx(block, 2 * size, 0);
-    }
   });
 }
 

@@ -117,6 +117,17 @@ TEST(SharedMalloc, MuchFreedMemoryGoesBackAtOnceAndLittleIsReused) {
   });
 }
 
+TEST(SharedMalloc, ABlockThatIsGivenToLibcsOwnFreeGoesBackToo) {
+  if (::dlsym(RTLD_DEFAULT, "mallctl") != nullptr) GTEST_SKIP() << "jemalloc has no __libc_free";
+  in_fresh_process([] {
+    Buffer buffer(40_MiB, 1);
+    const auto bytes = std::exchange(buffer.bytes, {});
+    ASSERT_TRUE(is_shared(bytes));
+    reinterpret_cast<void (*)(void*)>(::dlsym(RTLD_DEFAULT, "__libc_free"))(bytes.data());
+    EXPECT_EQ(bytes_in_memory(bytes), 0U);
+  });
+}
+
 TEST(SharedMalloc, ALoopReusesItsLargeBlockWhichGoesSoonAfterTheLoop) {
   in_fresh_process([] {
     std::span<std::byte> freed;

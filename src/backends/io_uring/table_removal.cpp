@@ -15,6 +15,7 @@
 #include "backends/io_uring/buffer_table.hpp"
 #include "backends/io_uring/late_refunds.hpp"
 #include "os/cancellation.hpp"
+#include "os/signals.hpp"
 
 // glibc's other name for clone(), which ThreadSanitizer would take for a fork.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
@@ -59,10 +60,7 @@ int remove_table_in_helper(int ring) noexcept {
   if (!removal) return ENOMEM;
   removal->ring = ring;
   const os::NoCancel no_cancel;
-  sigset_t all;
-  sigset_t before;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);  // The helper must run none of the handlers.
+  const os::SignalsBlocked blocked;  // The helper must run none of the handlers.
   const pid_t helper = __clone(unregister_or_die, std::to_address(removal->stack.end()),
                                CLONE_VM | CLONE_FILES | CLONE_VFORK, removal.get());
   if (helper < 0) {
@@ -70,7 +68,6 @@ int remove_table_in_helper(int ring) noexcept {
   } else {
     TEMP_FAILURE_RETRY(::waitpid(helper, nullptr, static_cast<int>(__WCLONE)));
   }
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return removal->error;
 }
 

@@ -27,7 +27,7 @@ void ProcessHeap::after_fork() noexcept {
   growing.unlock();
 }
 
-void ProcessHeap::after_bare_fork_in_child() noexcept {
+void ProcessHeap::take_copies_without_handlers() noexcept {
   take_copies();
   count_ = 0;
   keeps_copies_ = true;

@@ -1,0 +1,100 @@
+#include "preload/loaded_object.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/range.hpp"
+#include "os/memory.hpp"
+
+namespace pinpool::preload {
+namespace {
+
+/// The head of a DT_GNU_HASH table. A Bloom filter, the buckets and the chains follow it.
+struct GnuHashHeader {
+  std::uint32_t bucket_count;
+  std::uint32_t first_hashed_symbol;
+  std::uint32_t filter_words;
+  std::uint32_t filter_shift;
+};
+
+/// That table has no count. The last symbol ends the chain that starts last.
+std::size_t count_hashed_symbols(const GnuHashHeader& header) noexcept {
+  const auto* const filter = reinterpret_cast<const ElfW(Addr)*>(&header + 1);
+  const std::span buckets(reinterpret_cast<const std::uint32_t*>(filter + header.filter_words),
+                          header.bucket_count);
+  std::size_t last = buckets.empty() ? 0 : std::ranges::max(buckets);
+  if (last == 0) return header.first_hashed_symbol;
+  const std::uint32_t* const chains = std::to_address(buckets.end());
+  while ((chains[last - header.first_hashed_symbol] & 1U) == 0) ++last;
+  return last + 1;
+}
+
+int protection_of(const ElfW(Phdr) & segment) noexcept {
+  return PROT_READ | ((segment.p_flags & PF_W) != 0 ? PROT_WRITE : 0) |
+         ((segment.p_flags & PF_X) != 0 ? PROT_EXEC : 0);
+}
+
+}  // namespace
+
+std::vector<LoadedObject> LoadedObject::all() {
+  std::vector<LoadedObject> objects;
+  const auto add = [](dl_phdr_info* object, std::size_t /*size*/, void* list) {
+    static_cast<std::vector<LoadedObject>*>(list)->push_back(LoadedObject(*object));
+    return 0;
+  };
+  ::dl_iterate_phdr(add, &objects);
+  return objects;
+}
+
+const LoadedObject::Segment* LoadedObject::segment_at(std::uintptr_t address) const noexcept {
+  const auto found = std::ranges::find_if(segments_, [&](const Segment& each) {
+    return each.p_type == PT_LOAD && address - (base_ + each.p_vaddr) < each.p_memsz;
+  });
+  return found != segments_.end() ? &*found : nullptr;
+}
+
+template <class Element>
+const Element* LoadedObject::table(ElfW(Sxword) tag) const noexcept {
+  const auto dynamic = std::ranges::find(segments_, ElfW(Word){PT_DYNAMIC}, &Segment::p_type);
+  if (dynamic == segments_.end()) return nullptr;
+  for (const auto* entry = std::bit_cast<const ElfW(Dyn)*>(base_ + dynamic->p_vaddr);
+       entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag != tag) continue;
+    // glibc has added the base, unless the section is read-only, as the vDSO's is.
+    const std::uintptr_t address = entry->d_un.d_ptr;
+    return std::bit_cast<const Element*>(contains(address) ? address : base_ + address);
+  }
+  return nullptr;
+}
+
+std::size_t LoadedObject::count_symbols() const noexcept {
+  if (const auto* const words = table<ElfW(Word)>(DT_HASH)) return words[1];
+  const auto* const header = table<GnuHashHeader>(DT_GNU_HASH);
+  return header != nullptr ? count_hashed_symbols(*header) : 0;
+}
+
+std::span<const Symbol> LoadedObject::symbols() const noexcept {
+  return {table<Symbol>(DT_SYMTAB), count_symbols()};
+}
+
+std::string_view LoadedObject::name_of(const Symbol& symbol) const noexcept {
+  return table<char>(DT_STRTAB) + symbol.st_name;
+}
+
+os::SysResult<> LoadedObject::redirect(std::uintptr_t from, std::uintptr_t to) const noexcept {
+  for (const Symbol& symbol : symbols()) {
+    if (address_of(symbol) != from || ELF64_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
+    const auto entry = core::Range::of(std::as_bytes(std::span(&symbol, 1)));
+    const auto pages = entry.rounded_out(os::page_size()).bytes();
+    // The pages may have code too, which must stay executable.
+    const int usual = protection_of(*segment_at(entry.begin));
+    if (::mprotect(pages.data(), pages.size(), usual | PROT_WRITE) != 0) return os::last_errno();
+    const_cast<Symbol&>(symbol).st_value = to - base_;
+    ::mprotect(pages.data(), pages.size(), usual);
+  }
+  return {};
+}
+
+}  // namespace pinpool::preload

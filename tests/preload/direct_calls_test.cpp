@@ -1,0 +1,91 @@
+// Blocks of malloc that a program gives straight to its allocator. These tests pass with and
+// without `pinpool run`.
+
+#include <dlfcn.h>
+
+#include "preload/buffer.hpp"
+
+namespace test {
+namespace {
+
+template <class Function>
+void find(Function*& function, void* library, const char* name) {
+  function = reinterpret_cast<Function*>(::dlsym(library, name));
+}
+
+struct Names {
+  const char* realloc;
+  const char* usable_size;
+  const char* free;
+};
+
+void resize_and_free_through(void* library, const Names& names) {
+  ASSERT_NE(library, nullptr);
+  void* (*resize)(void*, std::size_t) = nullptr;
+  std::size_t (*usable_size)(void*) = nullptr;
+  void (*release)(void*) = nullptr;
+  find(resize, library, names.realloc);
+  find(usable_size, library, names.usable_size);
+  find(release, library, names.free);
+  for (const std::size_t size : {100UL, 1_MiB}) {
+    for (const std::size_t new_size : {50UL, 2_MiB}) {
+      void* block = std::memset(std::malloc(size), 3, size);
+      EXPECT_GE(usable_size(block), size);
+      block = resize(block, new_size);
+      EXPECT_TRUE(is_all({static_cast<std::byte*>(block), std::min(size, new_size)}, 3));
+      release(block);
+    }
+  }
+}
+
+bool has_symbol(const char* name) { return ::dlsym(RTLD_DEFAULT, name) != nullptr; }
+
+TEST(AsPrivate, LibcsOwnCallsTakeABlockOfMalloc) {
+  if (has_symbol("mi_free") || has_symbol("tc_free") || has_symbol("mallctl"))
+    GTEST_SKIP() << "the allocator is not libc's";
+  in_fresh_process([] {
+    resize_and_free_through(::dlopen("libc.so.6", RTLD_NOW),
+                            {"realloc", "malloc_usable_size", "free"});
+    resize_and_free_through(::dlopen(DEEP_BOUND_MODULE, RTLD_NOW | RTLD_DEEPBIND),
+                            {"resize_block", "size_of_block", "free_block"});
+  });
+}
+
+TEST(AsPrivate, MimallocsAndTcmallocsOwnCallsTakeABlockOfMalloc) {
+  if (!has_symbol("mi_free") && !has_symbol("tc_free")) GTEST_SKIP() << "the allocator is another";
+  in_fresh_process([] {
+    resize_and_free_through(::dlopen(nullptr, RTLD_NOW),
+                            has_symbol("mi_free")
+                                ? Names{"mi_realloc", "mi_usable_size", "mi_free"}
+                                : Names{"tc_realloc", "tc_malloc_size", "tc_free"});
+  });
+}
+
+TEST(AsPrivate, JemallocsOwnCallsTakeABlockOfMalloc) {
+  void* (*mallocx)(std::size_t, int) = nullptr;
+  void* (*rallocx)(void*, std::size_t, int) = nullptr;
+  std::size_t (*xallocx)(void*, std::size_t, std::size_t, int) = nullptr;
+  void (*sdallocx)(void*, std::size_t, int) = nullptr;
+  find(mallocx, RTLD_DEFAULT, "mallocx");
+  find(rallocx, RTLD_DEFAULT, "rallocx");
+  find(xallocx, RTLD_DEFAULT, "xallocx");
+  find(sdallocx, RTLD_DEFAULT, "sdallocx");
+  if (sdallocx == nullptr) GTEST_SKIP() << "the allocator is not jemalloc";
+  in_fresh_process([&] {
+    for (const std::size_t size : {100UL, 1_MiB}) {
+      sdallocx(std::malloc(size), size, 0);
+      constexpr int zeroed_page = 0x40 | 12;
+      auto* const own = static_cast<std::byte*>(mallocx(size, zeroed_page));
+      EXPECT_TRUE(is_all({own, size}, 0) && reinterpret_cast<std::uintptr_t>(own) % 4_KiB == 0);
+      sdallocx(own, size, zeroed_page);
+      void* block = std::memset(std::malloc(size), 3, size);
+      EXPECT_GE(xallocx(block, size, 1, 0), size);
+      block = rallocx(block, 2 * size, 0);
+      EXPECT_TRUE(is_all({static_cast<std::byte*>(block), size}, 3));
+      sdallocx(block, 2 * size, 0);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace test
