@@ -16,6 +16,9 @@ if(PINPOOL_CLI)
   add_dependencies(wheel_contents pinpool_cli)
   # The wheel installs the program itself, since an entry point would start Python first.
   install(TARGETS pinpool_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  # The command finds these from its own place, so they lie in the environment and not in the package.
+  add_dependencies(wheel_contents pinpool_malloc)
+  install(TARGETS pinpool_malloc pinpool_new DESTINATION ${SKBUILD_DATA_DIR}/lib/pinpool)
 endif()
 
 # A wheel cannot have symbolic links. So the library's file bears its soname, and -lpinpool finds

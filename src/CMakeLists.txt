@@ -50,8 +50,8 @@ target_link_options(pinpool PRIVATE LINKER:--version-script=${exports}
 set_target_properties(pinpool PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
-# A sanitizer has a malloc of its own, and in a wheel the command cannot find the library's folder.
-if(PINPOOL_CLI AND NOT PINPOOL_SANITIZE AND NOT PINPOOL_WHEEL)
+# A sanitizer has a malloc of its own.
+if(PINPOOL_CLI AND NOT PINPOOL_SANITIZE)
   add_subdirectory(preload)
 endif()
 

@@ -28,7 +28,8 @@ bare pinpool --version
 ls "$libraries"/../../pinpool-*.dist-info/licenses/python/THIRD-PARTY-NOTICES
 
 # Nothing is needed but glibc and libgcc_s, and nothing is looked for on the host that built it.
-readelf --dynamic env/bin/pinpool "$keeper" "$libraries"/{libpinpool.so.0,../_native*.so} >dynamic
+readelf --dynamic env/bin/pinpool env/lib/pinpool/*.so "$keeper" \
+  "$libraries"/{libpinpool.so.0,../_native*.so} >dynamic
 grep 'SONAME.*\[libpinpool\.so\.0\]' dynamic
 if grep NEEDED dynamic | grep -vE '\[(lib(c|m|dl|pthread|rt|gcc_s|pinpool)|ld-linux.*)\.so'; then exit 1; fi
 if grep -E 'R(UN)?PATH' dynamic | grep -vE '\[.ORIGIN(/\.\.)?/lib\]'; then exit 1; fi
@@ -67,6 +68,7 @@ use_package() {
   for example in "$root"/examples/python/*.py; do bare "$@" python -B "$example"; done
   bare "$@" pinpool selftest
   bare "$@" pinpool demo
+  bare "$@" pinpool run python "$here/shared_malloc.py"
 }
 use_package
 
