@@ -3,8 +3,6 @@
 // and must find libc's own code.
 #include "preload/direct_calls.hpp"
 
-#include <array>
-
 #include "core/error.hpp"
 #include "preload/loaded_object.hpp"
 #include "preload/malloc_family.hpp"
@@ -14,68 +12,76 @@
 namespace pinpool::preload {
 namespace {
 
+constinit int redirection_errno = 0;
+/// What the names of the next allocator's own interface begin with, such as "mi_". May be empty.
+constinit std::string_view interface_prefix;
+
+template <const auto& allocator>
 void free_directly(void* block) noexcept {
-  if (!may_be_in_heap(block) || !try_free(block, nullptr)) next().free(block);
+  if (!may_be_in_heap(block) || !try_free(block, nullptr)) allocator.free(block);
 }
 
 /// A block never moves into the heap here, since the caller may give it to other functions of the
 /// allocator's.
+template <const auto& allocator>
 void* realloc_directly(void* block, std::size_t size) noexcept {
-  return size_in_heap(block) ? reallocate(block, size) : next().realloc(block, size);
+  return size_in_heap(block) ? reallocate(block, size) : allocator.realloc(block, size);
 }
 
-struct Redirection {
-  template <class Function>
-  Redirection(Function* own, std::type_identity_t<Function>* substitute) noexcept
-      : from(reinterpret_cast<std::uintptr_t>(own)),
-        to(reinterpret_cast<std::uintptr_t>(substitute)) {}
+template <const auto& allocator>
+std::size_t usable_size_directly(void* block) noexcept {
+  const auto size = size_in_heap(block);
+  return size ? *size : allocator.malloc_usable_size(block);
+}
 
-  std::uintptr_t from;
-  std::uintptr_t to;
-};
+template <class Function>
+void redirect(Function* own, std::type_identity_t<Function>* substitute) noexcept {
+  const auto from = reinterpret_cast<std::uintptr_t>(own);
+  const auto object = LoadedObject::around(from);
+  if (!object) return;
+  const auto changed = object->redirect(from, reinterpret_cast<std::uintptr_t>(substitute));
+  if (!changed) redirection_errno = changed.error();
+}
 
-/// What the names of an allocator's own interface begin with, such as "mi_", going by its other
-/// name for free. Empty if it has none.
-std::string_view prefix_of_interface(const LoadedObject& allocator) noexcept {
+template <const auto& allocator>
+void redirect_all() noexcept {
+  redirect(allocator.free, free_directly<allocator>);
+  redirect(allocator.realloc, realloc_directly<allocator>);
+  redirect(allocator.malloc_usable_size, usable_size_directly<allocator>);
+}
+
+/// Goes by the allocator's other name for free.
+std::string_view find_interface_prefix() noexcept {
   constexpr std::string_view ending = "_free";
-  for (const Symbol& symbol : allocator.symbols()) {
-    if (allocator.address_of(symbol) != reinterpret_cast<std::uintptr_t>(next().free)) continue;
-    const std::string_view name = allocator.name_of(symbol);
+  const auto address = reinterpret_cast<std::uintptr_t>(next_functions.free);
+  const auto allocator = LoadedObject::around(address);
+  if (!allocator) return {};
+  for (const Symbol& symbol : allocator->symbols()) {
+    if (allocator->address_of(symbol) != address) continue;
+    const std::string_view name = allocator->name_of(symbol);
     if (name.ends_with(ending) && !name.starts_with('_'))
       return name.substr(0, name.size() - ending.size() + 1);
   }
   return {};
 }
 
-/// Such an interface has dozens of ways to free a block, which the loader may have bound already.
-Result<> check_interface_is_unused(std::string_view prefix) {
-  if (prefix.empty()) return {};
-  for (const LoadedObject& object : LoadedObject::all()) {
-    for (const Symbol& symbol : object.symbols()) {
-      if (symbol.st_shndx != SHN_UNDEF || !object.name_of(symbol).starts_with(prefix)) continue;
-      return core::fail(Status::unsupported, "the program calls its allocator by name, as in {}",
-                        object.name_of(symbol));
-    }
-  }
-  return {};
-}
-
 }  // namespace
 
-Result<> catch_direct_calls() {
-  const std::array redirections{Redirection(next().free, free_directly),
-                                Redirection(next().realloc, realloc_directly),
-                                Redirection(next().malloc_usable_size, usable_size)};
-  for (const LoadedObject& object : LoadedObject::all()) {
-    if (object.contains(redirections.front().from))
-      PINPOOL_TRY(check_interface_is_unused(prefix_of_interface(object)));
-    for (const auto [from, to] : redirections) {
-      if (!object.contains(from)) continue;
-      if (const auto changed = object.redirect(from, to); !changed)
-        return core::fail_system(changed.error(), "cannot change the next allocator's symbols");
-    }
-  }
-  return {};
+void catch_direct_calls() noexcept {
+  // glibc's come first: the next allocator may have only some of the three, and leave it the rest.
+  redirect_all<glibc_functions>();
+  if (next_functions.free == glibc_functions.free) return;
+  interface_prefix = find_interface_prefix();
+  redirect_all<next_functions>();
+}
+
+Result<> check_direct_calls() {
+  if (redirection_errno != 0)
+    return core::fail_system(redirection_errno, "cannot change the next allocator's symbols");
+  // Such an interface has dozens of ways to free a block, which the loader may have bound already.
+  const auto used = interface_prefix.empty() ? "" : LoadedObject::find_import(interface_prefix);
+  if (used.empty()) return {};
+  return core::fail(Status::unsupported, "the program calls its allocator by name, as in {}", used);
 }
 
 }  // namespace pinpool::preload

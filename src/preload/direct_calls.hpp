@@ -6,9 +6,11 @@
 
 namespace pinpool::preload {
 
-/// Has the next allocator's free, realloc and malloc_usable_size take the heap's blocks too, under
-/// any of their names, for whoever looks them up from now on. If this fails, such a call could
-/// crash, and so the heap must not serve. Call it before any second thread.
-Result<> catch_direct_calls();
+/// Has free, realloc and malloc_usable_size of the next allocator and of glibc take the heap's
+/// blocks too, under any of their names, for whoever looks them up from now on. It allocates
+/// nothing.
+void catch_direct_calls() noexcept;
+/// Fails if the program may make a direct call that is not caught. The heap must not serve then.
+Result<> check_direct_calls();
 
 }  // namespace pinpool::preload

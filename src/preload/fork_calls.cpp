@@ -61,8 +61,8 @@ void finish_fork(ForkHandler* Handlers::* which) {
 /// Runs a call that copies the process as fork does, but runs no handlers. If the child does not
 /// return from the call, the call must finish the fork for it.
 template <class Call>
-auto fork_without_handlers(const Call& call) noexcept {
-  const ForkWithoutHandlers fork;
+auto fork_without_handlers(std::uint64_t flags, const Call& call) noexcept {
+  const ForkWithoutHandlers fork((flags & CLONE_FILES) != 0);
   if (fork.error() != 0) errno = fork.error();
   const auto child = fork.error() != 0 ? -1 : call(fork);
   child == 0 ? fork.finish_in_child() : fork.finish_in_parent();
@@ -82,15 +82,16 @@ constexpr bool needs_copy(std::uint64_t flags) noexcept {
   return (flags & (CLONE_VM | CLONE_SETTLS)) == 0;
 }
 
-/// Whether a system call makes a child that has a copy of the memory.
-bool copies_memory(long number, long first_argument) noexcept {
+/// The flags of a system call that makes a process or a thread. Empty for any other.
+std::optional<std::uint64_t> clone_flags_of(long number, long first_argument) noexcept {
 #ifdef SYS_fork
-  if (number == SYS_fork) return true;
+  if (number == SYS_fork) return 0;
 #endif
-  if (number == SYS_clone) return needs_copy(static_cast<std::uint64_t>(first_argument));
+  if (number == SYS_clone) return first_argument;
   // The flags are the first field of clone3's record.
-  return number == SYS_clone3 && is_readable(first_argument) &&
-         needs_copy(*std::bit_cast<const std::uint64_t*>(first_argument));
+  if (number == SYS_clone3 && is_readable(first_argument))
+    return *std::bit_cast<const std::uint64_t*>(first_argument);
+  return std::nullopt;
 }
 
 }  // namespace
@@ -113,8 +114,11 @@ extern "C" int __wrap_pinpool_first_atfork(ForkHandler* prepare, ForkHandler* in
 
 /// A handler cannot make a fork fail, so a child that has no copy of the heap is ended here.
 PINPOOL_INTERPOSED pid_t fork() noexcept {
-  if (OwnCall::is_within) errno = EAGAIN;
-  const pid_t child = OwnCall::is_within ? -1 : next().fork();
+  if (OwnCall::is_within || Lookup::is_within) {
+    errno = EAGAIN;
+    return -1;
+  }
+  const pid_t child = next().fork();
   if (!take_failure_of_copy() || child < 0) return child;
   if (child == 0) ::_exit(EXIT_FAILURE);
   (void)TEMP_FAILURE_RETRY(::waitpid(child, nullptr, 0));
@@ -131,7 +135,7 @@ PINPOOL_INTERPOSED pid_t fork() noexcept {
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 PINPOOL_INTERPOSED pid_t _Fork() noexcept {
   if (const auto call = next_optional().fork_without_handlers)
-    return fork_without_handlers([call](const ForkWithoutHandlers& /*fork*/) { return call(); });
+    return fork_without_handlers(0, [call](const ForkWithoutHandlers& /*fork*/) { return call(); });
   errno = ENOSYS;
   return -1;
 }
@@ -156,7 +160,7 @@ PINPOOL_INTERPOSED int clone(int (*body)(void*), void* stack, int flags, void* a
     start.fork.finish_in_child();
     return start.body(start.argument);
   };
-  return fork_without_handlers([&](const ForkWithoutHandlers& fork) {
+  return fork_without_handlers(static_cast<unsigned>(flags), [&](const ForkWithoutHandlers& fork) {
     Start start{body, argument, fork};
     return next().clone(in_child, stack, flags, &start, words[0], words[1], words[2]);
   });
@@ -171,7 +175,9 @@ PINPOOL_INTERPOSED long syscall(long number, ...) noexcept {
   const auto call = [&](const auto&... /*fork*/) {
     return next().syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
   };
-  return copies_memory(number, words[0]) ? fork_without_handlers(call) : call();
+  if (number == SYS_unshare || number == SYS_setns) end_thread();
+  const auto flags = clone_flags_of(number, words[0]);
+  return flags && needs_copy(*flags) ? fork_without_handlers(*flags, call) : call();
 }
 
 // NOLINTEND(modernize-avoid-variadic-functions,clang-analyzer-security.VAList)

@@ -6,7 +6,6 @@
 #include <bit>
 
 #include "core/range.hpp"
-#include "os/memory.hpp"
 
 namespace pinpool::preload {
 namespace {
@@ -38,14 +37,30 @@ int protection_of(const ElfW(Phdr) & segment) noexcept {
 
 }  // namespace
 
-std::vector<LoadedObject> LoadedObject::all() {
-  std::vector<LoadedObject> objects;
-  const auto add = [](dl_phdr_info* object, std::size_t /*size*/, void* list) {
-    static_cast<std::vector<LoadedObject>*>(list)->push_back(LoadedObject(*object));
-    return 0;
+template <class Visit>
+void LoadedObject::visit_all(Visit visit) noexcept {
+  const auto call = [](dl_phdr_info* object, std::size_t /*size*/, void* visitor) {
+    return (*static_cast<Visit*>(visitor))(LoadedObject(*object)) ? 1 : 0;
   };
-  ::dl_iterate_phdr(add, &objects);
-  return objects;
+  ::dl_iterate_phdr(call, &visit);
+}
+
+std::optional<LoadedObject> LoadedObject::around(std::uintptr_t address) noexcept {
+  std::optional<LoadedObject> found;
+  visit_all([&](const LoadedObject& object) {
+    if (object.segment_at(address) != nullptr) found = object;
+    return found.has_value();
+  });
+  return found;
+}
+
+std::string_view LoadedObject::find_import(std::string_view prefix) noexcept {
+  std::string_view found;
+  visit_all([&](const LoadedObject& object) {
+    found = object.find_own_import(prefix);
+    return !found.empty();
+  });
+  return found;
 }
 
 const LoadedObject::Segment* LoadedObject::segment_at(std::uintptr_t address) const noexcept {
@@ -55,18 +70,36 @@ const LoadedObject::Segment* LoadedObject::segment_at(std::uintptr_t address) co
   return found != segments_.end() ? &*found : nullptr;
 }
 
+std::uintptr_t LoadedObject::entry(ElfW(Sxword) tag) const noexcept {
+  const auto dynamic = std::ranges::find(segments_, ElfW(Word){PT_DYNAMIC}, &Segment::p_type);
+  if (dynamic == segments_.end()) return 0;
+  const auto* each = std::bit_cast<const ElfW(Dyn)*>(base_ + dynamic->p_vaddr);
+  while (each->d_tag != tag && each->d_tag != DT_NULL) ++each;
+  return each->d_tag == tag ? each->d_un.d_val : 0;
+}
+
 template <class Element>
 const Element* LoadedObject::table(ElfW(Sxword) tag) const noexcept {
-  const auto dynamic = std::ranges::find(segments_, ElfW(Word){PT_DYNAMIC}, &Segment::p_type);
-  if (dynamic == segments_.end()) return nullptr;
-  for (const auto* entry = std::bit_cast<const ElfW(Dyn)*>(base_ + dynamic->p_vaddr);
-       entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag != tag) continue;
-    // glibc has added the base, unless the section is read-only, as the vDSO's is.
-    const std::uintptr_t address = entry->d_un.d_ptr;
-    return std::bit_cast<const Element*>(contains(address) ? address : base_ + address);
+  const std::uintptr_t address = entry(tag);
+  // glibc has added the base, unless the section is read-only, as the vDSO's is.
+  const bool lacks_base = address != 0 && segment_at(address) == nullptr;
+  return std::bit_cast<const Element*>(lacks_base ? base_ + address : address);
+}
+
+// Goes by the relocations, since no hash table need cover the symbols that an object only needs.
+std::string_view LoadedObject::find_own_import(std::string_view prefix) const noexcept {
+  using Relocation = ElfW(Rela);
+  const auto* const all_symbols = table<Symbol>(DT_SYMTAB);
+  for (const auto& [start, size] :
+       {std::pair(DT_RELA, DT_RELASZ), std::pair(DT_JMPREL, DT_PLTRELSZ)}) {
+    for (const Relocation& each :
+         std::span(table<Relocation>(start), entry(size) / sizeof(Relocation))) {
+      const std::size_t index = ELF64_R_SYM(each.r_info);
+      if (index == STN_UNDEF || all_symbols[index].st_shndx != SHN_UNDEF) continue;
+      if (const auto name = name_of(all_symbols[index]); name.starts_with(prefix)) return name;
+    }
   }
-  return nullptr;
+  return {};
 }
 
 std::size_t LoadedObject::count_symbols() const noexcept {
@@ -86,10 +119,10 @@ std::string_view LoadedObject::name_of(const Symbol& symbol) const noexcept {
 os::SysResult<> LoadedObject::redirect(std::uintptr_t from, std::uintptr_t to) const noexcept {
   for (const Symbol& symbol : symbols()) {
     if (address_of(symbol) != from || ELF64_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
-    const auto entry = core::Range::of(std::as_bytes(std::span(&symbol, 1)));
-    const auto pages = entry.rounded_out(os::page_size()).bytes();
+    const auto record = core::Range::of(std::as_bytes(std::span(&symbol, 1)));
+    const auto pages = record.rounded_out(static_cast<std::size_t>(::getpagesize())).bytes();
     // The pages may have code too, which must stay executable.
-    const int usual = protection_of(*segment_at(entry.begin));
+    const int usual = protection_of(*segment_at(record.begin));
     if (::mprotect(pages.data(), pages.size(), usual | PROT_WRITE) != 0) return os::last_errno();
     const_cast<Symbol&>(symbol).st_value = to - base_;
     ::mprotect(pages.data(), pages.size(), usual);

@@ -3,9 +3,9 @@
 #include <link.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "os/descriptor.hpp"
 
@@ -13,15 +13,15 @@ namespace pinpool::preload {
 
 using Symbol = ElfW(Sym);
 
-/// The program or a shared library, as glibc has loaded it. Valid until that is unloaded.
+/// The program or a shared library, as glibc has loaded it. Valid until that is unloaded. Nothing
+/// here allocates.
 class LoadedObject {
  public:
-  static std::vector<LoadedObject> all();
+  static std::optional<LoadedObject> around(std::uintptr_t address) noexcept;
+  /// A name that begins with `prefix`, and that some object takes from another. Empty if none does.
+  static std::string_view find_import(std::string_view prefix) noexcept;
 
-  [[nodiscard]] bool contains(std::uintptr_t address) const noexcept {
-    return segment_at(address) != nullptr;
-  }
-  /// The dynamic symbols: those that it defines, and those that it needs.
+  /// The dynamic symbols, as far as a lookup can find them.
   [[nodiscard]] std::span<const Symbol> symbols() const noexcept;
   [[nodiscard]] std::string_view name_of(const Symbol& symbol) const noexcept;
   [[nodiscard]] std::uintptr_t address_of(const Symbol& symbol) const noexcept {
@@ -36,10 +36,17 @@ class LoadedObject {
   explicit LoadedObject(const dl_phdr_info& object) noexcept
       : base_(object.dlpi_addr), segments_(object.dlpi_phdr, object.dlpi_phnum) {}
 
+  /// Calls `visit` with each object, until it gives true.
+  template <class Visit>
+  static void visit_all(Visit visit) noexcept;
+
   [[nodiscard]] const Segment* segment_at(std::uintptr_t address) const noexcept;
-  /// The table that an entry of the dynamic section points to, or null.
+  /// The value of an entry of the dynamic section, or 0.
+  [[nodiscard]] std::uintptr_t entry(ElfW(Sxword) tag) const noexcept;
+  /// The table that such an entry points to, or null.
   template <class Element>
   [[nodiscard]] const Element* table(ElfW(Sxword) tag) const noexcept;
+  [[nodiscard]] std::string_view find_own_import(std::string_view prefix) const noexcept;
   [[nodiscard]] std::size_t count_symbols() const noexcept;
 
   std::uintptr_t base_;

@@ -63,11 +63,6 @@ void* move_into_heap(void* block, std::size_t size) noexcept {
   return is_large(size) ? move_into_heap(block, size) : next().realloc(block, size);
 }
 
-std::size_t usable_size(void* block) noexcept {
-  const auto size = size_in_heap(block);
-  return size ? *size : next().malloc_usable_size(block);
-}
-
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
 
 PINPOOL_INTERPOSED void* malloc(std::size_t size) noexcept {
@@ -115,7 +110,8 @@ PINPOOL_INTERPOSED void* valloc(std::size_t size) noexcept {
 }
 
 PINPOOL_INTERPOSED std::size_t malloc_usable_size(void* block) noexcept {
-  return usable_size(block);
+  const auto size = size_in_heap(block);
+  return size ? *size : next().malloc_usable_size(block);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

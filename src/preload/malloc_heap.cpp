@@ -10,15 +10,11 @@
 
 #include "core/defaults.hpp"
 #include "preload/direct_calls.hpp"
+#include "preload/next.hpp"
 #include "preload/scratch.hpp"
 #include "process/log.hpp"
 #include "process/switches.hpp"
 #include "runtime/process_heap/process_heap.hpp"
-
-// A function of each sanitizer that has a malloc of its own.
-// NOLINTNEXTLINE(*-reserved-identifier,cert-dcl*,readability-identifier-naming)
-extern "C" [[gnu::weak, gnu::visibility("default")]] std::size_t __sanitizer_get_allocated_size(
-    const volatile void*);
 
 namespace pinpool::preload {
 namespace {
@@ -41,6 +37,7 @@ constinit core::Range loaders_code{};
 /// Allocations hold this shared, and a fork exclusively: a block that was allocated after the
 /// heap's copy would be missing in the child. An allocation never waits for it.
 constinit pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+constexpr std::chrono::seconds longest_wait_for_gate{5};
 
 /// Keeps what a call of the malloc family must not change: errno, and a pending cancellation. It
 /// also calls nothing of the program's, which may hold any lock.
@@ -122,7 +119,7 @@ void* try_in_heap(const Attempt& attempt) noexcept {
 
 // After the library's other constructors, so that a fork closes the gate first.
 [[gnu::constructor]] void start_serving_malloc() {
-  if (__sanitizer_get_allocated_size != nullptr) return;  // It must see every block.
+  if (has_sanitizer()) return;
   const QuietCall quiet;
   process::add_fork_handlers(before_fork, in_parent_of_fork, in_child_of_fork);
   auto page = os::Mapping::map_anonymous(os::page_size());
@@ -133,8 +130,8 @@ void* try_in_heap(const Attempt& attempt) noexcept {
     if (object->l_addr == _r_debug.r_ldbase)
       loaders_code = {object->l_addr, reinterpret_cast<std::uintptr_t>(object->l_ld)};
   }
-  if (const auto caught = core::guarded(catch_direct_calls); !caught)
-    return tell_of_fallback(caught.error().message());
+  if (const auto checked = core::guarded(check_direct_calls); !checked)
+    return tell_of_fallback(checked.error().message());
   ProcessHeap::instance().serve_malloc();
   the_heap = &ProcessHeap::instance();
   constexpr std::size_t usual = defaults::process::malloc_min_size;
@@ -157,10 +154,11 @@ void* try_reallocate(void* block, std::size_t size) noexcept {
 
 bool try_free(void* block, const void* caller) noexcept {
   ProcessHeap* const heap = the_heap;
-  if (heap == nullptr ||
-      !(heap->is_in_one_pool({static_cast<std::byte*>(block), 1}) || heap->size_of(block)))
-    return false;
-  if (!*has_own_heap && heap->is_in_one_pool({static_cast<std::byte*>(block), 1})) return true;
+  if (heap == nullptr) return false;
+  const Lookup lookup;
+  const bool is_in_pool = heap->is_in_one_pool({static_cast<std::byte*>(block), 1});
+  if (!is_in_pool && !heap->size_of(block)) return false;
+  if (is_in_pool && !*has_own_heap) return true;
   const QuietCall quiet;
   using enum runtime::MayStartThreads;
   const auto call = core::Range::of({static_cast<const std::byte*>(caller), 1});
@@ -172,13 +170,16 @@ bool try_free(void* block, const void* caller) noexcept {
 
 std::optional<std::size_t> size_in_heap(const void* block) noexcept {
   const ProcessHeap* const heap = the_heap;
-  return heap != nullptr && may_be_in_heap(block) ? heap->size_of(block) : std::nullopt;
+  if (heap == nullptr || !may_be_in_heap(block)) return std::nullopt;
+  const Lookup lookup;
+  return heap->size_of(block);
 }
 
 bool is_shared_memory(std::span<std::byte> range) noexcept {
   const ProcessHeap* const heap = the_heap;
-  return heap != nullptr && !OwnCall::is_within && *has_own_heap && !range.empty() &&
-         heap->is_in_one_pool(range);
+  if (heap == nullptr || OwnCall::is_within || range.empty()) return false;
+  const Lookup lookup;
+  return *has_own_heap && heap->is_in_one_pool(range);
 }
 
 void zero_pages(std::span<std::byte> pages) noexcept {
@@ -199,19 +200,27 @@ void make_private(std::span<std::byte> pages, HasWriters has_writers) noexcept {
 
 void make_stack_private(const void* top) noexcept {
   if (the_heap == nullptr || OwnCall::is_within || !*has_own_heap) return;
+  const Lookup lookup;
   const auto block = the_heap.load()->block_around(static_cast<const std::byte*>(top) - 1);
   if (!block.empty()) make_private(block, HasWriters::yes);
 }
 
-ForkWithoutHandlers::ForkWithoutHandlers() noexcept
+ForkWithoutHandlers::ForkWithoutHandlers(bool shares_descriptors) noexcept
     : signal_mask_(os::block_signals(os::Signals::asynchronous)),
-      error_(OwnCall::is_within ? EAGAIN : 0),
-      has_copy_(error_ == 0 && the_heap != nullptr && *has_own_heap) {
-  if (!has_copy_) return;
+      shares_descriptors_(shares_descriptors),
+      error_(OwnCall::is_within ? EAGAIN : 0) {
+  if (error_ != 0 || the_heap == nullptr || !*has_own_heap) return;
   const QuietCall quiet;
-  ::pthread_rwlock_wrlock(&fork_gate);
-  make_own_stack_private();
+  // A signal handler may have interrupted the next allocator, for which the gate's holder waits.
+  const timespec limit{.tv_sec = ::time(nullptr) + longest_wait_for_gate.count(), .tv_nsec = 0};
+  has_copy_ = ::pthread_rwlock_timedwrlock(&fork_gate, &limit) == 0;
+  if (!has_copy_) {
+    error_ = EAGAIN;
+    return;
+  }
   open_scratch();
+  make_own_stack_private();
+  keep_scratch();
   ProcessHeap::before_fork();
   stop_filling_scratch();
   if (the_heap.load()->has_copy_failed()) error_ = ENOMEM;
@@ -229,7 +238,7 @@ void ForkWithoutHandlers::finish_in_parent() const noexcept {
 void ForkWithoutHandlers::finish_in_child() const noexcept {
   if (has_copy_) {
     const QuietCall quiet;
-    the_heap.load()->take_copies_without_handlers();
+    the_heap.load()->take_copies_without_handlers(shares_descriptors_);
   }
   os::restore_signals(signal_mask_);
 }

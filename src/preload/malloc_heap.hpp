@@ -13,20 +13,33 @@
 
 namespace pinpool::preload {
 
-/// Marks the calling thread as being within the library, whose own memory must not come from the
-/// heap: the thread may hold any of its locks.
-class OwnCall {
+enum class Work { own_call, lookup };
+
+/// Marks the calling thread as doing some work, for its scope. Its signal handlers see that too.
+template <Work work>
+class ThreadMark {
  public:
-  OwnCall() noexcept : was_within_(std::exchange(is_within, true)) {}
-  OwnCall(const OwnCall&) = delete;
-  OwnCall& operator=(const OwnCall&) = delete;
-  ~OwnCall() { is_within = was_within_; }
+  ThreadMark() noexcept : was_within_(std::exchange(is_within, true)) {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+  ThreadMark(const ThreadMark&) = delete;
+  ThreadMark& operator=(const ThreadMark&) = delete;
+  ~ThreadMark() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    is_within = was_within_;
+  }
 
   static inline constinit thread_local bool is_within [[gnu::tls_model("initial-exec")]] = false;
 
  private:
   bool was_within_;
 };
+
+/// Within the library, whose own memory must not come from the heap: the thread may hold any of its
+/// locks.
+using OwnCall = ThreadMark<Work::own_call>;
+/// Reading the heap's pools, which the handlers of fork destroy in a child.
+using Lookup = ThreadMark<Work::lookup>;
 
 /// The least size that the heap serves. None is so large until the library's constructor has run.
 inline constinit std::atomic<std::size_t> min_size = SIZE_MAX;
@@ -69,7 +82,7 @@ void make_stack_private(const void* top) noexcept;
 /// fork. It does not enter the next allocator, which a signal handler may have interrupted.
 class ForkWithoutHandlers {
  public:
-  ForkWithoutHandlers() noexcept;
+  explicit ForkWithoutHandlers(bool shares_descriptors) noexcept;
   /// The errno with which the fork must fail, or 0. Finish it all the same.
   [[nodiscard]] int error() const noexcept { return error_; }
   void finish_in_parent() const noexcept;
@@ -77,8 +90,9 @@ class ForkWithoutHandlers {
 
  private:
   sigset_t signal_mask_;
+  bool shares_descriptors_;
   int error_;
-  bool has_copy_;
+  bool has_copy_ = false;
 };
 
 /// Returns the freed memory that the heap keeps for a moment, and ends the thread that would have.

@@ -13,16 +13,20 @@
 
 namespace pinpool::preload {
 
-struct NextFunctions {
-  // Within dlsym, which may allocate and can do without, these first two stand in.
-  void* (*malloc)(std::size_t) = [](std::size_t) -> void* { return nullptr; };
+/// The functions of an allocator that take one of its blocks.
+struct BlockFunctions {
   void (*free)(void*) = [](void*) {};
   void* (*realloc)(void*, std::size_t) = nullptr;
+  std::size_t (*malloc_usable_size)(void*) = nullptr;
+};
+
+/// Within dlsym, which may allocate and can do without, the defaults of malloc and free stand in.
+struct NextFunctions : BlockFunctions {
+  void* (*malloc)(std::size_t) = [](std::size_t) -> void* { return nullptr; };
   void* (*aligned_alloc)(std::size_t, std::size_t) = nullptr;
   void* (*memalign)(std::size_t, std::size_t) = nullptr;
   int (*posix_memalign)(void**, std::size_t, std::size_t) = nullptr;
   void* (*valloc)(std::size_t) = nullptr;
-  std::size_t (*malloc_usable_size)(void*) = nullptr;
   void* (*mmap)(void*, std::size_t, int, int, int, off_t) = nullptr;
   void* (*mremap)(void*, std::size_t, std::size_t, int, ...) = nullptr;
   int (*munmap)(void*, std::size_t) = nullptr;
@@ -53,6 +57,8 @@ struct OptionalFunctions {
 };
 
 inline constinit NextFunctions next_functions;
+/// glibc's own, whichever allocator is the next.
+inline constinit BlockFunctions glibc_functions;
 inline constinit std::atomic<bool> has_next_functions = false;
 
 /// Looks all of them up at once, at the first call of any: before a constructor, and so before any
@@ -68,5 +74,8 @@ inline constinit std::atomic<bool> has_next_functions = false;
 /// Looked up apart, since a lookup that fails is not safe within malloc: its error is translated,
 /// under a lock of libc's that the caller may hold.
 const OptionalFunctions& next_optional() noexcept;
+
+/// Whether the program has a sanitizer with a malloc of its own, which must see every block.
+bool has_sanitizer() noexcept;
 
 }  // namespace pinpool::preload

@@ -17,14 +17,17 @@ namespace {
 /// Lists about 16,000 blocks. Beyond that, malloc serves.
 alignas(std::max_align_t) constinit std::array<std::byte, std::size_t{1} << 20U> scratch{};
 constinit std::size_t scratch_used = 0;
+constinit std::size_t scratch_kept = 0;
 constinit thread_local bool fills_scratch [[gnu::tls_model("initial-exec")]] = false;
 
 }  // namespace
 
 void pinpool::preload::open_scratch() noexcept {
-  scratch_used = 0;
+  scratch_used = scratch_kept;
   fills_scratch = true;
 }
+
+void pinpool::preload::keep_scratch() noexcept { scratch_kept = scratch_used; }
 
 void pinpool::preload::stop_filling_scratch() noexcept { fills_scratch = false; }
 
@@ -42,9 +45,11 @@ void* operator new(std::size_t size) {
 }
 
 void operator delete(void* block) noexcept {
-  if (!pinpool::core::Range::of(scratch).contains(
-          pinpool::core::Range::of({static_cast<std::byte*>(block), 1})))
-    std::free(block);
+  using pinpool::core::Range;
+  // An older block is leaked while the next allocator must not be entered.
+  if (fills_scratch || Range::of(scratch).contains(Range::of({static_cast<std::byte*>(block), 1})))
+    return;
+  std::free(block);
 }
 
 void operator delete(void* block, std::size_t /*size*/) noexcept { operator delete(block); }

@@ -4,8 +4,10 @@
 
 namespace pinpool::preload {
 
-/// All that was in the scratch must have been deleted.
+/// All that was in the scratch must have been deleted, or kept.
 void open_scratch() noexcept;
+/// What is in the scratch so far stays for good.
+void keep_scratch() noexcept;
 /// Later requests go to malloc again. What is in the scratch stays, and may be deleted.
 void stop_filling_scratch() noexcept;
 

@@ -107,9 +107,42 @@ class Run(RunTest):
         source = b"""#include <cstdlib>
             extern "C" void tc_free_sized(void*, std::size_t);
             int main() { tc_free_sized(std::malloc(1 << 20), 1 << 20); }"""
-        self.build("by-name", source, "-l:libtcmalloc_minimal.so.4")
         variables = os.environ | {"PINPOOL_LOG": "warning"}
-        self.fails("as in tc_free_sized", "run", self.folder / "by-name", status=0, env=variables)
+        for kind in ("-pie", "-no-pie"):
+            self.build("by-name", source, kind, "-l:libtcmalloc_minimal.so.4")
+            words = ("run", self.folder / "by-name")
+            self.fails("as in tc_free_sized", *words, status=0, env=variables)
+
+    def test_libcs_own_free_takes_a_block_behind_a_wrapper_of_free(self):
+        source = b"""#include <dlfcn.h>
+            extern "C" void free(void* block) {
+              static auto next = (void (*)(void*))dlsym(RTLD_NEXT, "free");
+              next(block);
+            }"""
+        self.build("wrapper.so", source, "-shared", "-fPIC")
+        script = """from ctypes import *
+libc = CDLL("libc.so.6")
+libc.strdup.restype = c_void_p
+libc.free(c_void_p(libc.strdup(b"x" * 200_000)))"""
+        variables = os.environ | {"LD_PRELOAD": str(self.folder / "wrapper.so")}
+        self.assertEqual(self.output_of(sys.executable, "-c", script, env=variables), b"")
+
+    def test_a_deep_bound_plug_in_may_be_loaded_by_an_earlier_constructor(self):
+        plug_in = b'#include <cstdlib>\nextern "C" void release(void* block) { free(block); }'
+        self.build("plug-in.so", plug_in, "-shared", "-fPIC")
+        library = b"""#include <dlfcn.h>
+            void* plug_in = dlopen("./plug-in.so", RTLD_NOW | RTLD_DEEPBIND);"""
+        self.build("early.so", library, "-shared", "-fPIC")
+        source = b"""#include <cstdlib>
+            #include <dlfcn.h>
+            extern void* plug_in;
+            int main() { ((void (*)(void*))dlsym(plug_in, "release"))(malloc(1 << 20)); }"""
+        self.build("host", source, "-x", "none", self.folder / "early.so")
+        self.assertEqual(self.output_of("./host"), b"")
+
+    def test_glibcs_debugging_malloc_stays_the_next_allocator(self):
+        variables = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
+        self.assertTrue(self.is_in_heap(1 << 20, **variables))
 
     def test_the_first_allocation_may_come_under_the_lock_of_libcs_locales(self):
         """As in every program that links p11-kit, which GnuTLS and so libcurl do."""

@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 
 #include <thread>
@@ -209,6 +210,8 @@ TEST(AsPrivate, ALoopOverLargeBlocksLeavesOneThreadForAForkOrANamespace) {
     EXPECT_EQ(count_threads(), 1);
     loop();
     EXPECT_EQ(::unshare(CLONE_THREAD), 0);  // It fails if there is another thread.
+    loop();
+    EXPECT_EQ(::syscall(SYS_unshare, CLONE_THREAD), 0);
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <pinpool/units.hpp>
 
@@ -21,6 +22,12 @@ inline const std::size_t page = static_cast<std::size_t>(::getpagesize());
 /// Each test has a process of its own, whose parent has not used the heap.
 inline void in_fresh_process(const std::function<void()>& body) {
   EXPECT_TRUE(Child(body).succeeds());
+}
+
+inline bool has_symbol(const char* name) { return ::dlsym(RTLD_DEFAULT, name) != nullptr; }
+
+inline bool is_allocator_glibcs() {
+  return !has_symbol("mi_free") && !has_symbol("tc_free") && !has_symbol("mallctl");
 }
 
 inline std::ptrdiff_t count_threads() {

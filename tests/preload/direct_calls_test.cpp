@@ -38,11 +38,8 @@ void resize_and_free_through(void* library, const Names& names) {
   }
 }
 
-bool has_symbol(const char* name) { return ::dlsym(RTLD_DEFAULT, name) != nullptr; }
-
 TEST(AsPrivate, LibcsOwnCallsTakeABlockOfMalloc) {
-  if (has_symbol("mi_free") || has_symbol("tc_free") || has_symbol("mallctl"))
-    GTEST_SKIP() << "the allocator is not libc's";
+  if (!is_allocator_glibcs()) GTEST_SKIP() << "the allocator is not libc's";
   in_fresh_process([] {
     resize_and_free_through(::dlopen("libc.so.6", RTLD_NOW),
                             {"realloc", "malloc_usable_size", "free"});

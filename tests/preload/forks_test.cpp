@@ -84,50 +84,104 @@ TEST(AsPrivate, AChildThatSkipsTheHandlersHasACopyToo) {
   }
 }
 
-/// Interrupts `work` 50 times with a handler that forks. Each child must find its copy of a block.
+/// Interrupts `work` 50 times with a handler that forks, or until a fork is refused if one may be.
+/// Each child must find its copy of a block. The handler uses a sigaltstack if there is one.
 void fork_in_signal_handlers(void (*work)(), bool may_be_refused = false) {
-  in_fresh_process([=] {
-    const Buffer buffer(256_KiB, 5);
-    static const std::span<std::byte> bytes = buffer.bytes;
-    static std::atomic<int> good_children = 0;
-    static std::atomic<int> refusals = 0;
-    static std::atomic<int> attempts = 0;
-    std::signal(SIGUSR1, [](int) {
-      const pid_t child = ::_Fork();
-      if (child == 0) ::_exit(bytes.back() == std::byte{5} ? 0 : 1);
-      int status = -1;
-      if (child > 0) ::waitpid(child, &status, 0);
-      good_children += status == 0 ? 1 : 0;
-      refusals += child < 0 && errno == EAGAIN ? 1 : 0;
-      ++attempts;
-    });
-    const std::jthread signaller([target = ::pthread_self()] {
-      for (int sent = 0; sent < 50; ++sent) {
+  const Buffer buffer(256_KiB, 5);
+  static const std::span<std::byte> bytes = buffer.bytes;
+  static std::atomic<int> good_children = 0;
+  static std::atomic<int> refusals = 0;
+  static std::atomic<int> attempts = 0;
+  struct sigaction action{};
+  action.sa_flags = SA_ONSTACK | SA_RESTART;
+  action.sa_handler = [](int) {
+    const pid_t child = ::_Fork();
+    if (child == 0) ::_exit(bytes.back() == std::byte{5} ? 0 : 1);
+    int status = -1;
+    if (child > 0) ::waitpid(child, &status, 0);
+    good_children += status == 0 ? 1 : 0;
+    refusals += child < 0 && errno == EAGAIN ? 1 : 0;
+    ++attempts;
+  };
+  ASSERT_EQ(::sigaction(SIGUSR1, &action, nullptr), 0);
+  const auto goes_on = [] { return attempts < 50 && refusals == 0; };
+  {
+    const std::jthread signaller([&, target = ::pthread_self()] {
+      for (int sent = 0; goes_on(); ++sent) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
         ::pthread_kill(target, SIGUSR1);
         while (attempts == sent) std::this_thread::yield();
       }
     });
-    while (attempts < 50) work();
-    EXPECT_EQ(good_children + (may_be_refused ? refusals.load() : 0), 50);
-  });
+    while (goes_on()) work();
+  }
+  EXPECT_EQ(good_children + (may_be_refused ? refusals.load() : 0), attempts);
+}
+
+/// Too large for glibc's thread cache, so each call locks the arena.
+void use_next_allocator() { std::free(std::calloc(1, 2000)); }
+
+void fork_and_wait(pid_t (*fork)()) {
+  const pid_t child = fork();
+  if (child == 0) ::_exit(0);
+  ::waitpid(child, nullptr, 0);
 }
 
 TEST(AsPrivate, AForkInASignalHandlerMayInterruptTheNextAllocator) {
-  // Too large for glibc's thread cache, so each call locks the arena.
-  fork_in_signal_handlers([] { std::free(std::calloc(1, 2000)); });
+  in_fresh_process([] { fork_in_signal_handlers(use_next_allocator); });
+}
+
+TEST(AsPrivate, ThatHandlerMayHaveItsStackFromMalloc) {
+  for (int turn = 0; turn < 5; ++turn) {
+    in_fresh_process([] {
+      const Buffer block(256_KiB);
+      const stack_t stack{.ss_sp = block.bytes.data(), .ss_flags = 0, .ss_size = 256_KiB};
+      ASSERT_EQ(::sigaltstack(&stack, nullptr), 0);
+      fork_in_signal_handlers(use_next_allocator);
+    });
+  }
+}
+
+TEST(AsPrivate, ThatHandlerEndsThoughAnotherThreadsForkWaitsForTheAllocator) {
+  if (!is_allocator_glibcs()) GTEST_SKIP() << "once is enough, since it takes five seconds";
+  in_fresh_process([] {
+    const std::jthread forking([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) fork_and_wait(::fork);
+    });
+    fork_in_signal_handlers(use_next_allocator, true);
+  });
 }
 
 TEST(AsPrivate, AForkThatInterruptsALargeAllocationGivesACopyOrAnError) {
-  fork_in_signal_handlers([] { std::free(std::malloc(1_MiB)); }, true);
+  in_fresh_process([] { fork_in_signal_handlers([] { std::free(std::malloc(1_MiB)); }, true); });
+}
+
+TEST(AsPrivate, AChildMayReturnFromTheSignalHandlerThatForkedIt) {
+  in_fresh_process([] {
+    const Buffer buffer(1_MiB, 5);
+    static volatile std::sig_atomic_t is_child = 0;
+    static volatile std::sig_atomic_t has_ended = 0;
+    static volatile std::sig_atomic_t has_crashed = 0;
+    std::signal(SIGALRM, [](int) {
+      const pid_t child = ::fork();
+      int status = 0;
+      if (child > 0) ::waitpid(child, &status, 0);
+      is_child = child == 0 ? 1 : 0;
+      if (status != 0) has_crashed = 1;
+      has_ended = 1;
+    });
+    for (int turn = 0; turn < 100; ++turn) {
+      has_ended = 0;
+      ::ualarm(200, 0);
+      while (has_ended == 0) (void)::malloc_usable_size(buffer.bytes.data());
+      if (is_child != 0) ::_exit(is_all(buffer.bytes, 5) ? 0 : 1);
+    }
+    EXPECT_FALSE(has_crashed);
+  });
 }
 
 TEST(AsPrivate, AForkInASignalHandlerMayInterruptAnotherFork) {
-  fork_in_signal_handlers([] {
-    const pid_t child = ::_Fork();
-    if (child == 0) ::_exit(0);
-    ::waitpid(child, nullptr, 0);
-  });
+  in_fresh_process([] { fork_in_signal_handlers([] { fork_and_wait(::_Fork); }); });
 }
 
 TEST(AsPrivate, ParentAndChildKeepTheirSignalMask) {

@@ -67,7 +67,7 @@ TEST(SharedMalloc, ItServesNewWhichThrowsAsEver) {
       EXPECT_TRUE(serves(std::type_identity<Aligned>()));
     }
     // mimalloc's own operator aborts where others throw.
-    if (::dlsym(RTLD_DEFAULT, "mi_malloc") != nullptr) return;
+    if (has_symbol("mi_malloc")) return;
     static int calls_of_handler = 0;
     std::set_new_handler([] {
       ++calls_of_handler;
@@ -118,7 +118,6 @@ TEST(SharedMalloc, MuchFreedMemoryGoesBackAtOnceAndLittleIsReused) {
 }
 
 TEST(SharedMalloc, ABlockThatIsGivenToLibcsOwnFreeGoesBackToo) {
-  if (::dlsym(RTLD_DEFAULT, "mallctl") != nullptr) GTEST_SKIP() << "jemalloc has no __libc_free";
   in_fresh_process([] {
     Buffer buffer(40_MiB, 1);
     const auto bytes = std::exchange(buffer.bytes, {});
@@ -281,6 +280,27 @@ TEST(SharedMalloc, AForkWithoutHandlersLeavesTheParentsPagesShared) {
     ASSERT_EQ(::waitpid(child, nullptr, 0), child);
     EXPECT_TRUE(is_shared(buffer.bytes));
     EXPECT_TRUE(is_shared(Buffer(1_MiB, 4).bytes));
+  });
+}
+
+TEST(SharedMalloc, SuchAChildClosesTheHeapsMemoryFileUnlessItSharesTheTable) {
+  static constexpr auto count_files = [] {
+    return std::ranges::count_if(
+        std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& each) {
+          std::error_code error;
+          return read_symlink(each.path(), error).string().starts_with("/memfd:pinpool ");
+        });
+  };
+  in_fresh_process([] {
+    const Buffer buffer(1_MiB, 3);
+    for (const int flags : {0, CLONE_FILES}) {
+      const auto child = static_cast<pid_t>(::syscall(SYS_clone, SIGCHLD | flags, 0, 0, 0, 0));
+      if (child == 0) ::_exit(static_cast<int>(count_files()));
+      int status = -1;
+      ASSERT_EQ(::waitpid(child, &status, 0), child);
+      EXPECT_EQ(WEXITSTATUS(status), flags == 0 ? 0 : 1);
+      EXPECT_EQ(count_files(), 1);
+    }
   });
 }
 

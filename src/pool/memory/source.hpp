@@ -52,6 +52,8 @@ class Source final : public heap::Backing {
 
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] const PoolFiles& files() const noexcept { return files_; }
+  /// For a child that gives up the pool and cannot destroy it.
+  void close_files() noexcept { files_ = {}; }
   [[nodiscard]] os::Rights rights() const noexcept { return rights_; }
   [[nodiscard]] SharedPool& shared() const noexcept {
     return *reinterpret_cast<SharedPool*>(bookkeeping_.bytes().data());

@@ -58,7 +58,7 @@ class ProcessHeap {
   static void after_fork() noexcept;
   /// In place of after_fork() and of all hooks, in a child that runs no handlers. It allocates and
   /// frees nothing. The child must leave its later requests to another allocator.
-  void take_copies_without_handlers() noexcept;
+  void take_copies_without_handlers(bool shares_descriptors) noexcept;
 
  private:
   static constexpr std::size_t most_pools = 24;

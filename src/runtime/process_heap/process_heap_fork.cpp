@@ -27,8 +27,12 @@ void ProcessHeap::after_fork() noexcept {
   growing.unlock();
 }
 
-void ProcessHeap::take_copies_without_handlers() noexcept {
+void ProcessHeap::take_copies_without_handlers(bool shares_descriptors) noexcept {
   take_copies();
+  // The files would keep the parent's pages in memory for as long as this child lives.
+  if (!shares_descriptors) {
+    for (const auto& pool : pools()) pool->source().close_files();
+  }
   count_ = 0;
   keeps_copies_ = true;
   growing.unlock();
