@@ -15,6 +15,7 @@
 
 #include "core/text.hpp"
 #include "launch/programs.hpp"
+#include "os/kernel_files.hpp"
 #include "process/switches.hpp"
 
 namespace pinpool::cli {
@@ -28,6 +29,17 @@ void put_first(const char* variable, const std::string& entry) {
   const char* const old = std::getenv(variable);
   const std::string list = old == nullptr || *old == '\0' ? entry : entry + ':' + old;
   if (::setenv(variable, list.c_str(), 1) != 0) throw std::bad_alloc();
+}
+
+/// Takes every library of that name out of LD_PRELOAD. Two copies would each have a heap.
+void stop_preloading(const fs::path& name) {
+  const char* const old = std::getenv("LD_PRELOAD");
+  if (old == nullptr) return;
+  std::string kept;
+  for (const std::string_view entry : os::split_text(old, ": ")) {
+    if (fs::path(entry).filename() != name) kept.append(kept.empty() ? "" : ":").append(entry);
+  }
+  if (::setenv("LD_PRELOAD", kept.c_str(), 1) != 0) throw std::bad_alloc();
 }
 
 /// Whether a file is a program of this machine's kind that names no dynamic loader.
@@ -122,6 +134,7 @@ std::vector<std::string> preload_shared_malloc(std::span<const std::string> word
         core::format("{} is missing; install the command together with its libraries",
                      core::quoted(library.native())));
   }
+  stop_preloading(library.filename());
   if (has_allocator_with_new(words)) preload(module_folder() / "libpinpool-new.so");
   std::vector<std::string> variables = preload(library);
   if (std::getenv(size_variable) != nullptr) variables.emplace_back(size_variable);

@@ -121,11 +121,12 @@ os::SysResult<> LoadedObject::redirect(std::uintptr_t from, std::uintptr_t to) c
     if (address_of(symbol) != from || ELF64_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
     const auto record = core::Range::of(std::as_bytes(std::span(&symbol, 1)));
     const auto pages = record.rounded_out(static_cast<std::size_t>(::getpagesize())).bytes();
-    // The pages may have code too, which must stay executable.
     const int usual = protection_of(*segment_at(record.begin));
+    // NOLINTBEGIN(clang-analyzer-security.MmapWriteExec): code in these pages must stay executable.
     if (::mprotect(pages.data(), pages.size(), usual | PROT_WRITE) != 0) return os::last_errno();
     const_cast<Symbol&>(symbol).st_value = to - base_;
     ::mprotect(pages.data(), pages.size(), usual);
+    // NOLINTEND(clang-analyzer-security.MmapWriteExec)
   }
   return {};
 }

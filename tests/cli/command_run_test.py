@@ -64,6 +64,13 @@ class Run(RunTest):
         preloaded = self.output_of("printenv", "LD_PRELOAD", env=variables).decode()
         self.assertRegex(preloaded, rf"{LIBRARY}:libm.so.6\n")
 
+    def test_a_run_within_a_run_has_only_its_own_library(self):
+        outer = self.command
+        self.move_to("prefix")
+        inner, self.command = self.command, outer
+        preloaded = self.output_of(inner, "run", "printenv", "LD_PRELOAD").decode()
+        self.assertRegex(preloaded, rf"^[^:]*/prefix/[^:]*{LIBRARY}\n")
+
     def build(self, name, source, *flags):
         build = ["c++", "-x", "c++", "-o", self.folder / name, "-", *flags]
         subprocess.run(build, input=source, check=True)

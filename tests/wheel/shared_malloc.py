@@ -4,6 +4,7 @@ import ctypes
 import os
 
 import numpy as np
+
 import pinpool
 
 
