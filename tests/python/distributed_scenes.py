@@ -95,11 +95,12 @@ def messages():
         work.wait()
     assert first.T.equal(of_rank(PREVIOUS, 3, 1000)) and second == PREVIOUS
     if RANK == 0:
-        assert {dist.recv(second) - int(second) for _ in range(SIZE - 1)} == {0}
+        # A tag of their own, or a quick rank's next message could come before a slow rank's.
+        assert {dist.recv(second, tag=4) - int(second) for _ in range(SIZE - 1)} == {0}
         with pytest.raises(pinpool.InvalidArgumentError, match="do not fit"):
             dist.recv(second, 1, tag=3)
     else:
-        dist.send(torch.tensor(RANK), 0)
+        dist.send(torch.tensor(RANK), 0, tag=4)
     if RANK == 1:
         dist.send(first, 0, tag=3)
     batch = [
