@@ -15,6 +15,8 @@
 #include <bit>
 #include <memory>
 
+#include "core/bits.hpp"
+#include "core/deadline.hpp"
 #include "os/credentials.hpp"
 #include "os/file_io.hpp"
 #include "os/kernel_constants.hpp"
@@ -39,6 +41,34 @@ SysResult<> fault_in(std::byte* page, Rights rights) noexcept {
                       FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, -1));
   // EAGAIN only says that the word which was read is not 0.
   return touched < 0 && errno != EAGAIN ? last_errno() : SysResult<>();
+}
+
+/// Reserves addresses, a large range far from where any process has its libraries.
+///
+/// A pool's mapping reaches beyond the end of its file, where a read raises SIGBUS. LLVM's OpenMP
+/// runtime makes such a read: it finds the address of a dead process's variable in /dev/shm, if
+/// that had the same PID, and reads there if /proc/self/maps shows anything writable.
+void* reserve(std::size_t size) noexcept {
+  constexpr std::size_t least_size_to_set_apart = std::size_t{16} << 20U;
+  // Between the libraries of the kernel's legacy layout, and the programs of its usual one.
+  constexpr std::uintptr_t area_begin = 0x3c00'0000'0000;
+  constexpr unsigned area_bits = 44;
+  constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;
+  const auto reserve_at = [size](std::uintptr_t hint) {
+    return ::mmap(std::bit_cast<void*>(hint), size, PROT_NONE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  };
+  // The hint may be taken, or be no address at all on this kernel or under a sanitizer.
+  for (int attempts = size >= least_size_to_set_apart ? 8 : 0; attempts > 0; --attempts) {
+    const auto now = static_cast<std::uint64_t>(core::monotonic_time().count());
+    const std::uint64_t random = (now ^ std::bit_cast<std::uintptr_t>(&size)) * golden_ratio;
+    const std::uintptr_t hint =
+        area_begin + core::round_down(random >> (64U - area_bits), usual_huge_page_size);
+    void* const start = reserve_at(hint);
+    if (start == MAP_FAILED || start == std::bit_cast<void*>(hint)) return start;
+    ::munmap(start, size);
+  }
+  return reserve_at(0);
 }
 
 }  // namespace
@@ -161,8 +191,7 @@ SysResult<Mapping> Mapping::place(int file, std::uint64_t offset, std::size_t si
   // Not MAP_FIXED over the reservation: if that failed, nobody could tell whether the range is
   // still reserved, or free for another thread to map.
   for (unsigned misplaced = 0;;) {
-    void* const reservation = ::mmap(nullptr, size + alignment, PROT_NONE,
-                                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* const reservation = reserve(size + alignment);
     if (reservation == MAP_FAILED) return last_errno();
     const std::size_t lead =
         (skew - reinterpret_cast<std::uintptr_t>(reservation)) & (alignment - 1);

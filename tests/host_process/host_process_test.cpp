@@ -39,6 +39,18 @@ class OwnFiles {
   std::array<int, 24> files_{};
 };
 
+// LLVM's OpenMP runtime reads at an address where another process had one of its libraries.
+TEST(HostProcess, APoolReservesNoAddressesWhereProcessesHaveTheirLibraries) {
+  if (is_sanitized) GTEST_SKIP() << "a sanitizer decides which addresses there are";
+  const auto in_libc = reinterpret_cast<std::intptr_t>(stdin);
+  std::vector<Pool> pools;
+  for (int turn = 0; turn < 20; ++turn) {
+    pools.push_back(Pool::create({.size = 1_MiB, .max_size = 64_GiB}).value());
+    const auto in_pool = reinterpret_cast<std::intptr_t>(pools.back().base());
+    EXPECT_GT(std::abs(in_pool - in_libc), std::intptr_t{1} << 40U);
+  }
+}
+
 TEST(HostProcess, AMemberThatClosesItsDescriptorsStaysAliveAndTouchesNoOtherFile) {
   Pool pool =
       Pool::create({.name = unique_name(), .size = 4_MiB, .max_size = 64_MiB, .auto_reclaim = true})
