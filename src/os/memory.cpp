@@ -13,10 +13,9 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <chrono>
 #include <memory>
 
-#include "core/bits.hpp"
-#include "core/deadline.hpp"
 #include "os/credentials.hpp"
 #include "os/file_io.hpp"
 #include "os/kernel_constants.hpp"
@@ -60,10 +59,11 @@ void* reserve(std::size_t size) noexcept {
   };
   // The hint may be taken, or be no address at all on this kernel or under a sanitizer.
   for (int attempts = size >= least_size_to_set_apart ? 8 : 0; attempts > 0; --attempts) {
-    const auto now = static_cast<std::uint64_t>(core::monotonic_time().count());
+    const auto now =
+        static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
     const std::uint64_t random = (now ^ std::bit_cast<std::uintptr_t>(&size)) * golden_ratio;
     const std::uintptr_t hint =
-        area_begin + core::round_down(random >> (64U - area_bits), usual_huge_page_size);
+        area_begin + ((random >> (64U - area_bits)) & ~(usual_huge_page_size - 1));
     void* const start = reserve_at(hint);
     if (start == MAP_FAILED || start == std::bit_cast<void*>(hint)) return start;
     ::munmap(start, size);
