@@ -4,6 +4,7 @@
 #include <pinpool/cache.hpp>
 
 #include <array>
+#include <bit>
 #include <thread>
 
 #include "cache/monitor/monitor.hpp"
@@ -16,6 +17,10 @@ namespace pinpool::cli {
 namespace {
 
 using Page = std::span<std::byte>;
+
+/// An address far below those that the kernel chooses by itself. Among those, another thread's mmap
+/// could take the page's place between munmap and mmap.
+constexpr std::uintptr_t secluded_address = 0x1000'0000;
 
 std::byte* map_page(void* address, int flags) {
   void* page = ::mmap(address, os::page_size(), PROT_READ | PROT_WRITE,
@@ -59,7 +64,8 @@ void require_hit(Cache& cache, Page page) {
 }  // namespace
 
 void require_fresh_pins(const Registrar& registrar, const ReadPin& read) {
-  const std::unique_ptr<std::byte, void (*)(std::byte*)> mapping(map_page(nullptr, 0), unmap_page);
+  const std::unique_ptr<std::byte, void (*)(std::byte*)> mapping(
+      map_page(std::bit_cast<void*>(secluded_address), 0), unmap_page);
   const Page page(mapping.get(), os::page_size());
   const bool can_cache = cache::describe_monitor().has_value();
   Cache cache = Cache::create(registrar, {.leave_pinned = true}).value();

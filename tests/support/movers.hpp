@@ -42,19 +42,6 @@ inline void set_limit(int resource, rlim_t value) {
   ASSERT_EQ(::setrlimit(resource, &limit), 0);
 }
 
-/// Private anonymous pages, which last as long as the process. They lie apart from each other, and
-/// far from where the kernel puts others, so that no thread takes their address once it is free.
-inline Bytes map_apart(std::size_t size) {
-  static std::uintptr_t next = 0x3000'0000'0000;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  void* const hint = reinterpret_cast<void*>(std::exchange(next, next + 1_GiB * 4));
-  void* const pages =
-      ::mmap(hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
-  ::madvise(pages, size, MADV_NOHUGEPAGE);  // io_uring would charge a huge page whole.
-  return {static_cast<std::byte*>(pages), size};
-}
-
 /// Whether the device reads what the CPU wrote to the range, and the CPU what the device wrote.
 inline testing::AssertionResult moves_both_ways(Mover& mover, const Piece& piece, Bytes range) {
   static std::uint64_t seed = 0;

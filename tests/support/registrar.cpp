@@ -4,6 +4,10 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 
+#include <atomic>
+#include <bit>
+#include <system_error>
+
 #include "core/range.hpp"
 
 namespace test {
@@ -62,10 +66,25 @@ bool RecordingDevice::is_live(const Piece& piece) const {
   return live_.contains(piece.keys.lkey);
 }
 
+void* address_apart() {
+  static std::atomic<std::uintptr_t> given = 0;
+  constexpr std::uintptr_t first = 0x3000'0000'0000;
+  constexpr std::uintptr_t places = 3000;  // They end before the area of pools.
+  return std::bit_cast<void*>(first + given++ % places * 4 * 1_GiB);
+}
+
+std::span<std::byte> map_apart(std::size_t size) {
+  void* const pages =
+      ::mmap(address_apart(), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
+  ::madvise(pages, size, MADV_NOHUGEPAGE);  // io_uring would charge a huge page whole.
+  return {static_cast<std::byte*>(pages), size};
+}
+
 Pages::Pages(std::size_t count, int flags) : count_(count) {
   // Shared pages on either side, since a private page after the mapping would be watched as its
   // reserve.
-  void* fenced = ::mmap(nullptr, (count + 2) * page, PROT_NONE,
+  void* fenced = ::mmap(address_apart(), (count + 2) * page, PROT_NONE,
                         MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   start_ = static_cast<std::byte*>(fenced) + page;
   if (fenced == MAP_FAILED ||

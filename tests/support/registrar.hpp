@@ -49,6 +49,12 @@ class RecordingDevice {
   std::optional<Registrar> registrar_;
 };
 
+/// A hint for mmap that lies apart from earlier hints, and far from where the kernel puts mappings
+/// by itself, so that no other thread maps into a hole that a test makes there.
+void* address_apart();
+/// Private anonymous pages at address_apart(), which last as long as the process.
+std::span<std::byte> map_apart(std::size_t size);
+
 /// A private anonymous mapping that has no neighbour to merge with.
 class Pages {
  public:

@@ -1,6 +1,7 @@
 #include "support/remote.hpp"
 
 #include "support/containers.hpp"
+#include "support/registrar.hpp"
 
 namespace test {
 namespace {
@@ -71,7 +72,7 @@ Offer Remote::make(Where where, std::size_t size, Rights rights) {
   return run([=] {
     std::size_t room = size + 2_MiB;
     void* start = where == Where::pool ? pools().emplace_back(make_pool(room)).base()
-                                       : ::mmap(nullptr, room, PROT_READ | PROT_WRITE,
+                                       : ::mmap(address_apart(), room, PROT_READ | PROT_WRITE,
                                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (where == Where::pool) start = allocate(pools().back(), size, 2_MiB);
     const Offer made =
