@@ -63,9 +63,9 @@ pinpool_status pinpool_send_hold(pinpool_sender* sender, pinpool_reference block
                                  size_t size, int64_t timeout_ns) {
   PINPOOL_REQUIRE(sender);
   if (size != 0) PINPOOL_REQUIRE(bytes);
+  pool::Outgoing message{.bytes = bytes_at(bytes, size)};
   return status_of(
-      Handles::end(sender->handle)
-          .send_hold(from_c(block), {.bytes = bytes_at(bytes, size)}, to_timeout(timeout_ns)));
+      Handles::end(sender->handle).send_hold(from_c(block), message, to_timeout(timeout_ns)));
 }
 
 pinpool_status pinpool_receive(pinpool_receiver* receiver, pinpool_message* message,
@@ -120,7 +120,7 @@ pinpool_status pinpool_send_batch(pinpool_sender* sender, const pinpool_message*
   detail::ChannelEnd& end = Handles::end(sender->handle);
   const auto send = [&](std::size_t index, pool::Pace pace, Timeout timeout) {
     const pinpool_message& each = messages[index];
-    const pool::Outgoing message{.bytes = bytes_at(each.bytes, each.size), .pace = pace};
+    pool::Outgoing message{.bytes = bytes_at(each.bytes, each.size), .pace = pace};
     return each.reference.generation != 0
                ? end.send_hold(from_c(each.reference), message, timeout)
                : end.send_block(each.block, each.block_size, message, timeout);

@@ -43,7 +43,7 @@ pinpool_status request(pinpool_client* client, const void* bytes, size_t size, i
   const Timeout timeout = to_timeout(timeout_ns);
   return deliver_reply(reply, [&] {
     return end.request(bytes_at(bytes, size), timeout,
-                       [&](const pool::Outgoing& message) { return send(end, message, timeout); });
+                       [&](pool::Outgoing& message) { return send(end, message, timeout); });
   });
 }
 
@@ -60,7 +60,7 @@ pinpool_status pinpool_send_request(pinpool_client* client, void* block, size_t 
                                     const void* bytes, size_t size, int64_t timeout_ns,
                                     pinpool_receiver** reply) {
   return request(client, bytes, size, timeout_ns, reply,
-                 [&](detail::ClientEnd& end, const pool::Outgoing& message, Timeout timeout) {
+                 [&](detail::ClientEnd& end, pool::Outgoing& message, Timeout timeout) {
                    return end.send_block(block, block_size, message, timeout);
                  });
 }
@@ -69,7 +69,7 @@ pinpool_status pinpool_send_request_hold(pinpool_client* client, pinpool_referen
                                          const void* bytes, size_t size, int64_t timeout_ns,
                                          pinpool_receiver** reply) {
   return request(client, bytes, size, timeout_ns, reply,
-                 [&](detail::ClientEnd& end, const pool::Outgoing& message, Timeout timeout) {
+                 [&](detail::ClientEnd& end, pool::Outgoing& message, Timeout timeout) {
                    return end.send_hold(from_c(block), message, timeout);
                  });
 }

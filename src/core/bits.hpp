@@ -48,7 +48,7 @@ class SharedBits {
     return (word(index).load() & bit_in_word(index)) != 0;
   }
   /// Tests the bit first, so that a cache line that many processes read is rarely written.
-  void set(std::uint64_t index) const noexcept {
+  [[gnu::always_inline]] void set(std::uint64_t index) const noexcept {
     if (!test(index)) word(index).fetch_or(bit_in_word(index));
   }
   void clear(std::uint64_t index) const noexcept {

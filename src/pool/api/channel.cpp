@@ -46,7 +46,8 @@ Result<> Sender::send(Block&& block, TimeLimit timeout) {
 }
 
 Result<> Sender::send(const Hold& hold, std::span<const std::byte> bytes, TimeLimit timeout) {
-  return Handles::end(*this).send_hold(hold.reference(), {.bytes = bytes}, timeout);
+  pool::Outgoing message{.bytes = bytes};
+  return Handles::end(*this).send_hold(hold.reference(), message, timeout);
 }
 
 Result<> Sender::send(const Hold& hold, TimeLimit timeout) { return send(hold, {}, timeout); }
@@ -59,7 +60,7 @@ Result<std::size_t> Sender::send_batch(std::span<BatchItem> items, TimeLimit tim
   ChannelEnd& end = Handles::end(*this);
   return end.batch(items.size(), timeout, [&](std::size_t index, pool::Pace pace, Timeout wait) {
     BatchItem& item = items[index];
-    const pool::Outgoing message{.bytes = item.bytes, .pace = pace};
+    pool::Outgoing message{.bytes = item.bytes, .pace = pace};
     if (!item.block && item.hold.generation != 0) return end.send_hold(item.hold, message, wait);
     return detail::pass_block(item.block, [&](void* data, std::size_t size) {
       return end.send_block(data, size, message, wait);

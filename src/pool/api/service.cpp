@@ -12,8 +12,8 @@ template <class Send>
 Result<Receiver> send_request(Client& client, std::span<const std::byte> bytes, Timeout timeout,
                               const Send& send) {
   auto& end = static_cast<detail::ClientEnd&>(Handles::end(client));
-  auto reply = end.request(bytes, timeout,
-                           [&](const pool::Outgoing& message) { return send(end, message); });
+  auto reply =
+      end.request(bytes, timeout, [&](pool::Outgoing& message) { return send(end, message); });
   PINPOOL_TRY(reply);
   return Handles::make_end<Receiver>(std::move(*reply));
 }
@@ -25,20 +25,18 @@ Server::Server(std::unique_ptr<detail::ChannelEnd> end) noexcept : Endpoint(std:
 
 Result<Receiver> Client::request(Block&& block, std::span<const std::byte> bytes,
                                  TimeLimit timeout) {
-  return send_request(*this, bytes, timeout,
-                      [&](detail::ClientEnd& end, const pool::Outgoing& message) {
-                        return detail::pass_block(block, [&](void* data, std::size_t size) {
-                          return end.send_block(data, size, message, timeout);
-                        });
-                      });
+  return send_request(*this, bytes, timeout, [&](detail::ClientEnd& end, pool::Outgoing& message) {
+    return detail::pass_block(block, [&](void* data, std::size_t size) {
+      return end.send_block(data, size, message, timeout);
+    });
+  });
 }
 
 Result<Receiver> Client::request(const Hold& hold, std::span<const std::byte> bytes,
                                  TimeLimit timeout) {
-  return send_request(*this, bytes, timeout,
-                      [&](detail::ClientEnd& end, const pool::Outgoing& message) {
-                        return end.send_hold(hold.reference(), message, timeout);
-                      });
+  return send_request(*this, bytes, timeout, [&](detail::ClientEnd& end, pool::Outgoing& message) {
+    return end.send_hold(hold.reference(), message, timeout);
+  });
 }
 
 Result<Receiver> Client::request(std::span<const std::byte> bytes, TimeLimit timeout) {

@@ -164,7 +164,7 @@ class Ring {
   /// As announce(), for a waiter that polls a Bell and listens to its member's Doorbell.
   void announce(Role role, const Bell& bell) const noexcept;
   /// Wakes the pollers of a side, and enough of its sleepers for `count` messages or free cells.
-  void wake(Role role, unsigned count = 1) const noexcept {
+  [[gnu::always_inline]] void wake(Role role, unsigned count = 1) const noexcept {
     if ((side(role).sleepers.load() & any_sleeper) != 0) [[unlikely]] {
       wake_sleepers(role, count);
     }

@@ -74,7 +74,7 @@ Result<> ChannelEnd::reopen(Timeout timeout) noexcept {
 inline unsigned ChannelEnd::first_polls(Timeout timeout) const noexcept {
   const bool was_woken = heap::read(ring_.side(role_).waker_cpu) != 0;
   const bool spins = timeout > 0ns && (was_woken ? spin_time() : spin_) > 0ns;
-  return spins && !Spinner::shares_processor() ? eager_polls : 1;
+  return spins && !Spinner::shares_processor() ? eager_polls : 0;
 }
 
 inline bool ChannelEnd::is_ready_within(unsigned polls) const noexcept {
@@ -144,8 +144,9 @@ inline Result<> ChannelEnd::transfer(Timeout timeout, pool::Pace pace, bool is_r
 }
 
 Result<> ChannelEnd::deliver(const pool::Outgoing& message, Timeout timeout) {
-  const unsigned polls = when_full_ == WhenFull::block ? first_polls(timeout) : 1;
-  return transfer(timeout, message.pace, is_ready_within(polls),
+  const bool has_room = ring_.is_ready(Role::sender) ||
+                        (when_full_ == WhenFull::block && is_ready_within(first_polls(timeout)));
+  return transfer(timeout, message.pace, has_room,
                   [&](Timeout wait_limit) { return ring_.push(message, wait_limit); });
 }
 
@@ -156,7 +157,7 @@ inline Result<> ChannelEnd::check_and_deliver(const pool::Outgoing& message, Tim
               message.bytes.size(), max_inline_bytes);
 }
 
-Result<> ChannelEnd::send_block(void* block, std::size_t block_size, pool::Outgoing message,
+Result<> ChannelEnd::send_block(void* block, std::size_t block_size, pool::Outgoing& message,
                                 Timeout timeout) {
   return core::catching([&]() -> Result<> {
     PINPOOL_TRY(ensure_open(timeout));
@@ -175,16 +176,15 @@ Result<> ChannelEnd::send_block(void* block, std::size_t block_size, pool::Outgo
   });
 }
 
-Result<> ChannelEnd::send_hold(Reference block, const pool::Outgoing& message, Timeout timeout) {
+Result<> ChannelEnd::send_hold(Reference block, pool::Outgoing& message, Timeout timeout) {
   return core::catching([&]() -> Result<> {
     PINPOOL_TRY(ensure_open(timeout));
     const pool::ShareId id = pool_->shares().find(block);
     if (id == pool::ShareId::none) return pool::Shares::gone();
     Result<> refusal;
-    pool::Outgoing with_hold = message;
-    with_hold.block = pool::hold_flag | static_cast<std::uint64_t>(id);
-    with_hold.refusal = &refusal;
-    PINPOOL_TRY(check_and_deliver(with_hold, timeout));
+    message.block = pool::hold_flag | static_cast<std::uint64_t>(id);
+    message.refusal = &refusal;
+    PINPOOL_TRY(check_and_deliver(message, timeout));
     return refusal;
   });
 }
@@ -192,11 +192,12 @@ Result<> ChannelEnd::send_hold(Reference block, const pool::Outgoing& message, T
 Result<> ChannelEnd::receive(pool::Incoming& message, Timeout timeout) {
   return core::catching([&]() -> Result<> {
     PINPOOL_TRY(ensure_open(timeout));
+    const bool has_message = ring_.is_ready(Role::receiver);
     // Taking the side's lock before the message arrives hides the lock's cost. That is done only if
     // no other member needs the lock, which it could not get while this member is stopped.
-    const unsigned polls = first_polls(timeout);
-    const bool locks_early = polls > 1 && is_only_member_on_side();
-    return transfer(timeout, message.pace, locks_early || is_ready_within(polls),
+    const unsigned polls = has_message ? 0 : first_polls(timeout);
+    const bool locks_early = polls != 0 && is_only_member_on_side();
+    return transfer(timeout, message.pace, has_message || locks_early || is_ready_within(polls),
                     [&](Timeout wait_limit) {
                       return ring_.pop(message, wait_limit, locks_early ? polls : 1);
                     });

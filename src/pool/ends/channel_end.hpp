@@ -48,14 +48,17 @@ class ChannelEnd {
                                        std::span<const std::byte> bytes, Timeout timeout) {
     if (block != nullptr || bytes.size() > max_inline_bytes ||
         !has_fast_path_.load(std::memory_order_acquire) || !ring_.try_push(bytes)) {
-      return send_block(block, block_size, {.bytes = bytes}, timeout);
+      pool::Outgoing message{.bytes = bytes};
+      return send_block(block, block_size, message, timeout);
     }
     refresh_if_polled();
     return {};
   }
-  // These two add the block, which may be null, or the hold to `message`.
-  Result<> send_block(void* block, std::size_t block_size, pool::Outgoing message, Timeout timeout);
-  Result<> send_hold(Reference block, const pool::Outgoing& message, Timeout timeout);
+  // These two add the block, which may be null, or the hold to `message`. A copy of it would stall
+  // on store forwarding.
+  Result<> send_block(void* block, std::size_t block_size, pool::Outgoing& message,
+                      Timeout timeout);
+  Result<> send_hold(Reference block, pool::Outgoing& message, Timeout timeout);
   Result<> receive(pool::Incoming& message, Timeout timeout);
   /// Calls `transfer(index, pace, timeout)` for up to `size` messages, and gives how many have been
   /// sent or received. Only the first waits, and only its error is reported.
@@ -174,7 +177,7 @@ class ChannelEnd {
   Result<heap::Urgency> check_wait_for_room(std::size_t size);
   /// Whether allocations have waited for stall_timeout with nothing queued.
   [[nodiscard]] bool is_starved() const noexcept;
-  /// How often a call polls the ring before it first reads the clock.
+  /// How often a call that finds the ring not ready polls it before it first reads the clock.
   [[nodiscard]] unsigned first_polls(Timeout timeout) const noexcept;
   [[nodiscard]] bool is_ready_within(unsigned polls) const noexcept;
   [[nodiscard]] bool is_only_member_on_side() const noexcept;

@@ -64,7 +64,8 @@ class ClientEnd final : public ChannelEnd {
       auto reply = make_reply_end();
       const auto address = prepare(*reply, timeout);
       PINPOOL_TRY(address);
-      PINPOOL_TRY(send(pool::Outgoing{.bytes = bytes, .reply_to = *address}));
+      pool::Outgoing message{.bytes = bytes, .reply_to = *address};
+      PINPOOL_TRY(send(message));
       return reply;
     });
   }
