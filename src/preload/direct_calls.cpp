@@ -1,7 +1,11 @@
-// The allocator's code stays as it is: only its entries in its table of dynamic symbols change.
-// Calls such as madvise cannot be caught in this way. UCX and Open MPI look those up to patch them,
-// and must find libc's own code.
+// The code of libc and of the allocator stays as it is: only entries in their tables of dynamic
+// symbols change.
 #include "preload/direct_calls.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
 
 #include "core/error.hpp"
 #include "preload/loaded_object.hpp"
@@ -11,6 +15,12 @@
 
 namespace pinpool::preload {
 namespace {
+
+/// The functions of libc, beside the allocator's, whose entries lead to this library's. madvise,
+/// mmap, mremap and munmap are left out: UCX and Open MPI look those up to patch libc's own code.
+constexpr std::array<std::string_view, 10> caught_in_libc{
+    "clone", "fork",    "mlock",  "mlock2", "mlockall", "mprotect", "pthread_attr_setstack",
+    "setns", "syscall", "unshare"};
 
 constinit int redirection_errno = 0;
 /// What the names of the next allocator's own interface begin with, such as "mi_". May be empty.
@@ -35,25 +45,48 @@ std::size_t usable_size_directly(void* block) noexcept {
 }
 
 template <class Function>
-void redirect(Function* own, std::type_identity_t<Function>* substitute) noexcept {
-  const auto from = reinterpret_cast<std::uintptr_t>(own);
-  const auto object = LoadedObject::around(from);
+std::uintptr_t address_of(Function* function) noexcept {
+  return reinterpret_cast<std::uintptr_t>(function);
+}
+
+/// Changes the entries of the object that has the first of the functions.
+void redirect(std::span<const Redirection> redirections) noexcept {
+  const auto object = LoadedObject::around(redirections.front().function);
   if (!object) return;
-  const auto changed = object->redirect(from, reinterpret_cast<std::uintptr_t>(substitute));
-  if (!changed) redirection_errno = changed.error();
+  if (const auto changed = object->redirect(redirections); !changed)
+    redirection_errno = changed.error();
 }
 
 template <const auto& allocator>
-void redirect_all() noexcept {
-  redirect(allocator.free, free_directly<allocator>);
-  redirect(allocator.realloc, realloc_directly<allocator>);
-  redirect(allocator.malloc_usable_size, usable_size_directly<allocator>);
+std::array<Redirection, 3> redirections_of() noexcept {
+  return {
+      {{address_of(allocator.free), address_of(free_directly<allocator>)},
+       {address_of(allocator.realloc), address_of(realloc_directly<allocator>)},
+       {address_of(allocator.malloc_usable_size), address_of(usable_size_directly<allocator>)}}};
+}
+
+/// A function that a later library stands in for too keeps its entry, since that library looks it
+/// up to pass the call on.
+void redirect_glibc() noexcept {
+  const auto of_allocator = redirections_of<glibc_functions>();
+  std::array<Redirection, of_allocator.size() + caught_in_libc.size()> all{};
+  auto* end = std::ranges::copy(of_allocator, all.data()).out;
+  // By its symbols, since the address of a function may be that of an earlier library's.
+  if (const auto own = LoadedObject::around(address_of(redirect_glibc))) {
+    for (const Symbol& symbol : own->symbols()) {
+      const auto* const name = std::ranges::find(caught_in_libc, own->name_of(symbol));
+      if (name == caught_in_libc.end()) continue;
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is a literal.
+      *end++ = {address_of(::dlsym(RTLD_NEXT, name->data())), own->address_of(symbol)};
+    }
+  }
+  redirect({all.data(), end});
 }
 
 /// Goes by the allocator's other name for free.
 std::string_view find_interface_prefix() noexcept {
   constexpr std::string_view ending = "_free";
-  const auto address = reinterpret_cast<std::uintptr_t>(next_functions.free);
+  const std::uintptr_t address = address_of(next_functions.free);
   const auto allocator = LoadedObject::around(address);
   if (!allocator) return {};
   for (const Symbol& symbol : allocator->symbols()) {
@@ -69,10 +102,10 @@ std::string_view find_interface_prefix() noexcept {
 
 void catch_direct_calls() noexcept {
   // glibc's come first: the next allocator may have only some of the three, and leave it the rest.
-  redirect_all<glibc_functions>();
+  redirect_glibc();
   if (next_functions.free == glibc_functions.free) return;
   interface_prefix = find_interface_prefix();
-  redirect_all<next_functions>();
+  redirect(redirections_of<next_functions>());
 }
 
 Result<> check_direct_calls() {

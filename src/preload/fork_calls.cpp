@@ -14,8 +14,12 @@
 #include <cstdarg>
 
 #include "os/kernel_constants.hpp"
+#include "os/signals.hpp"
+#include "preload/heap_forks.hpp"
 #include "preload/malloc_heap.hpp"
 #include "preload/next.hpp"
+#include "preload/page_calls.hpp"
+#include "preload/thread_marks.hpp"
 #include "process/fork.hpp"
 
 namespace pinpool::preload {
@@ -114,7 +118,7 @@ extern "C" int __wrap_pinpool_first_atfork(ForkHandler* prepare, ForkHandler* in
 
 /// A handler cannot make a fork fail, so a child that has no copy of the heap is ended here.
 PINPOOL_INTERPOSED pid_t fork() noexcept {
-  if (OwnCall::is_within || Lookup::is_within) {
+  if (OwnCall::is_within || HeapLookup::is_within) {
     errno = EAGAIN;
     return -1;
   }
@@ -169,13 +173,10 @@ PINPOOL_INTERPOSED int clone(int (*body)(void*), void* stack, int flags, void* a
 PINPOOL_INTERPOSED long syscall(long number, ...) noexcept {
   std::va_list rest;
   va_start(rest, number);
-  std::array<long, 6> words{};
+  SystemCallArguments words{};
   for (long& word : words) word = va_arg(rest, long);
   va_end(rest);
-  const auto call = [&](const auto&... /*fork*/) {
-    return next().syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
-  };
-  if (number == SYS_unshare || number == SYS_setns) end_thread();
+  const auto call = [&](const auto&... /*fork*/) { return make_system_call(number, words); };
   const auto flags = clone_flags_of(number, words[0]);
   return flags && needs_copy(*flags) ? fork_without_handlers(*flags, call) : call();
 }

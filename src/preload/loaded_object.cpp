@@ -116,18 +116,20 @@ std::string_view LoadedObject::name_of(const Symbol& symbol) const noexcept {
   return table<char>(DT_STRTAB) + symbol.st_name;
 }
 
-os::SysResult<> LoadedObject::redirect(std::uintptr_t from, std::uintptr_t to) const noexcept {
-  for (const Symbol& symbol : symbols()) {
-    if (address_of(symbol) != from || ELF64_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
-    const auto record = core::Range::of(std::as_bytes(std::span(&symbol, 1)));
-    const auto pages = record.rounded_out(static_cast<std::size_t>(::getpagesize())).bytes();
-    const int usual = protection_of(*segment_at(record.begin));
-    // NOLINTBEGIN(clang-analyzer-security.MmapWriteExec): code in these pages must stay executable.
-    if (::mprotect(pages.data(), pages.size(), usual | PROT_WRITE) != 0) return os::last_errno();
-    const_cast<Symbol&>(symbol).st_value = to - base_;
-    ::mprotect(pages.data(), pages.size(), usual);
-    // NOLINTEND(clang-analyzer-security.MmapWriteExec)
+os::SysResult<> LoadedObject::redirect(std::span<const Redirection> redirections) const noexcept {
+  const std::span<const Symbol> all = symbols();
+  const auto records = core::Range::of(std::as_bytes(all));
+  const auto pages = records.rounded_out(static_cast<std::size_t>(::getpagesize())).bytes();
+  const int usual = protection_of(*segment_at(records.begin));
+  // NOLINTBEGIN(clang-analyzer-security.MmapWriteExec): code in these pages must stay executable.
+  if (::mprotect(pages.data(), pages.size(), usual | PROT_WRITE) != 0) return os::last_errno();
+  for (const Symbol& symbol : all) {
+    const auto found = std::ranges::find(redirections, address_of(symbol), &Redirection::function);
+    if (found != redirections.end() && ELF64_ST_TYPE(symbol.st_info) == STT_FUNC)
+      const_cast<Symbol&>(symbol).st_value = found->substitute - base_;
   }
+  ::mprotect(pages.data(), pages.size(), usual);
+  // NOLINTEND(clang-analyzer-security.MmapWriteExec)
   return {};
 }
 

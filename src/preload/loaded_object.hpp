@@ -13,6 +13,11 @@ namespace pinpool::preload {
 
 using Symbol = ElfW(Sym);
 
+struct Redirection {
+  std::uintptr_t function;
+  std::uintptr_t substitute;
+};
+
 /// The program or a shared library, as glibc has loaded it. Valid until that is unloaded. Nothing
 /// here allocates.
 class LoadedObject {
@@ -27,8 +32,9 @@ class LoadedObject {
   [[nodiscard]] std::uintptr_t address_of(const Symbol& symbol) const noexcept {
     return base_ + symbol.st_value;
   }
-  /// Has later lookups of each symbol at one address give another. What is bound stays bound.
-  [[nodiscard]] os::SysResult<> redirect(std::uintptr_t from, std::uintptr_t to) const noexcept;
+  /// Has later lookups of these functions, under any of their names, give the substitutes. What is
+  /// bound stays bound.
+  [[nodiscard]] os::SysResult<> redirect(std::span<const Redirection> redirections) const noexcept;
 
  private:
   using Segment = ElfW(Phdr);

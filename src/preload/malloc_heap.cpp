@@ -3,15 +3,12 @@
 #include <link.h>
 #include <pthread.h>
 #include <sys/mman.h>
-#include <ucontext.h>
-
-#include <cerrno>
-#include <csignal>
 
 #include "core/defaults.hpp"
 #include "preload/direct_calls.hpp"
+#include "preload/heap_forks.hpp"
+#include "preload/heap_state.hpp"
 #include "preload/next.hpp"
-#include "preload/scratch.hpp"
 #include "process/log.hpp"
 #include "process/switches.hpp"
 #include "runtime/process_heap/process_heap.hpp"
@@ -25,78 +22,14 @@ using runtime::ProcessHeap;
 /// of a smaller request are never touched.
 constexpr std::size_t shortest_block = heap::max_cached_block + 1;
 
-constinit std::atomic<ProcessHeap*> the_heap = nullptr;
-/// Lies in a page that any child finds zeroed, and that only the handlers of fork set again. A
-/// child of _Fork or clone has skipped them, and must leave its parent's bookkeeping alone.
-constinit bool* has_own_heap = nullptr;
 constinit std::atomic<bool> has_stopped = false;
-constinit thread_local bool has_copy_failed = false;
 /// The dynamic loader frees a thread's variables under a lock that pthread_create takes too.
 constinit core::Range loaders_code{};
-
-/// Allocations hold this shared, and a fork exclusively: a block that was allocated after the
-/// heap's copy would be missing in the child. An allocation never waits for it.
-constinit pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-constexpr std::chrono::seconds longest_wait_for_gate{5};
-
-/// Keeps what a call of the malloc family must not change: errno, and a pending cancellation. It
-/// also calls nothing of the program's, which may hold any lock.
-class QuietCall {
- public:
-  QuietCall() noexcept = default;
-  QuietCall(const QuietCall&) = delete;
-  QuietCall& operator=(const QuietCall&) = delete;
-  ~QuietCall() { errno = errno_; }
-
- private:
-  int errno_ = errno;
-  OwnCall own_call_;
-  os::NoCancel no_cancel_;
-  process::NoLogCallback no_log_callback_;
-};
 
 void tell_of_fallback(std::string_view cause) noexcept {
   static constinit std::atomic<bool> has_told = false;
   if (!has_told.exchange(true))
     process::log(LogLevel::warning, "malloc falls back to private memory: {}", cause);
-}
-
-/// A coroutine or a signal handler may fork on a stack from malloc, which its child needs at once.
-/// A stack cannot be replaced while it is in use, so that is done from another. Needs `fork_gate`.
-void make_own_stack_private() noexcept {
-  static constinit std::span<std::byte> stack;
-  static constinit std::array<std::byte, 64_KiB> other_stack{};
-  stack = the_heap.load()->block_around(__builtin_frame_address(0));
-  if (stack.empty()) return;
-  ucontext_t here{};
-  ucontext_t there{};
-  ::getcontext(&there);
-  ::sigfillset(&there.uc_sigmask);
-  there.uc_stack = {.ss_sp = other_stack.data(), .ss_flags = 0, .ss_size = other_stack.size()};
-  there.uc_link = &here;
-  ::makecontext(&there, [] { make_private(stack, HasWriters::yes); }, 0);
-  ::swapcontext(&here, &there);
-}
-
-void before_fork() noexcept {
-  end_thread();  // Python warns of a fork in a process with threads.
-  ::pthread_rwlock_wrlock(&fork_gate);
-  if (the_heap != nullptr) make_own_stack_private();
-}
-
-void note_failure_of_copy() noexcept {
-  has_copy_failed = the_heap != nullptr && the_heap.load()->has_copy_failed();
-}
-
-void in_parent_of_fork() noexcept {
-  note_failure_of_copy();
-  ::pthread_rwlock_unlock(&fork_gate);
-}
-
-void in_child_of_fork() noexcept {
-  note_failure_of_copy();
-  fork_gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-  if (has_own_heap != nullptr) *has_own_heap = true;
 }
 
 template <class Attempt>
@@ -121,7 +54,7 @@ void* try_in_heap(const Attempt& attempt) noexcept {
 [[gnu::constructor]] void start_serving_malloc() {
   if (has_sanitizer()) return;
   const QuietCall quiet;
-  process::add_fork_handlers(before_fork, in_parent_of_fork, in_child_of_fork);
+  add_heap_fork_handlers();
   auto page = os::Mapping::map_anonymous(os::page_size());
   if (!page || ::madvise(page->bytes().data(), os::page_size(), MADV_WIPEONFORK) != 0) return;
   has_own_heap = new (page->bytes().data()) bool(true);
@@ -155,7 +88,7 @@ void* try_reallocate(void* block, std::size_t size) noexcept {
 bool try_free(void* block, const void* caller) noexcept {
   ProcessHeap* const heap = the_heap;
   if (heap == nullptr) return false;
-  const Lookup lookup;
+  const HeapLookup lookup;
   const bool is_in_pool = heap->is_in_one_pool({static_cast<std::byte*>(block), 1});
   if (!is_in_pool && !heap->size_of(block)) return false;
   if (is_in_pool && !*has_own_heap) return true;
@@ -171,14 +104,14 @@ bool try_free(void* block, const void* caller) noexcept {
 std::optional<std::size_t> size_in_heap(const void* block) noexcept {
   const ProcessHeap* const heap = the_heap;
   if (heap == nullptr || !may_be_in_heap(block)) return std::nullopt;
-  const Lookup lookup;
+  const HeapLookup lookup;
   return heap->size_of(block);
 }
 
 bool is_shared_memory(std::span<std::byte> range) noexcept {
   const ProcessHeap* const heap = the_heap;
   if (heap == nullptr || OwnCall::is_within || range.empty()) return false;
-  const Lookup lookup;
+  const HeapLookup lookup;
   return *has_own_heap && heap->is_in_one_pool(range);
 }
 
@@ -200,47 +133,9 @@ void make_private(std::span<std::byte> pages, HasWriters has_writers) noexcept {
 
 void make_stack_private(const void* top) noexcept {
   if (the_heap == nullptr || OwnCall::is_within || !*has_own_heap) return;
-  const Lookup lookup;
+  const HeapLookup lookup;
   const auto block = the_heap.load()->block_around(static_cast<const std::byte*>(top) - 1);
   if (!block.empty()) make_private(block, HasWriters::yes);
-}
-
-ForkWithoutHandlers::ForkWithoutHandlers(bool shares_descriptors) noexcept
-    : signal_mask_(os::block_signals(os::Signals::asynchronous)),
-      shares_descriptors_(shares_descriptors),
-      error_(OwnCall::is_within ? EAGAIN : 0) {
-  if (error_ != 0 || the_heap == nullptr || !*has_own_heap) return;
-  const QuietCall quiet;
-  // A signal handler may have interrupted the next allocator, for which the gate's holder waits.
-  const timespec limit{.tv_sec = ::time(nullptr) + longest_wait_for_gate.count(), .tv_nsec = 0};
-  has_copy_ = ::pthread_rwlock_timedwrlock(&fork_gate, &limit) == 0;
-  if (!has_copy_) {
-    error_ = EAGAIN;
-    return;
-  }
-  open_scratch();
-  make_own_stack_private();
-  keep_scratch();
-  ProcessHeap::before_fork();
-  stop_filling_scratch();
-  if (the_heap.load()->has_copy_failed()) error_ = ENOMEM;
-}
-
-void ForkWithoutHandlers::finish_in_parent() const noexcept {
-  if (has_copy_) {
-    const QuietCall quiet;
-    ProcessHeap::after_fork();
-    ::pthread_rwlock_unlock(&fork_gate);
-  }
-  os::restore_signals(signal_mask_);
-}
-
-void ForkWithoutHandlers::finish_in_child() const noexcept {
-  if (has_copy_) {
-    const QuietCall quiet;
-    the_heap.load()->take_copies_without_handlers(shares_descriptors_);
-  }
-  os::restore_signals(signal_mask_);
 }
 
 bool has_private_pages() noexcept { return the_heap.load()->has_private_pages(); }
@@ -251,14 +146,10 @@ void end_thread() noexcept {
   the_heap.load()->end_thread();
 }
 
-bool has_skipped_handlers() noexcept { return has_own_heap != nullptr && !*has_own_heap; }
-
 void stop_serving(const char* cause) noexcept {
   const QuietCall quiet;
   has_stopped = true;
   tell_of_fallback(cause);
 }
-
-bool take_failure_of_copy() noexcept { return std::exchange(has_copy_failed, false); }
 
 }  // namespace pinpool::preload

@@ -7,8 +7,8 @@
 
 #include "core/bits.hpp"
 #include "core/range.hpp"
-#include "preload/malloc_heap.hpp"
 #include "preload/scratch.hpp"
+#include "preload/thread_marks.hpp"
 
 using pinpool::preload::OwnCall;
 

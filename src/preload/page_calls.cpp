@@ -1,5 +1,9 @@
 // The calls that would act on the heap's shared pages otherwise than on private ones.
+#include "preload/page_calls.hpp"
 
+#include <sys/syscall.h>
+
+#include <bit>
 #include <cstdarg>
 
 #include "core/range.hpp"
@@ -27,28 +31,90 @@ void expect_settings_if_shared(const void* address, std::size_t length) noexcept
   if (!shared_pages(address, length).empty()) expect_page_settings();
 }
 
-}  // namespace
-
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
-
-PINPOOL_INTERPOSED int madvise(void* address, std::size_t length, int advice) noexcept {
+/// `call` is what passes the advice on to the kernel.
+int advise(void* address, std::size_t length, int advice,
+           decltype(NextFunctions::madvise) call) noexcept {
   const auto pages = shared_pages(address, length);
-  if (pages.empty()) return next().madvise(address, length, advice);
+  if (pages.empty()) return call(address, length, advice);
   // With some pages private already, the range may have both kinds.
   const bool discards =
       advice == MADV_DONTNEED || advice == MADV_FREE || advice == madv_dontneed_locked;
   if (advice == MADV_WIPEONFORK || (has_private_pages() && (discards || advice == MADV_DOFORK))) {
     make_private(pages, advice == MADV_DOFORK ? HasWriters::yes : HasWriters::no);
     // Only anonymous pages can be freed lazily.
-    return next().madvise(address, length, advice == MADV_FREE ? MADV_DONTNEED : advice);
+    return call(address, length, advice == MADV_FREE ? MADV_DONTNEED : advice);
   }
   // A child gets its copy anyway, and must not get the parent's own pages.
   if (advice == MADV_DOFORK) advice = MADV_DONTFORK;
   if (advice == MADV_FREE) advice = MADV_DONTNEED;
   // The kernel checks the arguments, and libraries that watch this call see it.
-  const int result = next().madvise(address, length, advice);
+  const int result = call(address, length, advice);
   if (result == 0 && discards) zero_pages(pages);
   return result;
+}
+
+int madvise_by_number(void* address, std::size_t length, int advice) noexcept {
+  return static_cast<int>(next().syscall(SYS_madvise, address, length, long{advice}));
+}
+
+void before_mlockall(int flags) noexcept {
+  // The heap's new pages would be neither locked nor faulted in.
+  if ((flags & MCL_FUTURE) != 0) stop_serving("the program has called mlockall");
+}
+
+void before_mmap(const void* address, std::size_t length, int flags) noexcept {
+  if ((flags & MAP_FIXED) != 0) make_private_if_shared(address, length);
+}
+
+void before_mremap(const void* address, std::size_t length, std::size_t new_length, int flags,
+                   const void* to) noexcept {
+  make_private_if_shared(address, length);
+  if ((flags & MREMAP_FIXED) != 0) make_private_if_shared(to, new_length);
+}
+
+}  // namespace
+
+// The hooks of UCX and Open MPI make a call by its number after it has passed a function below. So
+// each kind of care must be harmless the second time.
+long make_system_call(long number, const SystemCallArguments& arguments) noexcept {
+  const auto [first, second, third, fourth, fifth, sixth] = arguments;
+  void* const address = std::bit_cast<void*>(first);
+  const auto length = static_cast<std::size_t>(second);
+  switch (number) {
+    case SYS_madvise:
+      return advise(address, length, static_cast<int>(third), madvise_by_number);
+    case SYS_mprotect:
+    case SYS_mlock:
+    case SYS_mlock2:
+      expect_settings_if_shared(address, length);
+      break;
+    case SYS_mlockall:
+      before_mlockall(static_cast<int>(first));
+      break;
+    case SYS_mmap:
+      before_mmap(address, length, static_cast<int>(fourth));
+      break;
+    case SYS_munmap:
+      make_private_if_shared(address, length);
+      break;
+    case SYS_mremap:
+      before_mremap(address, length, static_cast<std::size_t>(third), static_cast<int>(fourth),
+                    std::bit_cast<void*>(fifth));
+      break;
+    case SYS_unshare:
+    case SYS_setns:
+      end_thread();
+      break;
+    default:
+      break;
+  }
+  return next().syscall(number, first, second, third, fourth, fifth, sixth);
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
+
+PINPOOL_INTERPOSED int madvise(void* address, std::size_t length, int advice) noexcept {
+  return advise(address, length, advice, next().madvise);
 }
 
 PINPOOL_INTERPOSED int mprotect(void* address, std::size_t length, int protection) noexcept {
@@ -67,14 +133,13 @@ PINPOOL_INTERPOSED int mlock2(const void* address, std::size_t length, unsigned 
 }
 
 PINPOOL_INTERPOSED int mlockall(int flags) noexcept {
-  // The heap's new pages would be neither locked nor faulted in.
-  if ((flags & MCL_FUTURE) != 0) stop_serving("the program has called mlockall");
+  before_mlockall(flags);
   return next().mlockall(flags);
 }
 
 PINPOOL_INTERPOSED void* mmap(void* address, std::size_t length, int protection, int flags,
                               int file, off_t offset) noexcept {
-  if ((flags & MAP_FIXED) != 0) make_private_if_shared(address, length);
+  before_mmap(address, length, flags);
   return next().mmap(address, length, protection, flags, file, offset);
 }
 
@@ -95,8 +160,7 @@ PINPOOL_INTERPOSED void* mremap(void* address, std::size_t length, std::size_t n
   va_start(rest, flags);
   void* const to = (flags & ~MREMAP_MAYMOVE) != 0 ? va_arg(rest, void*) : nullptr;
   va_end(rest);
-  make_private_if_shared(address, length);
-  if ((flags & MREMAP_FIXED) != 0) make_private_if_shared(to, new_length);
+  before_mremap(address, length, new_length, flags, to);
   return next().mremap(address, length, new_length, flags, to);
 }
 

@@ -150,6 +150,17 @@ libc.free(c_void_p(libc.strdup(b"x" * 200_000)))"""
     def test_glibcs_debugging_malloc_stays_the_next_allocator(self):
         variables = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
         self.assertTrue(self.is_in_heap(1 << 20, **variables))
+        overrun = """from ctypes import *
+program = CDLL(None)
+program.malloc.restype = c_void_p
+block = c_void_p(program.malloc(20))
+memset(block, 0, 21)
+program.free(block)"""
+        words = ("run", sys.executable, "-c", overrun)
+        self.finish(self.start(*words))
+        self.finish(
+            self.start(*words, env=os.environ | variables, cwd=self.folder), -signal.SIGABRT
+        )
 
     def test_the_first_allocation_may_come_under_the_lock_of_libcs_locales(self):
         """As in every program that links p11-kit, which GnuTLS and so libcurl do."""

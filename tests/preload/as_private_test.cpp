@@ -159,7 +159,7 @@ TEST(AsPrivate, ACoroutineMayForkOnAStackFromMalloc) {
   }
 }
 
-TEST(AsPrivate, SuchAForkLosesNoWriteToTheRestOfTheStacksBlock) {
+TEST(AsPrivate, AForkOnAStackFromMallocLosesNoWriteToTheRestOfItsBlock) {
   in_fresh_process([] {
     const Buffer stacks(32_MiB, 3);
     ASSERT_EQ(::mprotect(&stacks.bytes[page], page, PROT_NONE), 0);

@@ -1,7 +1,13 @@
-// Blocks of malloc that a program gives straight to its allocator. These tests pass with and
-// without `pinpool run`.
+// Blocks of malloc that a program gives straight to libc or its allocator. These tests pass with
+// and without `pinpool run`.
 
 #include <dlfcn.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <bit>
 
 #include "preload/buffer.hpp"
 
@@ -12,6 +18,10 @@ template <class Function>
 void find(Function*& function, void* library, const char* name) {
   function = reinterpret_cast<Function*>(::dlsym(library, name));
 }
+
+/// As ctypes finds it.
+#define FROM_LIBC(name) \
+  reinterpret_cast<decltype(&::name)>(::dlsym(::dlopen("libc.so.6", RTLD_NOW), #name))
 
 struct Names {
   const char* realloc;
@@ -45,6 +55,50 @@ TEST(AsPrivate, LibcsOwnCallsTakeABlockOfMalloc) {
                             {"realloc", "malloc_usable_size", "free"});
     resize_and_free_through(::dlopen(DEEP_BOUND_MODULE, RTLD_NOW | RTLD_DEEPBIND),
                             {"resize_block", "size_of_block", "free_block"});
+  });
+}
+
+TEST(AsPrivate, WhatIsSetThroughAHandleOfLibcEndsWithItsBlock) {
+  if (!is_allocator_glibcs()) GTEST_SKIP() << "only glibc unmaps a large block";
+  in_fresh_process([] {
+    ASSERT_EQ(FROM_LIBC(mprotect)(&Buffer(1_MiB).bytes[page], page, PROT_NONE), 0);
+    EXPECT_TRUE(is_all(Buffer(1_MiB, 1).bytes, 1));
+  });
+  in_fresh_process([] {
+    ASSERT_EQ(FROM_LIBC(mlock)(Buffer(1_MiB).bytes.data(), page), 0);
+    EXPECT_EQ(::madvise(Buffer(1_MiB, 1).bytes.data(), page, MADV_DONTNEED), 0);
+  });
+}
+
+TEST(AsPrivate, AForkThroughAHandleOfLibcGivesACopy) {
+  in_fresh_process([] {
+    const Buffer buffer(1_MiB, 3);
+    const auto child = static_cast<pid_t>(FROM_LIBC(syscall)(SYS_clone, SIGCHLD, 0L, 0L, 0L, 0L));
+    if (child == 0) ::_exit(is_all(buffer.bytes, 3) ? 0 : 1);
+    int status = -1;
+    ASSERT_EQ(::waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+  });
+}
+
+TEST(AsPrivate, UnshareThroughAHandleOfLibcMeetsNoOtherThread) {
+  in_fresh_process([] {
+    for (int turn = 0; turn < 3; ++turn) set_all(Buffer(40_MiB).bytes.first(page), 1);
+    EXPECT_EQ(FROM_LIBC(unshare)(CLONE_THREAD), 0);
+  });
+}
+
+TEST(AsPrivate, PagesAreDiscardedAndMovedBySystemCallNumberToo) {
+  in_fresh_process([] {
+    // Never freed, since it gets a hole.
+    const std::span block(static_cast<std::byte*>(std::aligned_alloc(page, 1_MiB)), 1_MiB);
+    set_all(block, 3);
+    ASSERT_EQ(::syscall(SYS_madvise, block.data(), page, MADV_DONTNEED), 0);
+    EXPECT_TRUE(is_all(block.first(page), 0));
+    const long moved = ::syscall(SYS_mremap, &block[page], page, 2 * page, MREMAP_MAYMOVE);
+    ASSERT_NE(moved, -1);
+    const std::span grown(std::bit_cast<std::byte*>(moved), 2 * page);
+    EXPECT_TRUE(is_all(grown.first(page), 3) && is_all(grown.last(page), 0));
   });
 }
 

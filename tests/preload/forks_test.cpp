@@ -131,7 +131,7 @@ TEST(AsPrivate, AForkInASignalHandlerMayInterruptTheNextAllocator) {
   in_fresh_process([] { fork_in_signal_handlers(use_next_allocator); });
 }
 
-TEST(AsPrivate, ThatHandlerMayHaveItsStackFromMalloc) {
+TEST(AsPrivate, ASignalHandlerThatForksMayHaveItsStackFromMalloc) {
   for (int turn = 0; turn < 5; ++turn) {
     in_fresh_process([] {
       const Buffer block(256_KiB);
@@ -142,7 +142,7 @@ TEST(AsPrivate, ThatHandlerMayHaveItsStackFromMalloc) {
   }
 }
 
-TEST(AsPrivate, ThatHandlerEndsThoughAnotherThreadsForkWaitsForTheAllocator) {
+TEST(AsPrivate, AForkInASignalHandlerEndsThoughAnotherForkWaitsForTheAllocator) {
   if (!is_allocator_glibcs()) GTEST_SKIP() << "once is enough, since it takes five seconds";
   in_fresh_process([] {
     const std::jthread forking([](const std::stop_token& stop) {

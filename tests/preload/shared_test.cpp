@@ -283,7 +283,7 @@ TEST(SharedMalloc, AForkWithoutHandlersLeavesTheParentsPagesShared) {
   });
 }
 
-TEST(SharedMalloc, SuchAChildClosesTheHeapsMemoryFileUnlessItSharesTheTable) {
+TEST(SharedMalloc, AChildOfCloneClosesTheHeapsMemoryFileUnlessItSharesTheTable) {
   static constexpr auto count_files = [] {
     return std::ranges::count_if(
         std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& each) {
@@ -315,10 +315,11 @@ TEST(SharedMalloc, TheHeapsOwnCallFreesABlockWithPrivatePages) {
 TEST(SharedMalloc, AChildOfARawSystemCallCannotHarmItsParent) {
   in_fresh_process([] {
     const Buffer buffer(1_MiB, 3);
-    // libc's own function stands for a program that makes the system call itself.
-    auto* const call = reinterpret_cast<long (*)(long, ...)>(
-        ::dlsym(::dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), "syscall"));
-    const auto child = static_cast<pid_t>(call(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+    // The library lets a clone with CLONE_SETTLS pass, so that stands for a program's own
+    // instruction. Which of the last two arguments is the TLS depends on the processor.
+    void* const tls = __builtin_thread_pointer();
+    const auto child =
+        static_cast<pid_t>(::syscall(SYS_clone, SIGCHLD | CLONE_SETTLS, 0L, 0L, tls, tls));
     if (child == 0) {
       const bool is_mapped = ::msync(buffer.bytes.data(), page, MS_ASYNC) == 0;
       std::free(buffer.bytes.data());
