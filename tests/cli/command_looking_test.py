@@ -407,8 +407,8 @@ class Names(LookingTest):
 
         pools = json.loads(self.plain("ls", "--json"))["pools"]
         (pool,) = (pool for pool in pools if pool["name_hex"] == name.hex())
-        rows = [row for row in self.text("ls").split("\n") if str(pool["pids"][0]) in row]
-        (row,) = (row for row in rows if self.name in row)
+        rows = [row for row in self.text("ls").split("\n") if self.name in row]
+        (row,) = (row for row in rows if str(pool["pids"][0]) in row.replace(",", " ").split())
         self.assertRegex(row, r'\A16 MiB [ -~]+"\Z')
 
     @needs(OWN_NETWORK)
