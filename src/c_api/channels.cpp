@@ -63,9 +63,9 @@ pinpool_status pinpool_send_hold(pinpool_sender* sender, pinpool_reference block
                                  size_t size, int64_t timeout_ns) {
   PINPOOL_REQUIRE(sender);
   if (size != 0) PINPOOL_REQUIRE(bytes);
-  pool::Outgoing message{.bytes = bytes_at(bytes, size)};
   return status_of(
-      Handles::end(sender->handle).send_hold(from_c(block), message, to_timeout(timeout_ns)));
+      Handles::end(sender->handle)
+          .send_hold(from_c(block), {.bytes = bytes_at(bytes, size)}, to_timeout(timeout_ns)));
 }
 
 pinpool_status pinpool_receive(pinpool_receiver* receiver, pinpool_message* message,

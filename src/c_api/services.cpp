@@ -69,7 +69,7 @@ pinpool_status pinpool_send_request_hold(pinpool_client* client, pinpool_referen
                                          const void* bytes, size_t size, int64_t timeout_ns,
                                          pinpool_receiver** reply) {
   return request(client, bytes, size, timeout_ns, reply,
-                 [&](detail::ClientEnd& end, pool::Outgoing& message, Timeout timeout) {
+                 [&](detail::ClientEnd& end, const pool::Outgoing& message, Timeout timeout) {
                    return end.send_hold(from_c(block), message, timeout);
                  });
 }

@@ -49,11 +49,8 @@ std::uintptr_t address_of(Function* function) noexcept {
   return reinterpret_cast<std::uintptr_t>(function);
 }
 
-/// Changes the entries of the object that has the first of the functions.
 void redirect(std::span<const Redirection> redirections) noexcept {
-  const auto object = LoadedObject::around(redirections.front().function);
-  if (!object) return;
-  if (const auto changed = object->redirect(redirections); !changed)
+  if (const auto changed = LoadedObject::redirect(redirections); !changed)
     redirection_errno = changed.error();
 }
 
@@ -65,8 +62,8 @@ std::array<Redirection, 3> redirections_of() noexcept {
        {address_of(allocator.malloc_usable_size), address_of(usable_size_directly<allocator>)}}};
 }
 
-/// A function that a later library stands in for too keeps its entry, since that library looks it
-/// up to pass the call on.
+/// Where a later library stands in for a function too, its entry changes and libc's stays, since
+/// that library looks up libc's to pass the call on.
 void redirect_glibc() noexcept {
   const auto of_allocator = redirections_of<glibc_functions>();
   std::array<Redirection, of_allocator.size() + caught_in_libc.size()> all{};
@@ -110,7 +107,8 @@ void catch_direct_calls() noexcept {
 
 Result<> check_direct_calls() {
   if (redirection_errno != 0)
-    return core::fail_system(redirection_errno, "cannot change the next allocator's symbols");
+    return core::fail_system(redirection_errno,
+                             "cannot change the symbols of libc or of the next allocator");
   // Such an interface has dozens of ways to free a block, which the loader may have bound already.
   const auto used = interface_prefix.empty() ? "" : LoadedObject::find_import(interface_prefix);
   if (used.empty()) return {};

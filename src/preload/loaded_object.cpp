@@ -63,6 +63,18 @@ std::string_view LoadedObject::find_import(std::string_view prefix) noexcept {
   return found;
 }
 
+os::SysResult<> LoadedObject::redirect(std::span<const Redirection> redirections) noexcept {
+  os::SysResult<> result;
+  visit_all([&](const LoadedObject& object) {
+    const auto is_own = [&](Redirection each) {
+      return object.segment_at(each.function) != nullptr;
+    };
+    if (std::ranges::any_of(redirections, is_own)) result = object.redirect_own(redirections);
+    return !result;
+  });
+  return result;
+}
+
 const LoadedObject::Segment* LoadedObject::segment_at(std::uintptr_t address) const noexcept {
   const auto found = std::ranges::find_if(segments_, [&](const Segment& each) {
     return each.p_type == PT_LOAD && address - (base_ + each.p_vaddr) < each.p_memsz;
@@ -116,7 +128,8 @@ std::string_view LoadedObject::name_of(const Symbol& symbol) const noexcept {
   return table<char>(DT_STRTAB) + symbol.st_name;
 }
 
-os::SysResult<> LoadedObject::redirect(std::span<const Redirection> redirections) const noexcept {
+os::SysResult<> LoadedObject::redirect_own(
+    std::span<const Redirection> redirections) const noexcept {
   const std::span<const Symbol> all = symbols();
   const auto records = core::Range::of(std::as_bytes(all));
   const auto pages = records.rounded_out(static_cast<std::size_t>(::getpagesize())).bytes();

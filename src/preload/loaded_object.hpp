@@ -25,6 +25,9 @@ class LoadedObject {
   static std::optional<LoadedObject> around(std::uintptr_t address) noexcept;
   /// A name that begins with `prefix`, and that some object takes from another. Empty if none does.
   static std::string_view find_import(std::string_view prefix) noexcept;
+  /// Has later lookups of these functions, under any of their names, give the substitutes. What is
+  /// bound stays bound.
+  static os::SysResult<> redirect(std::span<const Redirection> redirections) noexcept;
 
   /// The dynamic symbols, as far as a lookup can find them.
   [[nodiscard]] std::span<const Symbol> symbols() const noexcept;
@@ -32,9 +35,6 @@ class LoadedObject {
   [[nodiscard]] std::uintptr_t address_of(const Symbol& symbol) const noexcept {
     return base_ + symbol.st_value;
   }
-  /// Has later lookups of these functions, under any of their names, give the substitutes. What is
-  /// bound stays bound.
-  [[nodiscard]] os::SysResult<> redirect(std::span<const Redirection> redirections) const noexcept;
 
  private:
   using Segment = ElfW(Phdr);
@@ -53,6 +53,8 @@ class LoadedObject {
   template <class Element>
   [[nodiscard]] const Element* table(ElfW(Sxword) tag) const noexcept;
   [[nodiscard]] std::string_view find_own_import(std::string_view prefix) const noexcept;
+  [[nodiscard]] os::SysResult<> redirect_own(
+      std::span<const Redirection> redirections) const noexcept;
   [[nodiscard]] std::size_t count_symbols() const noexcept;
 
   std::uintptr_t base_;

@@ -46,8 +46,7 @@ Result<> Sender::send(Block&& block, TimeLimit timeout) {
 }
 
 Result<> Sender::send(const Hold& hold, std::span<const std::byte> bytes, TimeLimit timeout) {
-  pool::Outgoing message{.bytes = bytes};
-  return Handles::end(*this).send_hold(hold.reference(), message, timeout);
+  return Handles::end(*this).send_hold(hold.reference(), {.bytes = bytes}, timeout);
 }
 
 Result<> Sender::send(const Hold& hold, TimeLimit timeout) { return send(hold, {}, timeout); }

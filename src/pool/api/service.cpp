@@ -34,9 +34,10 @@ Result<Receiver> Client::request(Block&& block, std::span<const std::byte> bytes
 
 Result<Receiver> Client::request(const Hold& hold, std::span<const std::byte> bytes,
                                  TimeLimit timeout) {
-  return send_request(*this, bytes, timeout, [&](detail::ClientEnd& end, pool::Outgoing& message) {
-    return end.send_hold(hold.reference(), message, timeout);
-  });
+  return send_request(*this, bytes, timeout,
+                      [&](detail::ClientEnd& end, const pool::Outgoing& message) {
+                        return end.send_hold(hold.reference(), message, timeout);
+                      });
 }
 
 Result<Receiver> Client::request(std::span<const std::byte> bytes, TimeLimit timeout) {

@@ -176,15 +176,16 @@ Result<> ChannelEnd::send_block(void* block, std::size_t block_size, pool::Outgo
   });
 }
 
-Result<> ChannelEnd::send_hold(Reference block, pool::Outgoing& message, Timeout timeout) {
+Result<> ChannelEnd::send_hold(Reference block, const pool::Outgoing& message, Timeout timeout) {
   return core::catching([&]() -> Result<> {
     PINPOOL_TRY(ensure_open(timeout));
     const pool::ShareId id = pool_->shares().find(block);
     if (id == pool::ShareId::none) return pool::Shares::gone();
     Result<> refusal;
-    message.block = pool::hold_flag | static_cast<std::uint64_t>(id);
-    message.refusal = &refusal;
-    PINPOOL_TRY(check_and_deliver(message, timeout));
+    pool::Outgoing with_hold = message;
+    with_hold.block = pool::hold_flag | static_cast<std::uint64_t>(id);
+    with_hold.refusal = &refusal;
+    PINPOOL_TRY(check_and_deliver(with_hold, timeout));
     return refusal;
   });
 }

@@ -54,11 +54,12 @@ class ChannelEnd {
     refresh_if_polled();
     return {};
   }
-  // These two add the block, which may be null, or the hold to `message`. A copy of it would stall
-  // on store forwarding.
+  /// Adds the block, which may be null, to `message` in place: a copy would stall on store
+  /// forwarding.
   Result<> send_block(void* block, std::size_t block_size, pool::Outgoing& message,
                       Timeout timeout);
-  Result<> send_hold(Reference block, pool::Outgoing& message, Timeout timeout);
+  /// Sends `message` with the hold added.
+  Result<> send_hold(Reference block, const pool::Outgoing& message, Timeout timeout);
   Result<> receive(pool::Incoming& message, Timeout timeout);
   /// Calls `transfer(index, pace, timeout)` for up to `size` messages, and gives how many have been
   /// sent or received. Only the first waits, and only its error is reported.
