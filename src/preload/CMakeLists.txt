@@ -22,8 +22,15 @@ add_preloaded(pinpool_malloc pinpool-malloc ${preload_sources} $<TARGET_OBJECTS:
 target_link_libraries(pinpool_malloc PRIVATE pinpool_internals Threads::Threads)
 target_compile_options(pinpool_malloc PRIVATE -fno-builtin)
 
-# libc's functions must stay without a version, since a program asks for them by one of glibc's.
-set(hidden_symbols "_Z*; __wrap_*; peers_*_0_1")
+# libc's functions stay without a version, and so match any that a program asks for. Those that UCX
+# patches have glibc's first; see page_calls.cpp.
+set(first_glibc_version GLIBC_2.17)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set(first_glibc_version GLIBC_2.2.5)
+endif()
+target_compile_definitions(pinpool_malloc PRIVATE PINPOOL_FIRST_GLIBC_VERSION="${first_glibc_version}")
+set(further_versions "${first_glibc_version} {};")
+set(hidden_symbols "_Z*; __wrap_*; peers_*_0_1; versioned_*")
 configure_file(../exports.map.in exports.map @ONLY)
 target_link_options(pinpool_malloc PRIVATE
   LINKER:-soname,$<TARGET_SONAME_FILE_NAME:pinpool>

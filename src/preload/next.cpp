@@ -13,11 +13,10 @@ namespace pinpool::preload {
 namespace {
 
 // The versions that glibc's allocator has, and other allocators lack.
+constexpr const char* version_of_malloc = PINPOOL_FIRST_GLIBC_VERSION;
 #ifdef __x86_64__
-constexpr const char* version_of_malloc = "GLIBC_2.2.5";
 constexpr const char* version_of_aligned_alloc = "GLIBC_2.16";
 #else
-constexpr const char* version_of_malloc = "GLIBC_2.17";
 constexpr const char* version_of_aligned_alloc = version_of_malloc;
 #endif
 

@@ -111,9 +111,18 @@ long make_system_call(long number, const SystemCallArguments& arguments) noexcep
   return next().syscall(number, first, second, third, fourth, fifth, sixth);
 }
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
+// These have a version that is not the default, so a program's references bind to them, and dlsym
+// passes them by. UCX patches whatever code dlsym gives it. If that were this library's, it would
+// miss glibc's own calls, as in free, and keep stale registrations.
+__asm__(".symver versioned_madvise, madvise@" PINPOOL_FIRST_GLIBC_VERSION);
+__asm__(".symver versioned_mmap, mmap@" PINPOOL_FIRST_GLIBC_VERSION);
+__asm__(".symver versioned_mmap, mmap64@" PINPOOL_FIRST_GLIBC_VERSION);
+__asm__(".symver versioned_mremap, mremap@" PINPOOL_FIRST_GLIBC_VERSION);
+__asm__(".symver versioned_munmap, munmap@" PINPOOL_FIRST_GLIBC_VERSION);
 
-PINPOOL_INTERPOSED int madvise(void* address, std::size_t length, int advice) noexcept {
+// NOLINTBEGIN(misc-use-internal-linkage,readability-inconsistent-declaration-parameter-name)
+
+PINPOOL_INTERPOSED int versioned_madvise(void* address, std::size_t length, int advice) noexcept {
   return advise(address, length, advice, next().madvise);
 }
 
@@ -137,25 +146,20 @@ PINPOOL_INTERPOSED int mlockall(int flags) noexcept {
   return next().mlockall(flags);
 }
 
-PINPOOL_INTERPOSED void* mmap(void* address, std::size_t length, int protection, int flags,
-                              int file, off_t offset) noexcept {
+PINPOOL_INTERPOSED void* versioned_mmap(void* address, std::size_t length, int protection,
+                                        int flags, int file, off_t offset) noexcept {
   before_mmap(address, length, flags);
   return next().mmap(address, length, protection, flags, file, offset);
 }
 
-PINPOOL_INTERPOSED void* mmap64(void* address, std::size_t length, int protection, int flags,
-                                int file, off64_t offset) noexcept {
-  return mmap(address, length, protection, flags, file, offset);
-}
-
-PINPOOL_INTERPOSED int munmap(void* address, std::size_t length) noexcept {
+PINPOOL_INTERPOSED int versioned_munmap(void* address, std::size_t length) noexcept {
   make_private_if_shared(address, length);
   return next().munmap(address, length);
 }
 
 // NOLINTNEXTLINE(modernize-avoid-variadic-functions): glibc's is.
-PINPOOL_INTERPOSED void* mremap(void* address, std::size_t length, std::size_t new_length,
-                                int flags, ...) noexcept {
+PINPOOL_INTERPOSED void* versioned_mremap(void* address, std::size_t length, std::size_t new_length,
+                                          int flags, ...) noexcept {
   std::va_list rest;
   va_start(rest, flags);
   void* const to = (flags & ~MREMAP_MAYMOVE) != 0 ? va_arg(rest, void*) : nullptr;
@@ -171,6 +175,6 @@ PINPOOL_INTERPOSED int pthread_attr_setstack(pthread_attr_t* attributes, void* s
   return next().pthread_attr_setstack(attributes, stack, size);
 }
 
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(misc-use-internal-linkage,readability-inconsistent-declaration-parameter-name)
 
 }  // namespace pinpool::preload

@@ -102,6 +102,28 @@ TEST(AsPrivate, PagesAreDiscardedAndMovedBySystemCallNumberToo) {
   });
 }
 
+// UCX and Open MPI patch the code that they find in this way.
+TEST(AsPrivate, ALookupOfACallThatUnmapsFindsLibcsOwn) {
+  if (!is_allocator_glibcs()) GTEST_SKIP() << "the allocator may stand in for them too";
+  for (const char* name : {"madvise", "mmap", "mremap", "munmap"})
+    EXPECT_EQ(::dlsym(RTLD_DEFAULT, name), ::dlsym(::dlopen("libc.so.6", RTLD_NOW), name)) << name;
+}
+
+TEST(AsPrivate, UcxSeesTheMemoryOfEitherAllocatorGo) {
+  std::size_t (*seen)() = nullptr;
+  find(seen, RTLD_DEFAULT, "bytes_that_ucx_saw_unmapped");
+  if (seen == nullptr) GTEST_SKIP() << "UCX's hooks are not loaded";
+  in_fresh_process([seen] {
+    constexpr std::size_t size = 64_MiB;
+    for (void* block : {std::calloc(size, 1), std::malloc(size)}) {
+      std::memset(block, 1, size);
+      const std::size_t before = seen();
+      std::free(block);
+      EXPECT_GT(seen() - before, size - 2_MiB);
+    }
+  });
+}
+
 TEST(AsPrivate, MimallocsAndTcmallocsOwnCallsTakeABlockOfMalloc) {
   if (!has_symbol("mi_free") && !has_symbol("tc_free")) GTEST_SKIP() << "the allocator is another";
   in_fresh_process([] {
